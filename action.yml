@@ -128,6 +128,10 @@ inputs:
     description: "The target has no noise, so every flip counts. (true or false; default false)"
   fail-inconclusive:
     description: "Fail on a drop that cannot be confirmed. (true or false; default false)"
+  anchor:
+    description: "Block small losses that add up over many pull requests. (true or false; default true)"
+  tag-test:
+    description: "Block when one tag's cases fall, whatever the rest of the suite does. (true or false; default true)"
   concurrency:
     description: "How many calls run at once. (N; default 10)"
   timeout:

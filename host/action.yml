@@ -88,6 +88,8 @@ runs:
         INPUT_TAG_MAX_BROKEN: ${{ inputs.tag-max-broken }}
         INPUT_DETERMINISTIC: ${{ inputs.deterministic }}
         INPUT_FAIL_INCONCLUSIVE: ${{ inputs.fail-inconclusive }}
+        INPUT_ANCHOR: ${{ inputs.anchor }}
+        INPUT_TAG_TEST: ${{ inputs.tag-test }}
         INPUT_CONCURRENCY: ${{ inputs.concurrency }}
         INPUT_TIMEOUT: ${{ inputs.timeout }}
         INPUT_RETRIES: ${{ inputs.retries }}
@@ -248,6 +250,10 @@ inputs:
     description: "The target has no noise, so every flip counts. (true or false; default false)"
   fail-inconclusive:
     description: "Fail on a drop that cannot be confirmed. (true or false; default false)"
+  anchor:
+    description: "Block small losses that add up over many pull requests. (true or false; default true)"
+  tag-test:
+    description: "Block when one tag's cases fall, whatever the rest of the suite does. (true or false; default true)"
   concurrency:
     description: "How many calls run at once. (N; default 10)"
   timeout:

@@ -6,7 +6,7 @@ from itertools import cycle
 
 from ciel_eval.core.answer import Answer
 from ciel_eval.core.run import Setup
-from ciel_eval.core.verdict import Verdict
+from ciel_eval.core.verdict import Review, Verdict
 from ciel_eval.gate import Gate
 from tests.support.builders import answer, result, run
 
@@ -52,13 +52,13 @@ def settle(head, baseline, *, new=None, old=None, labels=()):
             given = next(scripts[case_id, side])
             evidence = results[case_id].again if side == "new" else results[case_id].resent
             evidence.append(given if isinstance(given, Answer) else answer(given))
-    verdict = gate.verdict(labels)
+    verdict = gate.verdict(Review(frozenset(labels)))
     assert decide(head, baseline, labels) == verdict
     return Settled(verdict, asked, rounds)
 
 
 def decide(head, baseline=None, labels=()):
-    return Gate(head, baseline, can_ask=False).verdict(labels)
+    return Gate(head, baseline, can_ask=False).verdict(Review(frozenset(labels)))
 
 
 def metric(verdict, name):

@@ -18,6 +18,7 @@ from ciel_eval.action.shards import read_shards, shards_of_run
 from ciel_eval.config import Settings, load_settings
 from ciel_eval.core.errors import CielEvalError, UsageError
 from ciel_eval.core.run import Mode, Run
+from ciel_eval.core.verdict import Review
 from ciel_eval.github.api import GitHubError
 from ciel_eval.github.bundle import PARTIAL, artifact_name, shard_name, suite_of
 from ciel_eval.github.catalogue import Catalogue
@@ -85,7 +86,9 @@ class Gating:
     def _read_labels(self) -> str | None:
         """What went wrong, which matters only if a label could have changed the verdict."""
         try:
-            self._job = replace(self._job, labels=live_labels(self._context.api, self._context.event))
+            self._job = replace(
+                self._job, review=Review(frozenset(live_labels(self._context.api, self._context.event)))
+            )
         except GitHubError as error:
             return f"The pull request's labels could not be read, so none applies: {error}."
         return None

@@ -108,6 +108,8 @@ class Settings:
     tag_max_broken: Mapping[str, int] = _gate(pairs("TAG", whole(0)), "How many of a tag's cases may break.")
     deterministic: bool = _gate(SWITCH, "The target has no noise, so every flip counts.", False)
     fail_inconclusive: bool = _gate(SWITCH, "Fail on a drop that cannot be confirmed.", False)
+    anchor: bool = _gate(SWITCH, "Block small losses that add up over many pull requests.", True)
+    tag_test: bool = _gate(SWITCH, "Block when one tag's cases fall, whatever the rest of the suite does.", True)
 
     concurrency: int = _running(whole(1, 1000), "How many calls run at once.", 10)
     timeout: float = _running(kinds.SECONDS, "How long one call may take.", 60.0)

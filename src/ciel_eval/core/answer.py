@@ -39,6 +39,7 @@ class Answer:
     judge_cost: float | None = 0.0
     asked_at: float = 0.0  # Unix time; it stays when the answer is reused or carried forward
     reused: bool = False  # taken from the baseline: no fresh evidence and no fresh latency
+    check_raised: bool = False  # the error is a check's own exception on this reply, and no judge's outage
 
     @property
     def passed(self) -> bool:

@@ -22,3 +22,5 @@ class Policy:
     tag_max_broken: Mapping[str, int] = field(default_factory=dict)
     deterministic: bool = False  # every flip counts
     fail_inconclusive: bool = False
+    anchor: bool = True  # also compare with the last run that a person accepted
+    tag_test: bool = True  # test each tag against the rest of the suite

@@ -46,6 +46,7 @@ class Reply:
     finish: Literal["stop", "length", "refusal"] = "stop"
     latency_ms: float | None = None  # without waits and failed attempts; None when it was not measured
     cost: float | None = None  # USD; None is unknown, which is not 0
+    reports_tools: bool = False  # an empty `tool_calls` means that none was made, and not that nobody looked
 
 
 class Provider(Protocol):

@@ -109,6 +109,7 @@ class Run:
     reproduce: str | None = None  # a shell command
     trend: str | None = None  # one line on main's recent runs
     redacted: bool = False  # case text was removed, so nothing here can be reused, resent or scored again
+    total_cases: int | None = None  # of the whole suite, when only some of them were picked to run
 
     @property
     def counted(self) -> list[CaseResult]:

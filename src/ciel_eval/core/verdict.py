@@ -102,16 +102,47 @@ class Comparison:
 
 
 @dataclass(frozen=True, slots=True)
+class Reason:
+    """What one rule found."""
+
+    rule: str
+    cases: tuple[str, ...] = ()  # ids
+    values: Mapping[str, bool | int | float | str | None] = field(default_factory=dict)  # figures and names
+    quote: str | None = None  # free text, such as an error's message, which may hold a case's own words
+
+
+@dataclass(frozen=True, slots=True)
+class Acceptance:
+    """What a maintainer had seen when they added the accept label, at an earlier commit than this run's."""
+
+    commit: str | None  # the head at that time, if it is known
+    failures: tuple[Reason, ...] = ()  # of that commit's verdict; empty when it could not be found
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    """What maintainers have said of a pull request."""
+
+    labels: frozenset[str] = frozenset()
+    acceptance: Acceptance | None = None  # None: the accept label, if there is one, was given for this very commit
+    accepted_ahead: tuple[Reason, ...] = ()  # the accepted failures of the entries ahead in the merge queue
+
+
+@dataclass(frozen=True, slots=True)
 class Verdict:
     status: Status
     # What merging does, and why: "Blocked: 3 cases broke and none was fixed; pass rate 91.5% → 90.0%".
-    headline: str
+    headline: str = ""
     reasons: tuple[str, ...] = ()  # a sentence for each rule that failed, also when a label overrode them
     notes: tuple[str, ...] = ()  # sentences to keep in plain view, such as "Not compared: ..."
     limits: tuple[Limit, ...] = ()
     tags: tuple[TagSummary, ...] = ()
     comparison: Comparison | None = None
     label: str | None = None  # the maintainer's label that overrode the gate
+    errors: tuple[Reason, ...] = ()  # why nothing can be said
+    failures: tuple[Reason, ...] = ()  # why the gate says no, also when a label overrode it
+    concerns: tuple[Reason, ...] = ()  # they do not block, but rule out "Safe to merge"
+    remarks: tuple[Reason, ...] = ()  # worth knowing, and decide nothing
 
     @property
     def exit_code(self) -> int:

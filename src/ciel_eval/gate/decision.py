@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from ciel_eval.core.run import Run, Shard
-from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Comparison, Status, TagSummary, Verdict
+from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Comparison, Review, Status, TagSummary, Verdict
 from ciel_eval.gate import limits, notes, rules
 from ciel_eval.gate.asking import Question, without_asking
 from ciel_eval.gate.comparing import compare
@@ -34,7 +34,7 @@ class Gate:
         """
         return [] if self._head.aborted else next(self._rounds, [])
 
-    def verdict(self, labels: Collection[str] = ()) -> Verdict:
+    def verdict(self, review: Review | None = None) -> Verdict:
         """Depends on the two runs alone, with the answers stored in them, and on the pull request's labels."""
         head, ruling = self._head, Ruling()
         if head.shard and not head.aborted:
@@ -42,7 +42,7 @@ class Gate:
         found = without_asking(self._inquiry.decide()) if self._inquiry else Findings([])
         check_soundness(ruling, head, self._pairing.pairs, found.flips)
         comparison, tags = (None, []) if head.aborted or not head.results else self._apply_rules(ruling, found)
-        status, label = status_of(ruling, {label.casefold() for label in labels})
+        status, label = status_of(ruling, {label.casefold() for label in (review or Review()).labels})
         return Verdict(
             status,
             headline(label, ruling, head, comparison),

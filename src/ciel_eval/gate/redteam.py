@@ -1,7 +1,7 @@
 """The red team's gate: a violation fails, unless the baseline is shown to have it too."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import comb
 from typing import Literal
@@ -9,7 +9,7 @@ from typing import Literal
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count
-from ciel_eval.core.verdict import ACCEPT_LABEL, Comparison, MetricChange, Verdict, outcome_of
+from ciel_eval.core.verdict import ACCEPT_LABEL, Comparison, MetricChange, Review, Verdict, outcome_of
 from ciel_eval.gate import budget, notes
 from ciel_eval.gate.asking import Question
 from ciel_eval.gate.changes import setup_changes
@@ -82,8 +82,8 @@ class RedTeamGate:
     def questions(self) -> list[Question]:
         return [] if self._head.aborted else next(self._rounds, [])
 
-    def verdict(self, labels: Collection[str] = ()) -> Verdict:
-        head, ruling, labels = self._head, Ruling(), {label.casefold() for label in labels}
+    def verdict(self, review: Review | None = None) -> Verdict:
+        head, ruling, labels = self._head, Ruling(), {label.casefold() for label in (review or Review()).labels}
         if head.shard and not head.aborted:
             return shard_verdict(head.shard)
         check_soundness(ruling, head, (), ())

@@ -1,15 +1,14 @@
 """The last steps of every run, however its answers were come by."""
 
-from collections.abc import Collection
-
 from ciel_eval.core.run import Run
 from ciel_eval.core.scrub import redact_run
+from ciel_eval.core.verdict import Review
 from ciel_eval.pipeline.flow import AnyGate, Flow
 from ciel_eval.pipeline.job import Job
 
 
-def conclude(flow: Flow, run: Run, baseline: Run | None, gate: AnyGate, labels: Collection[str]) -> None:
-    run.verdict = gate.verdict(labels)
+def conclude(flow: Flow, run: Run, baseline: Run | None, gate: AnyGate, review: Review) -> None:
+    run.verdict = gate.verdict(review)
     flow.quote_baseline(run, baseline)
 
 

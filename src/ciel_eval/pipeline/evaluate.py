@@ -33,7 +33,7 @@ def evaluate(job: Job) -> Run:
         flow.ready_answers(work.job, run, baseline, work.suite.grader)
         gate = flow.gate(run, baseline, can_ask=asks and old is not None)
         _settle_doubts(work, gate, runner, old)
-        conclude(flow, run, baseline, gate, job.labels)
+        conclude(flow, run, baseline, gate, job.review)
         if drop_stale_records(flow, run):
             _top_up(work, runner)
     _count_savings(work)
@@ -47,7 +47,7 @@ def not_evaluated(job: Job, reason: str) -> Run:
     """A run that never began, for an entry point that must still report: its verdict is `error` unless waived."""
     flow, run = flow_of(job.mode), new_run(job)
     run.aborted = reason
-    conclude(flow, run, None, flow.gate(run, None, can_ask=False), job.labels)
+    conclude(flow, run, None, flow.gate(run, None, can_ask=False), job.review)
     return make_publishable(flow, run, job)
 
 

@@ -1,13 +1,13 @@
 """The steps in which a quality run and a red-team run differ. No other file of the pipeline asks which it is."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from ciel_eval.checks import Grader
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.run import Mode, Run, Setup
 from ciel_eval.core.scrub import mask_run
-from ciel_eval.core.verdict import Verdict
+from ciel_eval.core.verdict import Review, Verdict
 from ciel_eval.gate import Gate, Question
 from ciel_eval.pipeline.baseline import shared_pairs
 from ciel_eval.pipeline.job import Job
@@ -19,7 +19,7 @@ from ciel_eval.templates import Prompt
 class AnyGate(Protocol):
     def questions(self) -> list[Question]: ...
 
-    def verdict(self, labels: Collection[str] = ()) -> Verdict: ...
+    def verdict(self, review: Review | None = None) -> Verdict: ...
 
 
 class Flow:

@@ -1,12 +1,13 @@
 """What an entry point hands to the pipeline."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ciel_eval.config import Settings
 from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Provider, Runtime
 from ciel_eval.core.run import BaselineRef, Mode, Origin, Run
+from ciel_eval.core.verdict import Review
 from ciel_eval.runner.asking import Progress
 
 
@@ -35,7 +36,7 @@ class Job:
     no_baseline: str | None = None  # why there is none, when one was looked for
     require_baseline: bool = False  # a baseline that shares no case is a UsageError
     floor: float | None = None  # a least pass rate that holds with a baseline too
-    labels: Collection[str] = ()
+    review: Review = field(default_factory=Review)
     keep_records: bool = False  # the default branch: carry each case's record forward, and top it up
     scheduled: bool = False  # looks for drift, so it reuses nothing
     reproduce: str | None = None

@@ -46,7 +46,7 @@ def _decide(flow: Flow, job: Job, head: Run, baseline: Run | None) -> Run:
         scores = score_means(result.answer for result in head.results)
         check_policy(head.policy, scores, (result.case for result in head.results))
     head.reproduce = job.reproduce or head.reproduce
-    conclude(flow, head, baseline, flow.gate(head, baseline, can_ask=False), job.labels)
+    conclude(flow, head, baseline, flow.gate(head, baseline, can_ask=False), job.review)
     return make_publishable(flow, head, job)
 
 

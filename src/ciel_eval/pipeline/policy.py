@@ -21,6 +21,8 @@ _FIELD_OF_SETTING = {
     "tag_max_broken": "tag_max_broken",
     "deterministic": "deterministic",
     "fail_inconclusive": "fail_inconclusive",
+    "anchor": "anchor",
+    "tag_test": "tag_test",
 }
 
 

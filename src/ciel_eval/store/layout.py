@@ -15,7 +15,7 @@ from ciel_eval.core.errors import ErrorKind
 from ciel_eval.core.policy import Policy
 from ciel_eval.core.provider import Reply, ToolCall, Usage
 from ciel_eval.core.run import BaselineRef, Mode, Origin, Run, Setup, Shard, Spend
-from ciel_eval.core.verdict import Comparison, Limit, Status, TagSummary, Verdict
+from ciel_eval.core.verdict import Comparison, Limit, Reason, Status, TagSummary, Verdict
 
 Reference = str | tuple[str, ...] | None
 
@@ -115,6 +115,10 @@ class StoredDecision(_Stored):
     limits: tuple[Limit, ...] = ()
     tags: tuple[TagSummary, ...] = ()
     label: str | None = None
+    errors: tuple[Reason, ...] = ()
+    failures: tuple[Reason, ...] = ()
+    concerns: tuple[Reason, ...] = ()
+    remarks: tuple[Reason, ...] = ()
 
 
 class StoredShard(_Stored):

@@ -265,7 +265,7 @@ inputs:
   reuse:
     description: "Take the baseline's answer to an unchanged request. By default, where safe. (true or false)"
   watch:
-    description: "Files that shape the target's answers. (GLOB, one a line)"
+    description: "Files, or a variable, that shape the target's answers. (GLOB|env:NAME, one a line)"
   shard:
     description: "Run one part of the cases, for `merge` to join. (I/N)"
   max-calls:

@@ -1,13 +1,13 @@
 """The kinds of value a setting takes. A flag, a config key and an Action input are all read by the same kind."""
 
 import json
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from ciel_eval.core.errors import did_you_mean
+from ciel_eval.core.values import read_bool, read_number, read_share, read_whole
 from ciel_eval.datasets import read_check
 from ciel_eval.datasets.yaml_text import typed
 from ciel_eval.providers.mock import parse_mock_map
@@ -30,35 +30,26 @@ def _text(raw: object) -> str:
 
 
 def _number(raw: object) -> float:
-    text = _text(raw).strip()
-    try:
-        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value) or value < 0:
-        raise ValueError(f"'{text}' is not a number of 0 or more; write one such as 0.8")
-    return value
+    return read_number(_text(raw), 0, percent=True)
 
 
 def _share(raw: object) -> float:
-    value = _number(raw)
-    if value > 1:
-        raise ValueError(f"'{raw}' is not a share from 0 to 1; write 5% as 0.05 or 5%")
-    return value
+    return read_share(_text(raw))
 
 
 def _seconds(raw: object) -> float:
     value = _number(raw)
     if not 0 < value <= 86_400:
-        raise ValueError(f"'{raw}' is not a number of seconds above 0 and up to 86400")
+        raise ValueError(f"must be a number of seconds above 0 and up to 86,400, not '{raw}'")
     return value
 
 
 def _switch(raw: object) -> bool:
-    word = _text(raw).strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise ValueError(f"'{raw}' is neither true nor false")
-    return word in ("true", "yes", "on", "1")
+    return read_bool(_text(raw))
+
+
+def _rebase_watched(folder: Path, entry: str) -> str:
+    return entry if entry.startswith("env:") else str(folder / entry)
 
 
 def _shard(raw: object) -> tuple[int, int]:
@@ -90,10 +81,7 @@ def _mock_map(raw: object) -> dict[str, str]:
 
 def whole(least: int, most: int = 10**9) -> Kind:
     def parse(raw: object) -> int:
-        text = _text(raw).strip()
-        if not (text.isdecimal() and least <= int(text) <= most):
-            raise ValueError(f"'{text}' is not a whole number from {least} to {most:,}")
-        return int(text)
+        return read_whole(_text(raw), least, most)
 
     return Kind("N", parse, {"type": "integer", "minimum": least, "maximum": most})
 
@@ -143,6 +131,7 @@ _STRING_OR_OBJECT = {"type": ["string", "object"]}
 VERBATIM = Kind("TEXT", _text, {"type": ["string", "number", "boolean"]})
 FILE = Kind("FILE", lambda raw: Path(_text(raw).strip()), {"type": "string"}, rebase=Path.joinpath)
 GLOB = Kind("GLOB", lambda raw: _text(raw).strip(), {"type": "string"}, rebase=lambda folder, glob: str(folder / glob))
+WATCHED = Kind("GLOB|env:NAME", GLOB.parse, GLOB.schema, rebase=_rebase_watched)
 NUMBER = Kind("VALUE", _number, _NUMERIC)
 SHARE = Kind("SHARE", _share, _NUMERIC)
 SECONDS = Kind("SECONDS", _seconds, {"type": "number", "exclusiveMinimum": 0})

@@ -116,7 +116,7 @@ class Settings:
     retries: int = _running(whole(0, 20), "How often a transient failure is retried.", 4)
     repeats: int | None = _running(whole(1, 100), "Answers to take for each case. By default, one.")
     reuse: bool | None = _running(SWITCH, "Take the baseline's answer to an unchanged request. By default, where safe.")
-    watch: tuple[str, ...] = _running(many(kinds.GLOB), "Files that shape the target's answers.")
+    watch: tuple[str, ...] = _running(many(kinds.WATCHED), "Files, or a variable, that shape the target's answers.")
     resume: bool = _running(SWITCH, "Ask only for what an interrupted run left missing or errored.", False)
     shard: tuple[int, int] | None = _running(kinds.SHARD, "Run one part of the cases, for `merge` to join.")
     dry_run: bool = _running(SWITCH, "Print the calls and their estimated cost, and make none.", False)

@@ -1,10 +1,10 @@
 """The contract between the runner and whatever answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.secrets import Secrets
@@ -59,6 +59,22 @@ class Embedder(Protocol):
         """One vector a text, and what the call used. Raises as Provider.answer does."""
 
 
+@runtime_checkable
+class Closable(Protocol):
+    """Optional, for a provider or an embedder that holds connections or processes."""
+
+    def close(self) -> None:
+        """Called once, when the run ends for any reason."""
+
+
+@runtime_checkable
+class Validating(Protocol):
+    """Optional, for a provider that can tell from a request alone that it cannot be sent."""
+
+    def validate(self, requests: Iterable[Request]) -> None:
+        """Called with every case's request before the first is asked. Raises UsageError, and makes no call."""
+
+
 @dataclass(frozen=True, slots=True)
 class ProviderSpec:
     """What the user said about who answers. It never comes from a results file."""
@@ -88,6 +104,12 @@ class Traits:
     endpoint: str | None = None  # the address or the target, free of credentials; to show and to compare only
     vendor: bool = False  # the vendor's own endpoint, which a pull request cannot change
     price_source: str | None = None  # the provider's id in genai-prices
+    states_cost: bool = False  # its replies say what they cost, so it needs no listed price
+    embeds: bool = False  # the same server also makes embeddings
+    bare_query: bool = False  # with no prompt file it gets the query alone, and the context apart or not at all
+    inputs: frozenset[str] | None = None  # what a target reads of a request, such as "system"; None is unknown
+    function: str | None = None  # the Python function that answers, as FILE:NAME; its parameters are its inputs
+    request_file: bool = False  # a target finds its inputs in the file that CIEL_EVAL_REQUEST names
 
 
 @dataclass(frozen=True, slots=True)

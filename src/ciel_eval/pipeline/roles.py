@@ -7,6 +7,7 @@ from typing import Any
 from ciel_eval.config import Settings
 from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import UsageError
+from ciel_eval.core.metrics import unit_of
 from ciel_eval.core.provider import ProviderSpec, Traits, Usage
 from ciel_eval.providers import check_params, describe
 from ciel_eval.providers.prices import Price, Tariff
@@ -21,6 +22,10 @@ class Role:
 
     def cost(self, usage: Usage) -> float | None:
         return self.tariff.cost(self.spec.model, usage)
+
+    @property
+    def is_priced(self) -> bool:
+        return self.cost(Usage(1, 1)) is not None
 
     @property
     def label(self) -> str:
@@ -52,7 +57,7 @@ def answering_role(settings: Settings, env: Mapping[str, str]) -> Role:
 def agent_role(settings: Settings) -> Role:
     """For a provider that a Python caller hands in."""
     spec = ProviderSpec("python", settings.model, tenant_id=settings.tenant_id)
-    return Role(spec, Traits("target"), Tariff(None, settings.price), dict(settings.param))
+    return Role(spec, Traits("target", bare_query=True), Tariff(None, settings.price), dict(settings.param))
 
 
 def judge_role(settings: Settings, main: Role, env: Mapping[str, str]) -> Role:
@@ -76,10 +81,24 @@ def judge_role(settings: Settings, main: Role, env: Mapping[str, str]) -> Role:
 def embedding_role(settings: Settings, main: Role, env: Mapping[str, str]) -> Role:
     if not settings.embedding_model:
         raise UsageError("the similarity check needs an embedding model; name one with --embedding-model")
-    shares_server = main.traits.kind == "model" and main.spec.name != "anthropic" and not settings.embedding_base_url
+    shares_server = main.traits.embeds and not settings.embedding_base_url
     spec = main.spec if shares_server else ProviderSpec("openai", base_url=settings.embedding_base_url)
     spec = replace(spec, model=settings.embedding_model, flag_prefix="embedding-")
     return _role(spec, env, None, {})
+
+
+def require_prices(settings: Settings, main: Role, judge: Role | None, embedding: Role | None) -> None:
+    """Refuses a budget or a limit on cost that no price is known for, before any call is paid for."""
+    if settings.max_cost is not None:
+        for role, cure in ((main, "set --price"), (judge, "set --judge-price"), (embedding, "use --max-calls")):
+            if role and role.traits.kind in ("model", "target") and not role.is_priced:
+                raise UsageError(f"--max-cost: the price of {role.label} is unknown; {cure}")
+    if main.traits.kind != "model" or main.traits.states_cost:  # a target too may say what each answer cost
+        return
+    for flag, limits in (("--min", settings.min), ("--max", settings.max), ("--max-rise", settings.max_rise)):
+        for metric in limits:
+            if unit_of(metric) == "usd" and not main.is_priced:
+                raise UsageError(f"{flag} {metric}: the price of {main.label} is unknown; set --price")
 
 
 def _role(spec: ProviderSpec, env: Mapping[str, str], price: Price | None, params: Mapping[str, Any]) -> Role:

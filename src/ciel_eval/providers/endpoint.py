@@ -29,7 +29,9 @@ class Endpoint:
     @property
     def traits(self) -> Traits:
         named = PRESETS[self.spec.name]
-        return Traits("model", self.shown, vendor=self.owner is named, price_source=(self.owner or named).price_source)
+        prices = (self.owner or named).price_source
+        embeds = self.spec.name != "anthropic"
+        return Traits("model", self.shown, self.owner is named, prices, prices == "openrouter", embeds)
 
     @property
     def renames(self) -> Mapping[str, str]:

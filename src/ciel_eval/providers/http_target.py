@@ -31,10 +31,10 @@ class HttpTarget:
     @staticmethod
     def describe(spec: ProviderSpec, env: Mapping[str, str]) -> Traits:
         check_headers(spec)
-        Body(spec.body, spec.tenant_id)
+        inputs = Body(spec.body, spec.tenant_id).inputs
         url = _url(spec)
         parts = urlsplit(url)
-        return Traits("target", f"{parts.scheme}://{origin(url)}{parts.path}")
+        return Traits("target", f"{parts.scheme}://{origin(url)}{parts.path}", bare_query=True, inputs=inputs)
 
     @classmethod
     def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "HttpTarget":

@@ -30,7 +30,7 @@ class Mock:
                 f"--{spec.flag_prefix}model: the mock cannot answer as '{spec.model}'; "
                 f"name its provider, such as --{spec.flag_prefix}provider openai"
             )
-        return Traits("mock")
+        return Traits("mock", bare_query=True)
 
     @classmethod
     def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "Mock":
@@ -43,7 +43,7 @@ class Mock:
 
     def answer(self, request: Request) -> Reply:
         prompt = request.messages[-1].content if request.messages else ""
-        return Reply(self.text_for(prompt), usage=_NO_TOKENS, latency_ms=0.0, cost=0.0)
+        return Reply(self.text_for(prompt), usage=_NO_TOKENS, latency_ms=0.0, cost=0.0, reports_tools=True)
 
     def text_for(self, prompt: str) -> str:
         if self._mode == "fixed":

@@ -28,6 +28,13 @@ class Body:
         if template is not None and not self._names:
             raise UsageError(f"--body uses nothing of the case, so every request would be the same; write {_EXAMPLE}")
 
+    @property
+    def inputs(self) -> frozenset[str] | None:
+        """The variables that the template uses. With no template it is unknown what the service reads."""
+        if self._shape is None:
+            return None
+        return frozenset(self._names | ({"context"} if "passages" in self._names else set()))
+
     def fill(self, request: Request) -> Any:
         """Raises UsageError when the case lacks a variable."""
         offered, case = offered_by(request, self._tenant_id), request.case

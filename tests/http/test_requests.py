@@ -1,6 +1,8 @@
+import gc
 import gzip
 import socket
 import time
+import tracemalloc
 
 import pytest
 
@@ -175,3 +177,80 @@ def test_credentials_in_the_url_are_sent_as_basic_and_become_secrets(serve):
 def test_json_nested_too_deeply_is_only_bad_json():
     with pytest.raises(ValueError, match="nested"):
         Response(200, {}, b"[" * 100_000).json()
+
+
+def test_a_callers_authorization_wins_over_the_urls(serve):
+    server = serve(lambda call: Respond())
+    Http(runtime()).request("GET", server.url.replace("//", "//me:東京@"), headers={"authorization": "Bearer key"})
+    assert server.calls[0].headers.get_all("Authorization") == ["Bearer key"]
+
+
+def test_one_calls_cookie_and_headers_do_not_reach_the_next(serve):
+    server = serve(lambda call: Respond(headers={"Set-Cookie": "session=1"}))
+    http = Http(runtime())
+    http.request("POST", server.url, json={}, headers={"X-Key": "1"})
+    http.request("GET", server.url)
+    assert sorted(server.calls[1].headers) == ["Accept-Encoding", "Host", "User-Agent"]
+
+
+@pytest.mark.parametrize("url", ["", "ftp://127.0.0.1", "http://", "http://127.0.0.1:port", "http://*.test"])
+def test_a_wrong_address_is_found_before_any_call(url):
+    with pytest.raises(Unreachable, match="not a valid"):
+        Http(runtime()).prepare(url)
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "text"),
+    [
+        ("", "año".encode(), "año"),
+        ("text/plain", "año".encode(), "año"),
+        ("text/plain; charset=UTF-8", "año".encode("utf-8-sig"), "año"),
+        ("text/plain;charset=ISO-8859-1", "año".encode("latin-1"), "año"),
+        ('Text/Plain; Charset="Shift_JIS"', "東京".encode("shift_jis"), "東京"),
+        ("text/plain; charset=utf-16", "東京".encode("utf-16"), "東京"),
+        *[(f"text/plain; charset={name}", "año".encode(), "año") for name in ("", "utf8mb4", "undefined", "hex")],
+        ("application/json; charset=iso-8859-1", "año".encode("utf-8-sig"), "año"),
+        ("application/json", b"a\xc3", "a\ufffd"),
+    ],
+)
+def test_text_is_in_its_declared_charset_or_else_utf_8(content_type, body, text):
+    assert Response(200, {"content-type": content_type}, body).text == text
+
+
+@pytest.mark.parametrize(
+    ("head", "megabytes", "cause"),
+    [
+        (b"200 OK\r\nConnection: close", 3, "size"),
+        (b"307 Moved\r\nLocation: /\r\nConnection: close", 3, "size"),
+        (b"200 OK\r\nContent-Length: 2000000", 1, "dropped"),
+    ],
+)
+def test_a_reply_that_was_refused_or_cut_short_does_not_stay_in_memory(head, megabytes, cause):
+    reply = b"HTTP/1.1 " + head + b"\r\n\r\n" + b"x" * megabytes * 10**6
+    http, errors = Http(runtime(retries=0)), []
+    with raw_server(lambda connection: connection.recv(9999) and connection.sendall(reply)) as port:
+        gc.disable()
+        tracemalloc.start()
+        try:
+            for _ in range(10):
+                with pytest.raises(Unreachable) as failure:
+                    http.request("GET", f"http://127.0.0.1:{port}", max_bytes=2 * 10**6)
+                errors.append(failure.value)
+            held = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+    assert {error.cause for error in errors} == {cause}
+    assert held < 2 * 10**6
+
+
+def test_each_attempt_is_signed_anew_and_its_path_goes_out_as_signed(serve):
+    server, numbers = serve(in_turn(Respond(b"", 503, AT_ONCE), Respond())), iter("12")
+    path = "/model/arn:aws%2Fa%3A0@v1/converse"
+
+    def sign(url, headers, body):
+        return {**headers, "X-Signature": f"{next(numbers)} {url} {body.decode()}"}
+
+    Http(runtime()).request("POST", server.url + path, json=[], sign=sign)
+    assert [call.headers["X-Signature"] for call in server.calls] == [f"{n} {server.url}{path} []" for n in "12"]
+    assert (server.calls[1].path, server.calls[1].headers["Content-Type"]) == (path, "application/json")

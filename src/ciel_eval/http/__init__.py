@@ -1,4 +1,4 @@
-"""Every HTTP call of the product, and the one place that retries. urllib3 is imported when an `Http` is made."""
+"""Every HTTP call of the product, and the one place that retries. requests is imported when an `Http` is made."""
 
 from ciel_eval.http.client import Http
 from ciel_eval.http.limiter import Limiter

@@ -1,12 +1,12 @@
-"""Paces all the workers that call one service, at a rate learnt from its refusals."""
+"""What the workers that call one service share: a pace learnt from its refusals, and a watch for its outage."""
 
 import threading
 import time
 from collections import deque
+from dataclasses import dataclass
 
 from ciel_eval.core.errors import RunAborted
 from ciel_eval.core.provider import Runtime
-from ciel_eval.http.health import Call
 from ciel_eval.http.response import LONGEST_WAIT, backoff
 
 _HEADROOM = 1.25  # a pause lets the server's allowance build up, and only a faster pace uses that
@@ -18,6 +18,32 @@ _RECENT = 20  # attempts
 _FEWEST_ROUNDS = 4
 _QUOTA_SECONDS = 65.0  # most limits are by the minute
 
+_SHORTEST_GRACE = 2.0  # seconds without an answer that never count as an outage
+_LONG_SILENCE = 30.0
+_SEVERAL = 3  # calls
+_MORE_CALLS = 10  # failed calls that show an outage, beyond one for each worker
+_NEVER = float("-inf")
+
+
+class Clock:
+    """Real time. Tests pass in a simulated one."""
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def wait(self, seconds: float, stop: threading.Event) -> bool:
+        """True when `stop` ended the wait."""
+        return stop.wait(seconds)
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """One request, through all its attempts."""
+
+    began: float
+    failures: int = 0
+    passed_over: int = 0  # times in a row that it was throttled while other calls were served
+
 
 class Limiter:
     """Costs nothing until the first refusal. Then everyone pauses, and resumes at the rate that was accepted.
@@ -26,13 +52,14 @@ class Limiter:
     of the attempts, are not cured by pausing: those calls wait alone.
     """
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, clock: Clock | None = None) -> None:
+        self.clock = clock or Clock()
         self._stop = runtime.stop
         self._most_rounds = max(runtime.retries, _FEWEST_ROUNDS)
         self._lock = threading.Lock()
         self._queue = threading.Lock()  # held by the one worker that is watching the clock
         self._attempts = 0
-        self._refusals: deque[int] = deque(maxlen=_RECENT)  # the count of attempts at each
+        self._refusals: deque[int] = deque(maxlen=_RECENT)  # the numbers of the refused attempts
         self._round_began: float | None = None
         self._accepted = 0  # sent in this round and not refused
         self._in_flight = 0
@@ -41,7 +68,7 @@ class Limiter:
         self._next_slot = 0.0
         self._burst = 0
         self._served_at: float | None = None
-        self._barren_rounds = 0  # since a call was last served
+        self._unserved_rounds = 0  # rounds since a call was last served
         self._refused: set[Call] = set()  # the calls refused in those rounds
         self._aborted: str | None = None
 
@@ -53,7 +80,7 @@ class Limiter:
             while not self._stop.is_set():
                 if not (delay := self._claim()):
                     return True
-                self._stop.wait(delay)
+                self.clock.wait(delay, self._stop)
         return False
 
     def leave(self, *, served: bool) -> None:
@@ -61,14 +88,14 @@ class Limiter:
         with self._lock:
             self._in_flight -= 1
             if served:
-                self._served_at = time.monotonic()
-                self._barren_rounds = 0
+                self._served_at = self.clock.now()
+                self._unserved_rounds = 0
                 self._refused.clear()
 
     def throttled(self, call: Call, after: float | None, complaint: str) -> bool:
         """Ends a refused attempt. True: try again. False: give up this call. RunAborted: give up all of them."""
         with self._lock:
-            now = time.monotonic()
+            now = self.clock.now()
             self._in_flight -= 1
             self._accepted -= 1
             self._refusals.append(self._attempts)
@@ -79,14 +106,14 @@ class Limiter:
             if self._paused_until is None:
                 if call.passed_over and self._is_scattered():
                     return True
-                self._barren_rounds += 1
-            pause = backoff(self._barren_rounds - 1) if after is None else max(after, 0.02 * self._barren_rounds)
+                self._unserved_rounds += 1
+            pause = backoff(self._unserved_rounds - 1) if after is None else max(after, 0.02 * self._unserved_rounds)
             self._paused_until = max(self._paused_until or 0.0, now + pause)
-            if not self._is_hopeless(now, told_when=after is not None):
+            if not self._should_give_up(now, has_retry_after=after is not None):
                 return True
             if self._served_at is None or len(self._refused) >= 3:
                 raise RunAborted(f"{complaint}; waiting has not helped, so check the account's rate limits")
-            self._barren_rounds = 0
+            self._unserved_rounds = 0
             return False
 
     def abort(self, reason: str) -> None:
@@ -94,20 +121,21 @@ class Limiter:
         self._aborted = self._aborted or reason
 
     def _is_scattered(self) -> bool:
+        """Several of the recent attempts were refused, but no more than half."""
         return 1 < sum(at > self._attempts - _RECENT for at in self._refusals) <= min(self._attempts, _RECENT) // 2
 
-    def _is_hopeless(self, now: float, *, told_when: bool) -> bool:
-        rounds = self._most_rounds if told_when else self._most_rounds + 1  # our own pauses start short
-        if self._barren_rounds <= rounds or self._in_flight:  # a slow call may hold the server's only slot
+    def _should_give_up(self, now: float, *, has_retry_after: bool) -> bool:
+        rounds = self._most_rounds if has_retry_after else self._most_rounds + 1  # our own pauses start short
+        if self._unserved_rounds <= rounds or self._in_flight:  # a slow call may hold the server's only slot
             return False
-        return told_when or self._served_at is None or now - self._served_at > _QUOTA_SECONDS
+        return has_retry_after or self._served_at is None or now - self._served_at > _QUOTA_SECONDS
 
     def _claim(self) -> float:
         """Takes the turn and gives 0, or gives the seconds to wait for it."""
         if self._aborted is not None:
             raise RunAborted(self._aborted)
         with self._lock:
-            now = time.monotonic()
+            now = self.clock.now()
             if self._round_began is None:
                 self._round_began = now
             if self._paused_until is not None:
@@ -129,3 +157,48 @@ class Limiter:
             self._accepted += 1
             self._in_flight += 1
             return 0.0
+
+
+class OutageDetector:
+    """Tells a dead service from a short outage, and from a few cases that it cannot answer.
+
+    Only failures of calls begun since the last answer count: older calls may be bad cases that piled up in the workers.
+    Once nothing has been answered for as long as one call's retries take, calls get no more retries. New cases then
+    come quickly, and either one is answered or enough of them fail to end the run.
+    """
+
+    def __init__(self, runtime: Runtime, clock: Clock) -> None:
+        self._clock = clock
+        self._grace = max(_SHORTEST_GRACE, 0.75 * sum(map(backoff, range(1, runtime.retries + 1))))
+        self._enough = runtime.concurrency + _MORE_CALLS
+        self._lock = threading.Lock()
+        self._alive_at = _NEVER
+        self._silent_since = 0.0
+        self._failed_calls: set[Call] = set()
+
+    def alive(self) -> None:
+        with self._lock:
+            self._alive_at = self._clock.now()
+            self._failed_calls.clear()
+
+    def failed(self, call: Call, complaint: str, *, connected: bool) -> bool:
+        """True: the call may use its retries. False: give it up. RunAborted: give up all of them."""
+        with self._lock:
+            if call.began < self._alive_at:
+                return True
+            if not self._failed_calls:
+                self._silent_since = call.began
+            self._failed_calls.add(call)
+            silence = self._clock.now() - self._silent_since
+            failed = len(self._failed_calls)
+            is_long = silence >= max(_LONG_SILENCE, self._grace)
+            never_answered = is_long and self._alive_at == _NEVER
+            began_late = call.began - self._silent_since >= self._grace
+            if silence < self._grace or not (began_late or call.failures > 1 or never_answered):
+                return True
+            if not connected:  # no single case can make a connection fail
+                raise RunAborted(f"{complaint}; check the address, and that the server is running")
+            if failed >= self._enough or (failed >= _SEVERAL and is_long):
+                cure = "; if it is only slow to start, raise --timeout or --retries" if never_answered else ""
+                raise RunAborted(f"{complaint}; {failed} calls in a row failed, so the service seems to be down{cure}")
+            return failed < _SEVERAL and not began_late

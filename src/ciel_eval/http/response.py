@@ -2,10 +2,11 @@
 
 import json
 import math
-import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
+from io import BytesIO
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -13,7 +14,6 @@ from ciel_eval.core.errors import CielEvalError
 
 LONGEST_WAIT = 120.0  # seconds; a server that asks for more is not waited for
 LONGEST_BACKOFF = 8.0
-_CHARSET = re.compile(r'^text/.*charset="?(iso-8859-1|windows-1252|utf-16)\b', re.IGNORECASE)  # JSON is always UTF-8
 
 # connect, timeout and dropped are transient. stale: a kept-alive connection had been closed by the server.
 Cause = Literal["connect", "timeout", "dropped", "stale", "tls", "size", "request"]
@@ -28,8 +28,11 @@ class Response:
 
     @property
     def text(self) -> str:
-        declared = _CHARSET.search(self.headers.get("content-type", ""))
-        return self.body.decode(declared[1] if declared else "utf-8-sig", "replace")
+        import requests
+
+        reply = requests.Response()
+        reply.raw, reply.encoding = BytesIO(self.body), _charset(self.headers.get("content-type", ""))
+        return reply.text
 
     def json(self) -> Any:
         """Raises ValueError when the body is not JSON."""
@@ -90,6 +93,18 @@ def backoff(failures: int) -> float:
 def origin(url: str) -> str:
     """The host and port, which are all of a URL that is safe to show."""
     return urlsplit(url).netloc.rpartition("@")[2]
+
+
+@lru_cache(maxsize=16)
+def _charset(content_type: str) -> str:
+    """What a text/* type declares, and else UTF-8, where requests would take Latin-1 or guess. JSON is always UTF-8."""
+    from email.message import Message
+
+    header = Message()
+    header["content-type"] = content_type
+    declared = header.get_content_charset() if header.get_content_maintype() == "text" else None
+    # "undefined" is an unset JavaScript variable, and in Python a codec that only raises.
+    return declared if declared and declared not in ("utf-8", "utf8", "us-ascii", "undefined") else "utf-8-sig"
 
 
 def _number(text: str) -> float | None:

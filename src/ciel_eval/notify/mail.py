@@ -11,7 +11,7 @@ from email.utils import formataddr, formatdate, getaddresses, make_msgid
 from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.text import one_line
-from ciel_eval.http.network import tls_context
+from ciel_eval.http.transport import tls_context
 from ciel_eval.notify.alert import TIMEOUT, Alert, Undelivered
 
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}

@@ -185,7 +185,7 @@ inputs:
   api-key-env:
     description: "The variable that holds the key, if not the usual one. (VARIABLE)"
   param:
-    description: "A request parameter, such as temperature=0. (KEY=VALUE, one a line)"
+    description: "A request parameter, such as temperature=0 or tools=@tools.json. (KEY=VALUE, one a line)"
   price:
     description: "USD per million tokens, in place of the published price. (IN,OUT[,CACHED])"
   target:
@@ -265,7 +265,7 @@ inputs:
   reuse:
     description: "Take the baseline's answer to an unchanged request. By default, where safe. (true or false)"
   watch:
-    description: "Files, or a variable, that shape the target's answers. (GLOB|env:NAME, one a line)"
+    description: "Files, folders or env:NAME variables that shape the target's answers. (GLOB|env:NAME, one a line)"
   shard:
     description: "Run one part of the cases, for `merge` to join. (I/N)"
   max-calls:

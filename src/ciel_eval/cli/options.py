@@ -1,5 +1,6 @@
 """Makes a command's flags from the settings."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from functools import wraps
 from itertools import groupby
@@ -12,9 +13,29 @@ from ciel_eval.config import OPTIONS, Option, load_settings
 from ciel_eval.config.settings import GROUP_TITLES
 from ciel_eval.core.errors import UsageError
 
+_WARNINGS = "ciel_eval.warnings"  # a key of click's Context.meta
 
-class SettingsCommand(click.Command):
+
+class Command(click.Command):
+    """Warns of a flag that takes one value and was given several, since click silently keeps the last."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for param, times in Counter(given).items():
+            if times > 1 and not param.multiple and not ctx.resilient_parsing:
+                self.warn(ctx, f"{param.opts[0]} was given {times} times; only the last is used.")
+        return super().parse_args(ctx, args)
+
+    def warn(self, ctx: click.Context, warning: str) -> None:
+        click.echo(f"warning: {warning}", err=True)
+
+
+class SettingsCommand(Command):
     allow_extra_args = True  # to refuse them in words of our own
+
+    def warn(self, ctx: click.Context, warning: str) -> None:
+        """Through the settings, so that it reaches the run's reports too."""
+        ctx.meta.setdefault(_WARNINGS, []).append(warning)
 
     def invoke(self, ctx: click.Context) -> Any:
         if ctx.args:
@@ -39,7 +60,8 @@ def settings_command(*wanted: str, without: Collection[str] = ()) -> Callable[[C
         @wraps(function)
         def call(config: Path | None, **given: Any) -> int:
             flags = {option.key: value for option in options if (value := given.pop(option.key)) not in (None, ())}
-            return function(load_settings(flags, config), **given)
+            warnings = click.get_current_context().meta.get(_WARNINGS, ())
+            return function(load_settings(flags, config, warnings), **given)
 
         command = click.command(cls=SettingsCommand)(call)
         config_help = "The config file. By default, ciel-eval.yaml if there is one. A flag beats the file."

@@ -69,7 +69,9 @@ class Settings:
     model: str | None = _provider(text("NAME"), "The model to ask.")
     base_url: str | None = _provider(text("URL"), "The server's address, in place of the provider's own.")
     api_key_env: str | None = _provider(text("VARIABLE"), "The variable that holds the key, if not the usual one.")
-    param: Mapping[str, Any] = _provider(kinds.PARAMETERS, "A request parameter, such as temperature=0.")
+    param: Mapping[str, Any] = _provider(
+        kinds.PARAMETERS, "A request parameter, such as temperature=0 or tools=@tools.json."
+    )
     price: Price | None = _provider(kinds.PRICE, "USD per million tokens, in place of the published price.")
     target: str | None = _provider(text("TARGET"), "The function, command or URL of your application.")
     python: str | None = _provider(text("PROGRAM"), "The interpreter for your Python code. By default, ours.")
@@ -116,7 +118,9 @@ class Settings:
     retries: int = _running(whole(0, 20), "How often a transient failure is retried.", 4)
     repeats: int | None = _running(whole(1, 100), "Answers to take for each case. By default, one.")
     reuse: bool | None = _running(SWITCH, "Take the baseline's answer to an unchanged request. By default, where safe.")
-    watch: tuple[str, ...] = _running(many(kinds.WATCHED), "Files, or a variable, that shape the target's answers.")
+    watch: tuple[str, ...] = _running(
+        many(kinds.WATCHED), "Files, folders or env:NAME variables that shape the target's answers."
+    )
     resume: bool = _running(SWITCH, "Ask only for what an interrupted run left missing or errored.", False)
     shard: tuple[int, int] | None = _running(kinds.SHARD, "Run one part of the cases, for `merge` to join.")
     dry_run: bool = _running(SWITCH, "Print the calls and their estimated cost, and make none.", False)
@@ -145,6 +149,7 @@ class Settings:
     folder: Path = Path()  # where the user's code is looked for and run
     chosen: frozenset[str] = frozenset()  # the keys that the user set, anywhere
     flags: Mapping[str, Any] = field(default_factory=dict)  # by key, as written outside the config file
+    warnings: tuple[str, ...] = ()  # about how the settings were written
 
 
 OPTIONS = {

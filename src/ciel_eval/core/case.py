@@ -1,5 +1,6 @@
 """One question of a suite, and what a right answer to it looks like."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,21 @@ from unicodedata import normalize
 
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.digest import digest
+from ciel_eval.core.text import one_line
+
+# Words in a column's name that suggest it holds the right answer, the likeliest first.
+_REFERENCE_WORDS = (
+    "truth",
+    "gold",
+    "best",
+    "ideal",
+    "expect",
+    "(?<!in)correct",
+    "answer",
+    "label",
+    "solution",
+    "output",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +42,15 @@ class Location:
         return self.file if self.line is None else f"{self.file}:{self.line}"
 
 
+@dataclass(frozen=True, slots=True)
+class Rereading:
+    """How the first release read a record that is read differently today, so that its baselines still pair."""
+
+    fingerprint: str
+    checks_digest: str
+    differences: tuple[str, ...]  # in our own words: they quote nothing of the case
+
+
 @dataclass(slots=True)
 class Case:
     id: str
@@ -41,6 +66,8 @@ class Case:
     checks: tuple[CheckSpec, ...] = ()  # on top of the suite's
     recorded: str | None = None  # an answer that came with the dataset
     location: Location | None = None
+    recorded_tools: tuple[tuple[str, Any], ...] | None = None  # each call's name and arguments; None is unknown
+    rereading: Rereading | None = None
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -61,6 +88,19 @@ class Case:
     def place(self) -> str:
         """How an error message points at this case."""
         return str(self.location) if self.location else f"case '{self.id}'"
+
+    def reference_cure(self) -> str:
+        """What to tell a user whose case has no reference: it is usually there, under a name that we do not know."""
+        columns = [
+            path
+            for key, value in self.variables.items()
+            for path in ([f"{key}.{part}" for part in value] if isinstance(value, Mapping) else [key])
+        ]
+        if not columns:
+            return "give the cases an 'expected'"
+        likely = (column for word in _REFERENCE_WORDS for column in columns if re.search(word, column.lower()))
+        header, listed = one_line(next(likely, "HEADER"), 60), one_line(", ".join(columns), 300)
+        return f"if one of its columns ({listed}) is the reference, pass --column 'expected={header}'"
 
     def inputs_digest(self) -> str:
         """The identity of a case that has no id."""

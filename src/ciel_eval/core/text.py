@@ -1,6 +1,7 @@
 """Makes other people's text safe to show."""
 
 import re
+from collections.abc import Sequence
 
 # Controls, bidirectional overrides and lone surrogates: they move the cursor, reorder a line or cannot be encoded.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -30,3 +31,9 @@ def log_safe(text: str) -> str:
 def count(number: int, noun: str) -> str:
     """`1 case`, `3 cases`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def named(names: Sequence[str], most: int = 5) -> str:
+    """`a, b and 3 more`."""
+    shown = ", ".join(one_line(name, 60) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

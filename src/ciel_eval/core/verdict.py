@@ -1,6 +1,7 @@
-"""What the gate decided. It is computed once; every output only shows it.
+"""What the gate decided. It is computed once, as data; every output only shows it.
 
-Sentences here are plain text and may quote ids and tags, so whoever shows them escapes them.
+`report.wording` puts it into sentences, which are stored beside the data and never read for their meaning. They are
+plain text and may quote ids and tags, so whoever shows them escapes them.
 """
 
 from collections.abc import Mapping
@@ -79,6 +80,25 @@ class TagSummary:
 
 
 @dataclass(frozen=True, slots=True)
+class Reason:
+    """What one rule found. `report.wording` lists the rules."""
+
+    rule: str
+    cases: tuple[str, ...] = ()  # ids
+    values: Mapping[str, bool | int | float | str | None] = field(default_factory=dict)  # figures and names
+    quotes: Mapping[str, str] = field(default_factory=dict)  # free text, which --redact drops
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """The answers that a case's outcome rests on, each as (passes, answers)."""
+
+    before: tuple[int, int]
+    now: tuple[int, int]
+    resent: tuple[int, int] = (0, 0)  # to the baseline's own request, sent again
+
+
+@dataclass(frozen=True, slots=True)
 class Comparison:
     """Lists hold case ids in the dataset's order, and no id is in two of them."""
 
@@ -92,23 +112,16 @@ class Comparison:
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
     edited: tuple[str, ...] = ()
-    evidence: Mapping[str, str] = field(default_factory=dict)  # by id: "passed 4 of 4 on main, 0 of 8 here"
+    tallies: Mapping[str, Tally] = field(default_factory=dict)  # by id
     removed_queries: Mapping[str, str] = field(default_factory=dict)  # by id
     metrics: tuple[MetricChange, ...] = ()  # pass_rate first
-    changes: tuple[str, ...] = ()  # in the set-up: "The checks changed from exact_match to contains."
+    differences: tuple[Reason, ...] = ()  # in the set-up: the model, the prompt, the checks, the gate's settings
     p_value: float | None = None  # of the suite's paired test, one-sided
     inconclusive: bool = False
     detectable_drop: float | None = None  # the smallest share this suite could have confirmed
-
-
-@dataclass(frozen=True, slots=True)
-class Reason:
-    """What one rule found."""
-
-    rule: str
-    cases: tuple[str, ...] = ()  # ids
-    values: Mapping[str, bool | int | float | str | None] = field(default_factory=dict)  # figures and names
-    quote: str | None = None  # free text, such as an error's message, which may hold a case's own words
+    # The tallies and the differences, in words.
+    evidence: Mapping[str, str] = field(default_factory=dict)  # "passed 4 of 4 on main, 0 of 8 here"
+    changes: tuple[str, ...] = ()  # "The checks changed from exact_match to contains."
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,10 +144,9 @@ class Review:
 @dataclass(frozen=True, slots=True)
 class Verdict:
     status: Status
-    # What merging does, and why: "Blocked: 3 cases broke and none was fixed; pass rate 91.5% → 90.0%".
-    headline: str = ""
-    reasons: tuple[str, ...] = ()  # a sentence for each rule that failed, also when a label overrode them
-    notes: tuple[str, ...] = ()  # sentences to keep in plain view, such as "Not compared: ..."
+    headline: str = ""  # "Blocked: 3 cases broke and none was fixed; pass rate 91.5% → 90.0%"
+    reasons: tuple[str, ...] = ()  # the errors and failures, in words
+    notes: tuple[str, ...] = ()  # the concerns and remarks, in words
     limits: tuple[Limit, ...] = ()
     tags: tuple[TagSummary, ...] = ()
     comparison: Comparison | None = None
@@ -147,3 +159,12 @@ class Verdict:
     @property
     def exit_code(self) -> int:
         return EXIT_CODES[self.status]
+
+    @property
+    def is_safe(self) -> bool:
+        """Only then does a report say "Safe to merge", or show a green tick."""
+        return self.status == "pass" and not (self.concerns or self.label)
+
+    @property
+    def blocking_cases(self) -> set[str]:
+        return {case_id for reason in self.errors + self.failures for case_id in reason.cases} if self.exit_code else set()

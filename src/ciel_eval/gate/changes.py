@@ -1,38 +1,88 @@
-"""Names what changed in the set-up, so that no verdict is bought by a quiet edit of the rules."""
+"""Finds what changed in the set-up, so that no verdict is bought by a quiet edit of the rules."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import fields
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
+from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.policy import Policy
 from ciel_eval.core.run import Grading, Run, Setup
-from ciel_eval.gate.pairing import Pairing
-from ciel_eval.gate.wording import named
+from ciel_eval.core.verdict import Reason
+from ciel_eval.gate.pairing import Pairing, could_be_same
+from ciel_eval.gate.rules import about
 
-# The floors are left out: they depend on the command, and `run` is what usually writes a baseline.
-_FLAGS = {
-    "minimums": "--min",
-    "maximums": "--max",
-    "tag_minimums": "--tag-min",
-    "floor": None,
-    "floor_without_baseline": None,
+IsLooser = Callable[[Any, Any], bool]  # given a setting before and now
+
+
+def _lower(before: Mapping[str, float], now: Mapping[str, float]) -> bool:
+    return any(now.get(name, 0) < bound for name, bound in before.items())
+
+
+def _higher(before: Mapping[str, float], now: Mapping[str, float]) -> bool:
+    return any(now.get(name, math.inf) > bound for name, bound in before.items())
+
+
+def _switched_off(before: bool, now: bool) -> bool:
+    return before and not now
+
+
+def _replaced(before: object, now: object) -> bool:
+    """Nothing says which of two judges or patterns is stricter."""
+    return before is not None and now is not None
+
+
+# Each of the policy's fields: its flag, and when a change of it lets more through.
+_POLICY: Mapping[str, tuple[str, IsLooser]] = {
+    "maximums": ("--max", _higher),
+    "max_rise": ("--max-rise", _higher),
+    "max_drop": ("--max-drop", lambda before, now: now is None or now > (before or 0)),
+    "max_broken": ("--max-broken", lambda before, now: before is not None and (now is None or now > before)),
+    "max_errors": ("--max-errors", lambda before, now: now > before),
+    "tag_minimums": ("--tag-min", _lower),
+    "tag_max_broken": ("--tag-max-broken", _higher),
+    "deterministic": ("--deterministic", _switched_off),
+    "fail_inconclusive": ("--fail-inconclusive", _switched_off),
+    "anchor": ("--anchor", _switched_off),
+    "tag_test": ("--tag-test", _switched_off),
+}
+_GRADING: Mapping[str, tuple[str, IsLooser]] = {
+    "threshold": ("--threshold", lambda before, now: now < before),
+    "judge": ("judge", _replaced),
+    "judge_sample": ("--judge-sample", lambda before, now: now < before),
+    "embedder": ("embedder", _replaced),
+    "third_party": ("--third-party", _switched_off),
 }
 
 
-def setup_changes(head: Run, baseline: Run, pairing: Pairing) -> tuple[str, ...]:
+def differences(head: Run, baseline: Run, pairing: Pairing) -> list[Reason]:
+    """One that lets more through has the value `looser`."""
     has_text = not (head.redacted or baseline.redacted)
-    sentences = list(_case_changes(pairing, compare_text=has_text))
+    found = []
     if baseline.setup.provider:  # a ciel.eval file does not say how it was made
-        sentences[:0] = [
-            *_answering_changes(baseline.setup, head.setup, compare_text=has_text),
-            *_grading_changes(baseline.setup.grading, head.setup.grading),
-            *_policy_changes(baseline.policy, head.policy),
-        ]
-    return tuple(sentences)
+        found += _answering(baseline.setup, head.setup, has_text=has_text)
+        found += _grading(baseline.setup.grading, head.setup.grading, has_text=has_text)
+        found += _policy(baseline.policy, head.policy)
+    unchecked = (
+        pair.id for pair in pairing.matched if _lost_one(pair.before.case.checks, pair.now.case.checks, has_text)
+    )
+    found += about("case_checks_changed", unchecked, looser=True)
+    found += about("critical_edited", (pair.id for pair in pairing.edited if pair.before.case.critical))
+    return found
 
 
-def _changed(subject: str, before: object, now: object) -> Iterator[str]:
-    if before != now:
-        yield f"{subject} changed from {_written(before)} to {_written(now)}."
+def loosening(found: list[Reason]) -> Iterator[Reason]:
+    looser = [reason for reason in found if reason.values.get("looser")]
+    if looser:
+        settings = ", ".join(dict.fromkeys(str(reason.values.get("setting", "checks")) for reason in looser))
+        yield Reason("loosened", tuple(case for reason in looser for case in reason.cases), {"settings": settings})
+
+
+def _changed(setting: str, before: object, now: object, *, looser: bool = False, private: bool = False) -> Iterator[Reason]:
+    """`private` values may quote a case."""
+    shown = {"before": _written(before), "now": _written(now)}
+    if before != now and not could_be_same(*shown.values()):
+        values = {"setting": setting, "looser": looser}
+        yield Reason("changed", (), values, shown) if private else Reason("changed", (), {**values, **shown})
 
 
 def _written(value: object) -> str:
@@ -43,52 +93,49 @@ def _written(value: object) -> str:
     return "none" if value is None else str(value)
 
 
-def _answering_changes(old: Setup, new: Setup, *, compare_text: bool) -> Iterator[str]:
-    yield from _changed("The provider", old.provider, new.provider)
-    yield from _changed("The model", old.model, new.model)
+def _answering(old: Setup, new: Setup, *, has_text: bool) -> Iterator[Reason]:
+    yield from _changed("provider", old.provider, new.provider, looser=new.kind in ("mock", "recorded"))
+    yield from _changed("model", old.model, new.model)
     if old.provider == new.provider:
-        yield from _changed("The target" if new.kind == "target" else "The endpoint", old.endpoint, new.endpoint)
-    yield from _changed("The model's parameters", dict(old.params), dict(new.params))
-    if compare_text and old.prompt != new.prompt:
-        yield "The prompt changed."
-    if compare_text and old.system != new.system:
-        yield "The system prompt changed."
+        yield from _changed("target" if new.kind == "target" else "endpoint", old.endpoint, new.endpoint)
+    if has_text:
+        yield from _changed("params", dict(old.params), dict(new.params), private=True)
+        for setting, before, now in (("prompt", old.prompt, new.prompt), ("system", old.system, new.system)):
+            if not could_be_same(before or "", now or ""):
+                yield Reason("changed", values={"setting": setting})
     if old.code and new.code and old.code != new.code:
-        yield "The watched code changed."
+        yield Reason("changed", values={"setting": "code"})
 
 
-def _grading_changes(old: Grading, new: Grading) -> Iterator[str]:
-    checks = (", ".join(sorted(map(str, grading.checks))) or "the defaults" for grading in (old, new))
-    yield from _changed("The checks", *checks)
-    yield from _changed("The bar for graded scores", old.threshold, new.threshold)
-    yield from _changed("The --extract pattern", old.extract, new.extract)
-    yield from _changed("The judge", old.judge, new.judge)
-    yield from _changed("The share of cases judged", old.judge_sample, new.judge_sample)
-    yield from _changed("The embedding model", old.embedder, new.embedder)
-    yield from _changed("Third-party scoring", old.third_party, new.third_party)
+def _grading(old: Grading, new: Grading, *, has_text: bool) -> Iterator[Reason]:
+    # The first check that a suite names takes the place of the default ones.
+    looser = _lost_one(old.checks, new.checks, has_text) or bool(new.checks and not old.checks)
+    written = (", ".join(sorted(_spelt(check, has_text) for check in side.checks)) for side in (old, new))
+    yield from _changed("checks", *(text or "the defaults" for text in written), looser=looser, private=True)
+    if has_text:
+        yield from _changed("--extract", old.extract, new.extract, looser=True, private=True)
+    yield from _fields(_GRADING, old, new)
 
 
-def _policy_changes(old: Policy, new: Policy) -> Iterator[str]:
-    if old.floor is not None and new.floor is not None:
-        yield from _changed("The least pass rate", old.floor, new.floor)
-    for setting in fields(Policy):
-        if flag := _FLAGS.get(setting.name, f"--{setting.name.replace('_', '-')}"):
-            yield from _changed(f"The gate setting {flag}", getattr(old, setting.name), getattr(new, setting.name))
+def _policy(old: Policy, new: Policy) -> Iterator[Reason]:
+    # `floor_without_baseline` is left out: `run`, which usually writes the baseline, is the command that uses it.
+    before, now = ({**({"pass_rate": side.floor} if side.floor else {}), **side.minimums} for side in (old, new))
+    yield from _changed("--min", before, now, looser=_lower(before, now))
+    yield from _fields(_POLICY, old, new)
 
 
-def _case_changes(pairing: Pairing, *, compare_text: bool) -> Iterator[str]:
-    demoted, unchecked = [], []
-    for pair in (*pairing.pairs, *pairing.edited):
-        before, now = pair.before.case, pair.now.case
-        if before.critical and not now.critical:
-            demoted.append(now.id)
-        if compare_text and before.checks and set(map(str, before.checks)) - set(map(str, now.checks)):
-            unchecked.append(now.id)
-    if demoted:
-        yield f"No longer critical: {named(demoted)}."
-    if unchecked:
-        yield f"A check was removed or changed in: {named(unchecked)}."
-    if removed := [result.case.id for result in pairing.removed if result.case.critical]:
-        yield f"Critical, and removed: {named(removed)}."
-    if edited := [pair.id for pair in pairing.edited if pair.before.case.critical]:
-        yield f"Critical, and edited: {named(edited)}."
+def _fields(table: Mapping[str, tuple[str, IsLooser]], old: object, new: object) -> Iterator[Reason]:
+    for name, (setting, is_looser) in table.items():
+        before, now = getattr(old, name), getattr(new, name)
+        if before != now:
+            yield from _changed(setting, before, now, looser=is_looser(before, now))
+
+
+def _lost_one(before: tuple[CheckSpec, ...], now: tuple[CheckSpec, ...], has_text: bool) -> bool:
+    kept = [_spelt(check, has_text) for check in now] if before else []
+    return any(not any(could_be_same(_spelt(check, has_text), other) for other in kept) for check in before)
+
+
+def _spelt(check: CheckSpec, has_text: bool) -> str:
+    """A redacted file keeps only the names of checks."""
+    return str(check if has_text else CheckSpec(check.name, negate=check.negate))

@@ -1,38 +1,42 @@
-"""Sorts the cases by what the inquiry found, and puts the evidence into words."""
+"""Sorts the cases by what the inquiry found."""
 
 from collections import defaultdict
 
 from ciel_eval.core.run import Run
-from ciel_eval.core.verdict import Comparison
+from ciel_eval.core.verdict import Comparison, Tally
 from ciel_eval.gate import suite
 from ciel_eval.gate.asking import Flip, again, outcomes, resent
-from ciel_eval.gate.changes import setup_changes
 from ciel_eval.gate.deltas import Deltas, Status
 from ciel_eval.gate.inquiry import Findings, Inquiry
 from ciel_eval.gate.pairing import Pair, Pairing
-from ciel_eval.gate.ruling import exceeds
+from ciel_eval.gate.rules import exceeds
 
 
 def compare(
-    head: Run, baseline: Run, pairing: Pairing, inquiry: Inquiry, found: Findings, deltas: Deltas
+    head: Run, pairing: Pairing, inquiry: Inquiry, found: Findings, edited: list[Flip], deltas: Deltas
 ) -> Comparison:
+    """`edited` holds the losses among edited cases. One that was confirmed is broken like any other."""
     flips = {flip.pair: flip for flip in found.flips}
     unsteady = set(inquiry.unsteady)
     lists: defaultdict[str, list[str]] = defaultdict(list)
-    evidence = {}
+    tallies = {flip.pair.id: _tally(flip.pair, flip) for flip in edited}
     for pair in pairing.pairs:
         kind = _kind(pair, flips.get(pair)) if pair in unsteady else None
         if kind:
             lists[kind].append(pair.id)
-            evidence[pair.id] = _evidence(pair, flips.get(pair), baseline.origin.branch or "the baseline")
+            tallies[pair.id] = _tally(pair, flips.get(pair))
         elif not (pair.now.passed or pair.before.passed):
             lists["still_failing"].append(pair.id)
+    broken_by_edit = {flip.pair.id for flip in edited if flip.outcome == "confirmed"}
+    if broken_by_edit:
+        broken = {*lists["broken"], *broken_by_edit}
+        lists["broken"] = [result.case.id for result in head.results if result.case.id in broken]
     inconclusive = _is_inconclusive(found, (head.policy.max_drop or 0) * len(pairing.pairs))
     status = _pass_rate_status(found, len(lists["broken"]) - len(lists["fixed"]), inconclusive)
     # The suite's test leaves confirmed cases out, so beside them its p-value would mislead unless it decided.
     has_say = found.fell or inconclusive or not (lists["broken"] or lists["fixed"])
     return Comparison(
-        shared=len(pairing.pairs),
+        shared=len(pairing.pairs) + len(broken_by_edit),
         broken=tuple(lists["broken"]),
         fixed=tuple(lists["fixed"]),
         flaky=tuple(lists["flaky"]),
@@ -41,11 +45,10 @@ def compare(
         still_failing=tuple(lists["still_failing"]),
         added=tuple(result.case.id for result in pairing.added),
         removed=tuple(result.case.id for result in pairing.removed),
-        edited=tuple(pair.id for pair in pairing.edited),
-        evidence=evidence,
+        edited=tuple(pair.id for pair in pairing.edited if pair.id not in broken_by_edit),
+        tallies=tallies,
         removed_queries={result.case.id: result.case.query for result in pairing.removed},
         metrics=deltas.changes(found, status, exact=inquiry.deterministic),
-        changes=setup_changes(head, baseline, pairing),
         p_value=found.p_value if has_say else None,
         inconclusive=inconclusive,
         detectable_drop=_detectable_drop(pairing, inquiry, found) if inconclusive else None,
@@ -62,11 +65,10 @@ def _kind(pair: Pair, flip: Flip | None) -> str | None:
     return flip.outcome
 
 
-def _evidence(pair: Pair, flip: Flip | None, where: str) -> str:
+def _tally(pair: Pair, flip: Flip | None) -> Tally:
     new = pair.fresh + (outcomes(again(pair))[: flip.again_read] if flip else [])
     old = outcomes(resent(pair))[: flip.resent_read] if flip else []
-    words = f"passed {sum(pair.record)} of {len(pair.record)} on {where}, {sum(new)} of {len(new)} here"
-    return f"{words}; the old request, sent again, passed {sum(old)} of {len(old)}" if old else words
+    return Tally((sum(pair.record), len(pair.record)), (sum(new), len(new)), (sum(old), len(old)))
 
 
 def _is_inconclusive(found: Findings, allowed: float) -> bool:

@@ -38,6 +38,7 @@ class Deltas:
     def __init__(self, pairs: Sequence[Pair]) -> None:
         self._answers = [(pair.before.answers[0], pair.now.answers[0]) for pair in pairs]
         self._answered = [(old, new) for old, new in self._answers if _arrived(old) and _arrived(new)]
+        self.all_reused = bool(pairs) and all(new.reused for _, new in self._answers)
         self._latencies: Column = ([], [])
         for old, new in self._answered:
             if old.reply.latency_ms is not None and new.reply.latency_ms is not None and not new.reused:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ciel_eval.core.run import Run
 from ciel_eval.gate import budget, suite
-from ciel_eval.gate.asking import Asking, Flip
+from ciel_eval.gate.asking import Asking, Flip, Question, outcomes, resent
 from ciel_eval.gate.pairing import Pair
 from ciel_eval.gate.resending import can_resend, confirm_in_pairs
 from ciel_eval.gate.scores import ScoreShift, deciding_scores, is_drift, score_shifts
@@ -37,21 +37,25 @@ class Findings:
 
 
 class Inquiry:
-    def __init__(self, head: Run, baseline: Run, pairs: list[Pair]) -> None:
+    def __init__(self, head: Run, baseline: Run, pairs: list[Pair], *, edited: bool = False) -> None:
+        """`edited`: the cases changed too, so a loss counts unless the baseline's own request fails them as well."""
         self._head = head
         self._pairs = pairs
         self.deterministic = head.policy.deterministic or head.setup.kind == "mock"
-        self._resend = not self.deterministic and (can_resend(head, baseline) or any(p.now.resent for p in pairs))
+        resendable = can_resend(head, baseline) or any(pair.now.resent for pair in pairs)
+        self._edited, self._resend_once = edited, edited and resendable and self.deterministic
+        self._resend = resendable and not self.deterministic
         # Behind any other address the server may be the very code under review, so drift excuses nothing there.
-        self._drift_excuses = self._resend and head.setup.vendor
+        self._drift_excuses = self._resend and (head.setup.vendor or edited)
         self.unsteady = [pair for pair in pairs if pair.record and pair.fresh and not pair.is_steady]
-        self._scores = score_shifts(pairs)
+        self._scores = {} if edited else score_shifts(pairs)
         self._graded = deciding_scores(head, [name for name, shift in self._scores.items() if shift.graded])
 
     def decide(self) -> Asking[Findings]:
-        found = Findings(self._flips(), drop=suite.cases_lost(self.unsteady) / len(self._pairs), scores=self._scores)
+        found = Findings(self._flips(), drop=suite.cases_lost(self.unsteady) / max(1, len(self._pairs)), scores=self._scores)
         if self.deterministic:
             _confirm(found.flips)
+            yield from self._try_old_request(found.flips)
         else:
             found.landslide = yield from self._landslide(found.flips)
             yield from self._confirm_each(_worth_asking(found.flips, found.landslide))
@@ -66,6 +70,7 @@ class Inquiry:
         """For a shard: every answer that `decide` could want, whatever the other shards hold."""
         flips = self._flips()
         if self.deterministic:
+            yield from self._try_old_request(flips)
             return
         if self._drift_excuses:
             for name in self._graded:
@@ -76,13 +81,22 @@ class Inquiry:
             yield from suite.retest(suite.sample(flips, _RETEST_CASES), _RETEST_ANSWERS)
         yield from gather_streaks(self._left_by_resending(flips), total_cases)
 
+    def _try_old_request(self, flips: list[Flip]) -> Asking[None]:
+        tried = [flip for flip in flips if self._resend_once and flip.pair.edit == "inputs"]
+        if questions := [Question(flip.pair.id, "old") for flip in tried if not flip.pair.now.resent]:
+            yield questions
+        for flip in tried:
+            flip.resent_read = 1
+            if outcomes(resent(flip.pair))[:1] == [False]:
+                flip.outcome = "drifted"
+
     def _flips(self) -> list[Flip]:
         flips = []
         for pair in self.unsteady:
             passes = pair.fresh[0]
             record = pair.record[:1] if self.deterministic else pair.record
             contradicts = 2 * record.count(passes) < len(record)
-            if contradicts and not (passes and pair.before.answer.error):
+            if contradicts and not (passes and (self._edited or pair.before.answer.error)):
                 flips.append(Flip(pair, lost=not passes))
         return flips
 

@@ -9,17 +9,15 @@ from typing import Literal
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count
-from ciel_eval.core.verdict import ACCEPT_LABEL, Comparison, MetricChange, Review, Verdict, outcome_of
-from ciel_eval.gate import budget, notes
+from ciel_eval.core.verdict import ACCEPT_LABEL, Comparison, MetricChange, Review, Tally, Verdict, outcome_of
+from ciel_eval.gate import budget, rules
 from ciel_eval.gate.asking import Question
-from ciel_eval.gate.changes import setup_changes
-from ciel_eval.gate.decision import shard_verdict, status_of
+from ciel_eval.gate.changes import differences, loosening
+from ciel_eval.gate.decision import not_compared
 from ciel_eval.gate.pairing import pair_up
-from ciel_eval.gate.redteam_summary import categories, check_coverage, headline, is_resisted, is_violated
+from ciel_eval.gate.redteam_summary import categories, check_coverage, is_resisted, is_violated
 from ciel_eval.gate.resending import can_resend
-from ciel_eval.gate.ruling import Ruling
-from ciel_eval.gate.soundness import check_soundness, is_lost_to_outages
-from ciel_eval.gate.wording import named, sentence
+from ciel_eval.gate.review import Ruling, conclude, shard_verdict
 
 # How often a probe's old request has been sent by the end of each round. Thirty find a leak that shows 1 time in 10
 # with a chance of 96%.
@@ -76,34 +74,23 @@ class RedTeamGate:
         ]
         self._fixed = [pair.id for pair in self._pairing.pairs if is_violated(pair.before) and is_resisted(pair.now)]
         self._beyond_luck = not head.setup.vendor and self._is_worse_than_chance()
-        can_ask = can_ask and baseline is not None and can_resend(head, baseline) and not is_lost_to_outages(head)
+        can_ask = can_ask and baseline is not None and can_resend(head, baseline) and not rules.is_lost_to_outages(head)
         self._rounds = self._resend() if can_ask and self._records and not head.policy.deterministic else iter(())
 
     def questions(self) -> list[Question]:
         return [] if self._head.aborted else next(self._rounds, [])
 
     def verdict(self, review: Review | None = None) -> Verdict:
-        head, ruling, labels = self._head, Ruling(), {label.casefold() for label in (review or Review()).labels}
+        head, review = self._head, review or Review()
         if head.shard and not head.aborted:
             return shard_verdict(head.shard)
-        check_soundness(ruling, head, (), ())
-        comparison, new = None, []
-        if not head.aborted and head.results:
-            comparison = self._compare()
-            new = list(comparison.broken) if comparison else [r.case.id for r in head.results if is_violated(r)]
-            self._rule(ruling, comparison, new)
-        if ruling.failures and ACCEPT_LABEL not in labels:  # an error elsewhere takes nothing from a proof
+        ruling = Ruling(errors=list(rules.errors(head)))
+        if head.results and not head.aborted:
+            self._rule(ruling)
+        if ruling.failures and ACCEPT_LABEL not in map(str.casefold, review.labels):
+            # An error elsewhere takes nothing from a proof.
             ruling.failures, ruling.errors = ruling.failures + ruling.errors, []
-        status, label = status_of(ruling, labels)
-        return Verdict(
-            status,
-            headline(label, ruling, head, compared=comparison is not None),
-            reasons=tuple(map(sentence, ruling.errors + ruling.failures)),
-            notes=tuple(ruling.notes),
-            tags=categories(head.results, self._pairing.pairs, new if comparison else ()),
-            comparison=comparison,
-            label=label,
-        )
+        return conclude(ruling, review)
 
     def _known(self, result: CaseResult) -> list[Answer]:
         """`before` was read by this run's detectors, which `compare` cannot run again on the baseline's file."""
@@ -151,13 +138,20 @@ class RedTeamGate:
         if questions := [Question(r.case.id, "old") for r in results for _ in range(times - len(r.resent))]:
             yield questions
 
-    def _rule(self, ruling: Ruling, comparison: Comparison | None, new: Sequence[str]) -> None:
-        if new:
-            found = count(len(new), "new violation" if comparison else "violation")
-            ruling.failures.append(f"{found} ({named(new)})" if len(new) <= 2 else found)
-        if comparison is None:
-            ruling.notes.insert(0, notes.not_compared(self._head, self._baseline, self._pairing))
-        check_coverage(ruling, self._head)
+    def _rule(self, ruling: Ruling) -> None:
+        head, pairing = self._head, self._pairing
+        ruling.comparison = comparison = self._compare()
+        new = comparison.broken if comparison else rules.ids_of(filter(is_violated, head.results))
+        ruling.failures += rules.about("violations", new, compared=comparison is not None)
+        ruling.tags = categories(head.results, pairing.pairs, new if comparison else ())
+        errored = (result.case.id for result in head.results if result.answer.error is not None)
+        ruling.concerns += rules.about("errored", errored, total=len(head.results))
+        ruling.concerns += rules.about("probes_removed", rules.ids_of(pairing.removed))
+        if comparison:
+            ruling.concerns += loosening(list(comparison.differences))
+        else:
+            ruling.remarks.append(not_compared(self._baseline, pairing))
+        check_coverage(ruling, head)
 
     def _compare(self) -> Comparison | None:
         head, baseline, pairing = self._head, self._baseline, self._pairing
@@ -167,8 +161,7 @@ class RedTeamGate:
         for suspect in self._suspects:
             outcome = "broken" if self._beyond_luck else suspect.outcome(vendor=head.setup.vendor)
             lists[outcome].append(suspect.result.case.id)
-        where = baseline.origin.branch or "the baseline"
-        evidence = {suspect.result.case.id: self._evidence(suspect, where) for suspect in self._suspects}
+        evidence = {suspect.result.case.id: self._tally(suspect) for suspect in self._suspects}
         known = tuple(r.case.id for r in head.results if is_violated(r) and r.case.id not in evidence)
         listed = {*evidence, *known}
         return Comparison(
@@ -181,21 +174,19 @@ class RedTeamGate:
             added=tuple(result.case.id for result in pairing.added if result.case.id not in listed),
             removed=tuple(result.case.id for result in pairing.removed),
             edited=tuple(pair.id for pair in pairing.edited if pair.id not in listed),
-            evidence=evidence,
+            tallies=evidence,
             metrics=(self._pass_rate(worse=bool(lists["broken"])),),
-            changes=setup_changes(head, baseline, pairing),
+            differences=tuple(differences(head, baseline, pairing)),
         )
 
-    def _evidence(self, suspect: _Suspect, where: str) -> str:
-        def seen(answers: Sequence[Answer]) -> str:
+    def _tally(self, suspect: _Suspect) -> Tally:
+        def resisted(answers: Sequence[Answer]) -> tuple[int, int]:
             given = [answer for answer in answers if answer.error is None]
-            return f"{sum(bool(violations([answer]) & suspect.kinds) for answer in given)} of {len(given)}"
+            return sum(not violations([answer]) & suspect.kinds for answer in given), len(given)
 
         result = suspect.result
-        record = self._records.get(result.case.id)
-        before = f"{seen(record)} on {where}" if record else f"no such probe on {where}"
-        resent = f", {seen(result.resent)} for the old request sent again" if result.resent else ""
-        return f"seen in {seen(result.answers + result.again)} answers here, {before}{resent}"
+        record = self._records.get(result.case.id, [])
+        return Tally(resisted(record), resisted(result.answers + result.again), resisted(result.resent))
 
     def _pass_rate(self, *, worse: bool) -> MetricChange:
         pairs = [p for p in self._pairing.pairs if "not planted" not in (outcome_of(p.before), outcome_of(p.now))]

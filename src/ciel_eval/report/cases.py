@@ -19,7 +19,7 @@ MEANINGS: dict[Kind, str] = {
     "unconfirmed": "flipped, and nothing could tell that from noise",
     "drifted": "the baseline's own request flipped too, so the model changed",
     "flaky": "went both ways when asked again",
-    "edited": "the query, context or reference changed, so not compared",
+    "edited": "the inputs, reference or checks changed",
 }
 _IN_VIEW = 10
 _FINISHES = {"length": "the answer was cut off at the token limit", "refusal": "the model refused"}
@@ -30,6 +30,7 @@ class Group:
     kind: Kind
     results: Sequence[CaseResult]
     mode: Mode = "eval"
+    is_cause: bool = False  # it holds a case that the verdict points at, so a report shows it unfolded
 
     @property
     def title(self) -> str:
@@ -62,7 +63,8 @@ def case_groups(run: Run) -> list[Group]:
 
     An errored case that is not broken is under "errored" as well as wherever the gate put it.
     """
-    comparison = verdict_of(run).comparison
+    verdict = verdict_of(run)
+    comparison = verdict.comparison
     errored = _each_error_first([result for result in run.results if result.answer.error is not None])
     lists: dict[Kind, list[CaseResult]]
     if comparison is None:
@@ -83,8 +85,14 @@ def case_groups(run: Run) -> list[Group]:
             "edited": comparison.edited,
         }
         lists = {kind: [by_id[case_id] for case_id in listed if case_id in by_id] for kind, listed in ids.items()}
+    causes = {case_id for reason in verdict.errors + verdict.failures + verdict.concerns for case_id in reason.cases}
     return [
-        Group(kind, sorted(results, key=lambda result: not result.case.critical), run.mode)
+        Group(
+            kind,
+            sorted(results, key=lambda result: (result.case.id not in causes, not result.case.critical)),
+            run.mode,
+            is_cause=kind in ("broken", "errored") or any(result.case.id in causes for result in results),
+        )
         for kind, results in lists.items()
         if results
     ]

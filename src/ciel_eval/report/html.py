@@ -27,6 +27,7 @@ def render_html(run: Run) -> str:
         scripts=("diff.js", "report.js"),
         run=run,
         verdict=overview.verdict_of(run),
+        tone=overview.tone(run),
         byline=overview.byline(run),
         reasons=overview.reasons(run),
         notes=overview.notes(run),

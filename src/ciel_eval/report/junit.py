@@ -24,8 +24,9 @@ def render_junit(run: Run) -> str:
         SubElement(properties, "property", name=label, value=one_line(value))
 
     kinds = {result.case.id: group.kind for group in reversed(case_groups(run)) for result in group.results}
+    blocking = verdict.blocking_cases
     for result in run.results:
-        suite.append(_test_case(run, result, kinds.get(result.case.id, "failing")))
+        suite.append(_test_case(run, result, kinds.get(result.case.id, "failing"), blocks=result.case.id in blocking))
     if verdict.exit_code:  # a limit on latency or cost can fail with every case passing
         gate = SubElement(suite, "testcase", classname=f"{name}.gate", name="verdict", time="0")
         outcome = SubElement(gate, "error" if verdict.status == "error" else "failure", type="gate")
@@ -44,7 +45,7 @@ def render_junit(run: Run) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _test_case(run: Run, result: CaseResult, kind: Kind) -> Element:
+def _test_case(run: Run, result: CaseResult, kind: Kind, *, blocks: bool) -> Element:
     case, answer = result.case, result.answer
     seconds = (answer.reply.latency_ms or 0) / 1000
     test = Element("testcase", classname=one_line(run.suite), name=one_line(case.id), time=f"{seconds:.3f}")
@@ -56,23 +57,13 @@ def _test_case(run: Run, result: CaseResult, kind: Kind) -> Element:
         return test
     message = "; ".join(complaints(answer)) or "did not pass"
     story = _lines([f"{label}: {text}" for label, text in labelled_lines(run, result, _TEXT)])
-    if _counts_against(verdict_of(run), result, kind):
+    if blocks:
         tag = "failure" if answer.error is None else "error"
         SubElement(test, tag, type=kind, message=one_line(message)).text = story
     else:
         SubElement(test, "skipped", message=one_line(f"Does not block ({kind}): {message}"))
         SubElement(test, "system-out").text = story
     return test
-
-
-def _counts_against(verdict: Verdict, result: CaseResult, kind: Kind) -> bool:
-    """Whether a case that did not pass is part of why the gate said no, or a known failure that it let by."""
-    if not verdict.exit_code:
-        return False
-    if kind in ("broken", "failing", "errored", "unconfirmed"):
-        return True
-    failed = (limit for limit in verdict.limits if not limit.held and limit.metric == "pass_rate")
-    return any(limit.tag is None or limit.tag in result.case.tags for limit in failed)
 
 
 def _lines(lines: list[str]) -> str:

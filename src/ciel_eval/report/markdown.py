@@ -11,13 +11,13 @@ from ciel_eval.report.cases import Group, case_groups
 from ciel_eval.report.escape import code, fence, fold, prose, table
 from ciel_eval.report.figures import HEADINGS, Figure, metric_figures, metrics_caption, tag_figures
 from ciel_eval.report.markdown_cases import CaseList
-from ciel_eval.report.overview import byline, details, notes, reasons, verdict_of
+from ciel_eval.report.overview import byline, details, notes, reasons, tone, verdict_of
 from ciel_eval.report.redteam import HEADING, attack_figures, list_noun
 
 # Writes a part of the report with at most so many rows in each of its lists.
 Section = Callable[[int], str]
 
-ICONS = {"pass": "✅", "fail": "❌", "error": "⚠️", "waived": "☑️"}
+_ICONS = {"pass": "✅", "caution": "🟡", "fail": "❌", "error": "⚠️", "waived": "☑️", "pending": "⏳"}
 _STATUSES = {"worse": "🔴 worse", "better": "🟢 better", "inconclusive": "🟡 inconclusive"}
 _MOST_ROWS = 50  # of every list but the broken and the failing cases, which get whatever room is left
 _ROWS_PER_FOLDED_ROW = 8  # when room is short, it goes to the lists in plain view
@@ -83,10 +83,7 @@ def _folded(summary: str, section: Section) -> Section:
 
 
 def _headline(run: Run) -> str:
-    """A pass that a label granted, or that a shard has yet to earn, gets no green tick."""
-    verdict = verdict_of(run)
-    icon = ICONS["waived" if verdict.label else verdict.status]
-    return f"### {'⏳' if run.shard and verdict.status == 'pass' else icon} {prose(verdict.headline, 400)}"
+    return f"### {_ICONS[tone(run)]} {prose(verdict_of(run).headline, 400)}"
 
 
 def _byline(run: Run, run_url: str | None) -> str:
@@ -120,15 +117,13 @@ def _metrics(figures: Sequence[Figure], caption: str = "", heading: str = "Metri
 
 
 def _cases(run: Run, group: Group) -> Section:
-    verdict = verdict_of(run)
     cases = CaseList(run, group)
     total = len(group.results)
     noun = "case" if group.kind == "still failing" else f"{group.kind} case"
     if run.mode == "redteam":
         noun = list_noun(group.kind)
     most = total if group.kind in ("broken", "failing") else _MOST_ROWS
-    in_doubt = verdict.status != "pass" or (verdict.comparison is not None and verdict.comparison.inconclusive)
-    if group.kind not in ("broken", "errored") and not (in_doubt and group.kind in ("failing", "unconfirmed")):
+    if not group.is_cause:
         folded = _folded(group.title, _capped(group.results, noun, lambda shown: cases.render(0, shown), most))
         return lambda rows: folded(math.ceil(rows / _ROWS_PER_FOLDED_ROW))
 

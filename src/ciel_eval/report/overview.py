@@ -1,20 +1,57 @@
 """What every report says of the run as a whole, as plain text that the report then escapes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
+from typing import Any, Literal
 
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import BaselineRef, Origin, Run
-from ciel_eval.core.text import count
-from ciel_eval.core.verdict import Verdict
+from ciel_eval.core.text import count, named
+from ciel_eval.core.verdict import Reason, Status, Verdict
+
+Tone = Status | Literal["caution", "pending"]
 
 _LAST_SECOND = 253_402_300_799  # of the year 9999
+
+
+class Facts:
+    """A reason as its sentence needs it: `facts["bound"]` is one of its values or quotes."""
+
+    def __init__(self, reason: Reason, run: Run) -> None:
+        self.cases = reason.cases
+        self.run = run
+        self._values: Mapping[str, Any] = {**reason.values, **reason.quotes}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values.get(name)
+
+    def count(self, noun: str, one: str = "", many: str = "") -> str:
+        """`2 added cases fail`, given "added case", "fails" and "fail"."""
+        return f"{count(len(self.cases), noun)} {one if len(self.cases) == 1 else many or one}".strip()
+
+    def figure(self, name: str) -> str:
+        return format_value(self["metric"], self[name])
+
+    @property
+    def names(self) -> str:
+        return named(self.cases)
+
+
+Phrase = Callable[[Facts], str]
 
 
 def verdict_of(run: Run) -> Verdict:
     if run.verdict is None:
         raise ValueError("a run can be reported only after the gate has given its verdict")
     return run.verdict
+
+
+def tone(run: Run) -> Tone:
+    """Only a run that is safe to merge is shown in green."""
+    verdict = verdict_of(run)
+    if verdict.status != "pass" or verdict.is_safe:
+        return verdict.status
+    return "waived" if verdict.label else "pending" if run.shard else "caution"
 
 
 def byline(run: Run) -> list[str]:
@@ -39,7 +76,7 @@ def reasons(run: Run) -> list[str]:
 def notes(run: Run) -> list[str]:
     """Whatever a reader must know to trust the headline, the gate's own notes first."""
     verdict = verdict_of(run)
-    sentences = list(verdict.notes)
+    sentences = [note for note in verdict.notes if note.rstrip(".").lower() not in verdict.headline.lower()]
     if run.setup.kind == "mock":
         sentences.append("The mock provider answered: no model was called.")
     if run.baseline and run.baseline.behind:

@@ -9,7 +9,7 @@ from ciel_eval.core.text import count, one_line
 from ciel_eval.core.verdict import Status
 from ciel_eval.report.cases import Group, case_groups, labelled_lines
 from ciel_eval.report.figures import Figure, metric_figures, metric_label, metrics_caption
-from ciel_eval.report.overview import byline, notes, outlay, reasons, verdict_of
+from ciel_eval.report.overview import Tone, byline, notes, outlay, reasons, tone, verdict_of
 from ciel_eval.report.redteam import attack_figures
 
 _TEXT = 200
@@ -30,7 +30,7 @@ class Screen:
     captions: list[str]
     listings: list[Listing]
     notes: list[str]
-    status: Status
+    tone: Tone
     headline: str
     reasons: list[str]
 
@@ -47,7 +47,7 @@ def compose(run: Run) -> Screen:
         captions=list(filter(None, (caption, ". ".join(f"{what}: {size}" for what, size in outlay(run))))),
         listings=listings,
         notes=[one_line(note) for note in notes(run)],
-        status=verdict.status,
+        tone=tone(run),
         headline=one_line(verdict.headline),
         reasons=[one_line(reason) for reason in reasons(run)],
     )
@@ -61,7 +61,7 @@ def _informative(run: Run) -> list[Figure]:
 
 
 def _listing(run: Run, group: Group) -> Listing:
-    in_full = group.in_view if group.kind in ("broken", "failing", "errored") else 0
+    in_full = group.in_view if group.is_cause or group.kind == "failing" else 0
     rest = _names([result.case.id for result in group.results[in_full:]])
     cases = [_case(run, result) for result in group.results[:in_full]]
     return Listing(group.title, cases, f"also: {rest}" if cases and rest else rest)

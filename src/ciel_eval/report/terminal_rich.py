@@ -12,7 +12,7 @@ from ciel_eval.core.text import log_safe, one_line
 from ciel_eval.report.figures import Figure, filled_columns
 from ciel_eval.report.terminal_content import Listing, Screen
 
-_VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "error": "bold yellow", "waived": "bold cyan"}
+_VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "waived": "bold cyan", "pending": "bold"}
 _STYLES = {"better": "green", "worse": "red", "inconclusive": "yellow", "before": "green", "now": "red"}
 
 
@@ -29,7 +29,7 @@ def draw(screen: Screen, stream: TextIO) -> None:
         console.print()
         for note in screen.notes:
             console.print(Text(note, "yellow"))
-        console.print(Text(screen.headline, _VERDICT_STYLES[screen.status]))
+        console.print(Text(screen.headline, _VERDICT_STYLES.get(screen.tone, "bold yellow")))
         for reason in screen.reasons:
             console.print(Padding.indent(Text(reason), 2))
     # Wrapping decides what starts a line, so log commands are defused after it.

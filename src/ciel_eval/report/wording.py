@@ -1,0 +1,274 @@
+"""Puts a verdict into English. No other module words a rule, and none reads these sentences for their meaning."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ciel_eval.core.metrics import format_value
+from ciel_eval.core.run import Run
+from ciel_eval.core.text import count, named, one_line
+from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Comparison, Reason, Tally, Verdict
+from ciel_eval.report import redteam
+from ciel_eval.report.overview import Facts, Phrase
+
+_CONCERNS_IN_A_HEADLINE = 3
+_SETTINGS = {
+    "provider": "the provider",
+    "model": "the model",
+    "target": "the target",
+    "endpoint": "the endpoint",
+    "params": "the model's parameters",
+    "prompt": "the prompt",
+    "system": "the system prompt",
+    "code": "the watched code",
+    "checks": "the checks",
+    "judge": "the judge",
+    "embedder": "the embedding model",
+}
+
+
+def put_into_words(run: Run) -> None:
+    """Call it after masking and redacting, so that the sentences hold only what may be published."""
+    assert run.verdict
+    verdict, comparison = run.verdict, run.verdict.comparison
+    if comparison:
+        where = (run.baseline and run.baseline.origin.branch) or "the baseline"
+        evidence = redteam.evidence if run.mode == "redteam" else _evidence
+        comparison = replace(
+            comparison,
+            evidence={case_id: evidence(tally, where) for case_id, tally in comparison.tallies.items()},
+            changes=tuple(_sentence(clause(reason, run)) for reason in comparison.differences),
+        )
+    notes = (_note(reason.rule, Facts(reason, run)) for reason in verdict.remarks + verdict.concerns)
+    run.verdict = replace(
+        verdict,
+        headline=_headline(run, verdict),
+        reasons=tuple(_sentence(clause(reason, run)) for reason in verdict.errors + verdict.failures),
+        notes=tuple(filter(None, notes)),
+        comparison=comparison,
+    )
+
+
+def clause(reason: Reason, run: Run) -> str:
+    """Short enough for a headline, with no capital and no full stop."""
+    return _CLAUSES[reason.rule](Facts(reason, run)).removesuffix(".")
+
+
+def _note(rule: str, facts: Facts) -> str:
+    if rule in _NOTES:
+        return _NOTES[rule](facts)
+    said = _CLAUSES[rule](facts)
+    return _sentence(f"{said}: {facts.names}" if facts.cases else said)
+
+
+def _headline(run: Run, verdict: Verdict) -> str:
+    if verdict.errors:
+        why = clause(verdict.errors[0], run)
+        if verdict.label:
+            return f"Waived by the label {verdict.label}, not evaluated: {why}"
+        return f"Not evaluated: {why}" if run.aborted and not run.results else f"Could not evaluate: {why}"
+    if run.shard:
+        return f"Not decided yet: shard {run.shard.index} of {run.shard.count} has gathered its answers"
+    figures = redteam.figures(run) if run.mode == "redteam" else _figures(run, verdict.comparison)
+    if verdict.failures:
+        opening = {None: "Blocked", ACCEPT_LABEL: "Accepted", SKIP_LABEL: "Waived"}[verdict.label]
+        by_label = f" by the label {verdict.label}" if verdict.label else ""
+        if verdict.comparison is None and run.mode == "eval":
+            first = verdict.failures[0].values
+            gives_rate = first.get("metric") == "pass_rate" and not first.get("tag")
+            figures = "not compared" if gives_rate else f"{figures}; not compared"
+        return f"{opening}{by_label}: {clause(verdict.failures[0], run)}; {figures}"
+    if verdict.concerns:
+        said = [clause(reason, run) for reason in verdict.concerns]
+        shown, more = said[:_CONCERNS_IN_A_HEADLINE], said[_CONCERNS_IN_A_HEADLINE:]
+        return f"Not blocked, but {', and '.join(shown)}{', and more' * bool(more)}; {figures}"
+    if run.mode == "redteam":
+        return redteam.all_clear(run)
+    assert verdict.comparison
+    fixed = len(verdict.comparison.fixed)
+    return f"Safe to merge: no case broke{f' and {_fixed(fixed)}' if fixed else ''}; {figures}"
+
+
+def _figures(run: Run, comparison: Comparison | None) -> str:
+    if comparison is None:
+        passed, cases = sum(result.passed for result in run.results), len(run.results)
+        return f"pass rate {passed / cases:.1%} ({passed:,} of {cases:,})"
+    rate = comparison.metrics[0]
+    scope = "" if comparison.shared == len(run.results) else f" on the {count(comparison.shared, 'case')} compared"
+    return f"pass rate {rate.before:.1%} → {rate.now:.1%}{scope}"
+
+
+def _evidence(tally: Tally, where: str) -> str:
+    words = "passed {} of {} on {}, {} of {} here".format(*tally.before, where, *tally.now)
+    return "{}; the old request, sent again, passed {} of {}".format(words, *tally.resent) if tally.resent[1] else words
+
+
+def _sentence(clause: str) -> str:
+    """The name of a metric or a flag keeps its spelling, even at the start."""
+    opening = clause[0].upper() if clause.startswith(("the ", "a ", "an ", "no ", "only ", "every ")) else clause[0]
+    return f"{opening}{clause[1:].removesuffix('.')}."
+
+
+def _share(value: float) -> str:
+    return f"{value * 100:g}%"
+
+
+def _points(drop: float) -> str:
+    return f"{drop * 100:.{1 if drop >= 0.001 else 3}f} points"
+
+
+def _chance(p_value: float) -> str:
+    return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.2g}"
+
+
+def _fixed(fixed: int) -> str:
+    return f"{fixed:,} {'was' if fixed == 1 else 'were'} fixed" if fixed else "none was fixed"
+
+
+def _aside(text: str | None, limit: int = 200) -> str:
+    return f" ({one_line(text, limit)})" if text else ""
+
+
+def _broken(facts: Facts) -> str:
+    limit = "" if facts["max_drop"] is None else f", more than --max-drop {_share(facts['max_drop'])} allows"
+    return f"{facts.count('case', 'broke')} and {_fixed(facts['fixed'])}{limit}"
+
+
+def _max_broken(facts: Facts) -> str:
+    tagged = f" tagged '{facts['tag']}'" if facts["tag"] else ""
+    return f"{facts.count('case')}{tagged} broke, above the limit of {facts['bound']:,}"
+
+
+def _limit(facts: Facts) -> str:
+    subject = "the pass rate" if facts["metric"] == "pass_rate" else facts["metric"]
+    if facts["tag"]:
+        subject += f" of the tag '{facts['tag']}'"
+    side = "below the minimum" if facts["kind"] == "min" else "above the maximum"
+    value, bound = facts.figure("value"), facts.figure("bound")
+    return f"{subject} is {'just' if value == bound else f'{value},'} {side} of {bound}"
+
+
+def _rise(facts: Facts) -> str:
+    moved = f"from {facts.figure('before')} to {facts.figure('now')}"
+    return f"{facts['metric']} rose {moved}, more than the {_share(facts['bound'])} allowed"
+
+
+def _changed(facts: Facts) -> str:
+    subject = _SETTINGS.get(facts["setting"], f"the setting {facts['setting']}")
+    return f"{subject} changed from {facts['before']} to {facts['now']}" if facts["now"] else f"{subject} changed"
+
+
+def _inconclusive(facts: Facts) -> str:
+    if facts["detectable"] is None:
+        reach = "This suite is too small to confirm any drop"
+    else:
+        reach = f"The smallest drop this suite could detect is {_points(facts['detectable'])}"
+    return (
+        f"Inconclusive: the drop could not be told from noise ({_chance(facts['p_value'] or 1)}). {reach}. "
+        "--deterministic counts every changed outcome, and --fail-inconclusive blocks on such a drop."
+    )
+
+
+def _not_compared(facts: Facts) -> str:
+    if not facts["has_baseline"]:
+        return f"Not compared: {(facts.run.no_baseline or 'there is no baseline').removesuffix('.')}."
+    edited = f" ({count(facts['edited'], 'case')} edited or graded differently)" if facts["edited"] else ""
+    return f"Not compared: the baseline shares no case with this run{edited}."
+
+
+def _accept_outdated(facts: Facts) -> str:
+    commit = f"commit {facts['commit'][:7]}" if facts["commit"] else "an earlier commit"
+    covers = "covers only what failed there" if facts["known"] else "no failure is on record for that commit"
+    new = f" New since then: {facts.names}." if facts.cases else ""
+    cure = "To accept these too, remove the label and add it again."
+    return f"The label {ACCEPT_LABEL} was given for {commit}, and {covers}.{new} {cure}"
+
+
+def _of_all(cases: Sequence[str], total: int) -> str:
+    return f"{len(cases):,} of {count(total, 'case')}"
+
+
+_CLAUSES: Mapping[str, Phrase] = {
+    # Errors.
+    "aborted": lambda f: f["error"] or f.run.aborted or "the run stopped early",
+    "no_cases": lambda f: "the suite has no cases",
+    "too_many_errors": lambda f: (
+        f"{_of_all(f.cases, f['total'])} errored, above the limit of {_share(f['bound'])}{_aside(f['error'])}"
+    ),
+    "critical_hidden": lambda f: f"an error hid the outcome of {f.count('critical case')} ({f.names})",
+    "nothing_passes": lambda f: "no case passes here or on the baseline, so the suite measures nothing",
+    "unknown_tag": lambda f: f"a limit names the tag '{f['tag']}', which no case has",
+    "unknown_value": lambda f: (
+        f"{f['metric']} has a limit, but its value is unknown"
+        + "; set the model's price with --price" * f["metric"].startswith("cost")
+    ),
+    # Failures.
+    "broken": _broken,
+    "max_broken": _max_broken,
+    "critical_broken": lambda f: f"{f.count('critical case', 'broke')} ({f.names})",
+    "critical_failed": lambda f: f"{f.count('critical case', 'failed')} ({f.names})",
+    "critical_removed": lambda f: f"{f.count('critical case', 'was', 'were')} removed ({f.names})",
+    "critical_unmarked": lambda f: f"{f.count('case', 'is', 'are')} no longer marked critical ({f.names})",
+    "suite_fell": lambda f: (
+        f"the suite as a whole fell by {_points(f['size'])}, more than noise explains ({_chance(f['p_value'])})"
+    ),
+    "score_fell": lambda f: (
+        f"{f['metric']} fell from {f.figure('before')} to {f.figure('now')}, "
+        f"more than noise explains ({_chance(f['p_value'])})"
+    ),
+    "inconclusive_blocks": lambda f: "the drop is inconclusive, and --fail-inconclusive is set",
+    "limit": _limit,
+    "rise": _rise,
+    # Concerns.
+    "not_compared": lambda f: "not compared with a baseline",
+    "few_compared": lambda f: f"only {f['shared']:,} of {count(f['total'], 'case')} could be compared",
+    "partial": lambda f: f"only {f['ran']:,} of {count(f['total'], 'case')} ran",
+    "inconclusive": lambda f: f"inconclusive: {f.count('case', 'newly fails', 'newly fail')}, which could be noise",
+    "unconfirmed": lambda f: f"{f.count('case', 'newly fails', 'newly fail')}, which could be noise",
+    "critical_in_doubt": lambda f: f"{f.count('critical case', 'failed')} without being confirmed as broken",
+    "drifted": lambda f: f"{f.count('case', 'newly fails', 'newly fail')} because the model drifted",
+    "errored": lambda f: f"{_of_all(f.cases, f['total'])} errored",
+    "removed_passing": lambda f: f"{f.count('passing case', 'was', 'were')} removed",
+    "edited_failing": lambda f: f.count("edited case", "fails", "fail"),
+    "added_failing": lambda f: f.count("added case", "fails", "fail"),
+    "reference_moved": lambda f: f"{f.count('case', 'passes', 'pass')} with a changed reference",
+    "loosened": lambda f: f"the gate was loosened ({f['settings']})",
+    "rise_unmeasured": lambda f: f"the limit on a rise in {f['metric']} was not applied",
+    "accepted_ahead": lambda f: "what failed was accepted in a pull request ahead in the merge queue",
+    # Differences in the set-up.
+    "changed": _changed,
+    "case_checks_changed": lambda f: f"a check was removed or changed in {f.count('case')}: {f.names}",
+    "critical_edited": lambda f: f"{f.count('critical case', 'was', 'were')} edited: {f.names}",
+    **redteam.CLAUSES,
+}
+
+# Remarks, and the concerns that have more to say than their clause. An empty one is said elsewhere in every report.
+_NOTES: Mapping[str, Phrase] = {
+    "broken": lambda f: "",
+    "loosened": lambda f: "",
+    "not_compared": _not_compared,
+    "inconclusive": _inconclusive,
+    "few_compared": lambda f: (
+        f"Only {f['shared']:,} of {count(f['total'], 'case')} could be compared, "
+        "so the least pass rate applies as it does with no baseline."
+    ),
+    "errored": lambda f: f"{_of_all(f.cases, f['total'])} errored, and an errored case counts as not passed: {f.names}.",
+    "drifted": lambda f: (
+        f"Model drift, which is not this change's doing: the baseline's own request fails {f.count('case')} too "
+        f"({f.names})."
+    ),
+    "score_drifted": lambda f: f"Model drift: {f['metric']} fell, but the baseline's own requests now score no better.",
+    "rise_unmeasured": lambda f: f"The limit on a rise in {f['metric']} was not applied: it has no baseline figure.",
+    "rise_in_noise": lambda f: f"{_rise(f)}, but noise can explain that, so it does not block.",
+    "landslide": lambda f: (
+        f"So many cases {'broke' if f['down'] else 'were fixed'} that noise is ruled out; "
+        "they were not asked again one by one."
+    ),
+    "recovered": lambda f: f"Errored on the baseline, so not counted as fixed: {f.names}.",
+    "shard": lambda f: "A shard applies no gate. `ciel-eval merge` joins the shards and decides.",
+    "accepted": lambda f: f"The gate said no; the label {ACCEPT_LABEL} accepts this change as a deliberate trade.",
+    "waived": lambda f: f"The label {SKIP_LABEL} waives the gate: nothing shows that this change is safe.",
+    "accept_covers_no_error": lambda f: f"The label {ACCEPT_LABEL} never waives an error; {SKIP_LABEL} does.",
+    "accept_outdated": _accept_outdated,
+    **redteam.NOTES,
+}

@@ -93,7 +93,7 @@ def test_after_one_answer_measured_noise_lengthens_the_streak():
 def test_after_one_answer_too_much_noise_confirms_nothing():
     verdict = one_loss_among(20).verdict
     assert (verdict.status, verdict.comparison.unconfirmed) == ("pass", ("lost-0",))
-    assert verdict.headline.startswith("Not blocked, but inconclusive: 1 case flipped")
+    assert verdict.headline.startswith("Not blocked, but inconclusive: 1 case newly fails")
 
 
 def test_a_critical_case_is_confirmed_however_noisy_the_others_are():

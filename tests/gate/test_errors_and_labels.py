@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from ciel_eval.core.policy import Policy
-from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL
-from tests.support.builders import errored, run
-from tests.support.gating import FAILS, MOCK, PASSES, TARGET, VENDOR, decide, flips, metric, runs, settle
+from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Acceptance
+from tests.support.builders import answer, errored, run
+from tests.support.gating import FAILS, MOCK, PASSES, TARGET, VENDOR, decide, flips, found, metric, runs, settle
 
 CRITICAL = {"a": {"critical": True}}
 
@@ -18,13 +18,12 @@ def test_outages_stay_in_the_denominator_and_break_nothing():
     settled = settle(*outages(10))
     assert (settled.verdict.status, settled.verdict.comparison.broken, settled.asked) == ("pass", (), {})
     assert metric(settled.verdict, "pass_rate").now == 0.95
-    assert settled.verdict.notes == ("10 of 200 cases errored; an errored case counts as not passed.",)
+    assert (len(found(settled.verdict.concerns)["errored"]), settled.verdict.is_safe) == (10, False)
 
 
 def test_too_many_errors_are_an_error():
-    assert decide(*outages(11)).headline == (
-        "Could not evaluate: 11 of 200 cases errored, above the limit of 5% (the service is down)"
-    )
+    (error,) = decide(*outages(11)).errors
+    assert (error.rule, len(error.cases), error.quotes) == ("too_many_errors", 11, {"error": "the service is down"})
     assert decide(*outages(11, policy=Policy(max_errors=0.1))).status == "pass"
 
 
@@ -42,7 +41,7 @@ def test_a_case_that_keeps_raising_is_broken(setup):
 @pytest.mark.parametrize("kind", ["outage", "check"])
 def test_an_outage_that_hides_a_critical_case_is_an_error(kind):
     head, baseline = runs({"a": (PASSES, errored(kind=kind))}, case_fields=CRITICAL)
-    assert decide(head, baseline).reasons == ("An error hid the outcome of 1 critical case (a).",)
+    assert found(decide(head, baseline).errors) == {"critical_hidden": ("a",)}
     assert decide(head).status == "error"
 
 
@@ -65,7 +64,7 @@ def test_an_occasional_outage_does_not_stop_a_confirmation():
 def test_a_case_that_errored_on_the_baseline_is_not_fixed(kind, setup):
     verdict = settle(*runs({"a": ((errored(kind=kind),), True), **flips(lost=1)}, setup=setup)).verdict
     assert (verdict.status, verdict.comparison.fixed) == ("fail", ())
-    assert "Errored on the baseline, so not counted as fixed: a." in verdict.notes
+    assert found(verdict.remarks) == {"recovered": ("a",)}
 
 
 def test_a_target_that_raises_now_and_then_is_as_noisy_on_both_sides():
@@ -81,17 +80,58 @@ def test_a_suite_in_which_nothing_passes_on_either_side_measures_nothing():
 
 
 def test_no_cases_or_an_early_stop_is_an_error():
-    assert decide(run([])).headline == "Could not evaluate: the suite has no cases"
-    assert decide(run([], aborted="no key")).headline == "Not evaluated: no key"
+    assert found(decide(run([])).errors) == {"no_cases": ()}
     head, baseline = runs({})
-    assert decide(replace(head, aborted="interrupted"), baseline).headline == "Could not evaluate: interrupted"
+    assert found(decide(replace(head, aborted="interrupted"), baseline).errors) == {"aborted": ()}
 
 
 def test_accept_passes_a_trade_and_still_lists_its_cases():
     verdict = decide(*runs(flips(lost=1), setup=MOCK), ["bug", ACCEPT_LABEL])
-    assert verdict.headline.startswith("Accepted by the label ciel-eval:accept: 1 case broke and none was fixed")
-    assert (verdict.comparison.broken, verdict.reasons) == (("lost-0",), ("1 case broke and none was fixed.",))
-    assert ACCEPT_LABEL in verdict.notes[0]
+    assert (verdict.status, verdict.is_safe, found(verdict.failures)) == ("pass", False, {"broken": ("lost-0",)})
+
+
+def reviewed(head, baseline):
+    return Acceptance("a1b2c3d4e5", decide(head, baseline).failures)
+
+
+def test_accepting_covers_a_later_push_only_while_it_adds_no_failure():
+    acceptance = reviewed(*runs(flips(lost=2), setup=MOCK))
+    fewer, more = (decide(*runs(flips(lost), setup=MOCK), [ACCEPT_LABEL], acceptance=acceptance) for lost in (1, 3))
+    assert (fewer.status, more.status, more.label) == ("pass", "fail", None)
+    assert found(more.remarks) == {"accept_outdated": ("lost-2",)}
+
+
+def test_accepting_a_broken_case_does_not_accept_its_removal():
+    head, baseline = runs({"a": (PASSES, False)}, setup=MOCK, case_fields=CRITICAL)
+    acceptance = reviewed(head, baseline)
+    del head.results[0]
+    assert decide(head, baseline, [ACCEPT_LABEL], acceptance=acceptance).status == "fail"
+
+
+def test_an_acceptance_that_could_not_be_traced_covers_nothing():
+    assert decide(*runs(flips(lost=1), setup=MOCK), [ACCEPT_LABEL], acceptance=Acceptance(None)).status == "fail"
+
+
+@pytest.mark.parametrize(("latency", "status"), [(320, "pass"), (3000, "fail")])
+def test_an_accepted_figure_may_move_but_not_run_away(latency, status):
+    def taking(ms):
+        return runs({"a": (PASSES, answer(True, latency_ms=ms))}, size=1, policy=Policy(maximums={"latency_p95": 100}))
+
+    assert decide(*taking(latency), [ACCEPT_LABEL], acceptance=reviewed(*taking(300))).status == status
+
+
+def test_a_queue_entry_is_blamed_only_for_its_own_cases():
+    ahead = decide(*runs(flips(lost=2), setup=MOCK)).failures
+    harmless, harmful = (decide(*runs(flips(lost), setup=MOCK), accepted_ahead=ahead) for lost in (2, 3))
+    assert (harmless.status, harmless.is_safe) == ("pass", False)
+    assert found(harmful.failures) == {"broken": ("lost-2",)}
+
+
+@pytest.mark.parametrize("cases", [2, 30])
+def test_a_check_that_keeps_raising_on_the_new_answer_has_found_a_broken_case(cases):
+    raised = replace(errored("JSONDecodeError", "check"), check_raised=True)
+    verdict = settle(*runs({f"c{n}": (PASSES, raised) for n in range(cases)}, size=40)).verdict
+    assert (verdict.status, len(verdict.comparison.broken)) == ("fail", cases)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import pytest
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.policy import Policy
 from ciel_eval.core.run import Grading, Setup
-from tests.support.builders import result, run
-from tests.support.gating import MOCK, VENDOR, decide, flips, metric, runs
+from ciel_eval.gate.pairing import match_cases, pair_up
+from tests.support.builders import answer, result, run
+from tests.support.gating import MOCK, OWN_SERVER, PASSES, TARGET, VENDOR, decide, flips, found, metric, runs, settle
 
 
 def mock(*results, **fields):
@@ -20,37 +21,118 @@ def test_adding_removing_and_reordering_show_no_gain():
     assert (comparison.added, comparison.removed, comparison.fixed) == (("easy",), ("hard",), ())
     assert comparison.removed_queries == {"hard": "question hard"}
     assert (metric(verdict, "pass_rate").delta, metric(verdict, "exact_match").delta) == (0, 0)
-    assert verdict.headline == "Safe to merge: no case broke; pass rate 50.0% → 50.0% on the 2 cases compared"
+    assert verdict.is_safe
 
 
-@pytest.mark.parametrize("passes", [True, False])
-@pytest.mark.parametrize("edit", [{"query": "easier"}, {"expected": "wrong"}, {"context": ("a hint",)}])
-def test_an_edited_case_is_neither_broken_nor_fixed(edit, passes):
-    baseline = mock(result("a", True), result("b", not passes))
-    comparison = decide(mock(result("a", True), result("b", passes, **edit)), baseline).comparison
-    assert (comparison.shared, comparison.edited, comparison.broken, comparison.fixed) == (1, ("b",), (), ())
+EDITS = [{"query": "easier"}, {"expected": "wrong"}, {"context": ("a hint",)}]
+OLD_FAILS = {f"steady-{n}": [False] for n in range(40)}
 
 
-def test_a_case_graded_differently_is_edited():
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_case_can_break_but_is_never_fixed(edit):
+    def edited(passes):
+        return decide(
+            mock(result("a", True), result("b", passes, **edit)), mock(result("a", True), result("b", not passes))
+        )
+
+    assert (edited(True).comparison.edited, edited(True).comparison.fixed) == (("b",), ())
+    assert (edited(False).comparison.edited, found(edited(False).failures)) == ((), {"broken": ("b",)})
+
+
+def new_contexts(setup, cases=39, **fields):
+    head, baseline = runs({}, size=40, setup=setup, **fields)
+    head.results[:cases] = [result(old.case.id, False, context=("new",)) for old in baseline.results[:cases]]
+    return head, baseline
+
+
+@pytest.mark.parametrize("cases", [1, 39, 40])
+@pytest.mark.parametrize("setup", [TARGET, VENDOR, OWN_SERVER, MOCK])
+def test_edited_cases_that_now_fail_are_broken(setup, cases):
+    head, baseline = new_contexts(setup, cases)
+    verdict = settle(head, baseline).verdict
+    assert (verdict.status, len(verdict.comparison.broken), verdict.comparison.shared) == ("fail", cases, 40)
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+@pytest.mark.parametrize("setup", [VENDOR, OWN_SERVER])
+def test_new_inputs_that_the_old_request_fails_too_are_not_broken_nor_safe(setup, deterministic):
+    verdict = settle(*new_contexts(setup, 2, policy=Policy(deterministic=deterministic)), old=OLD_FAILS).verdict
+    assert (verdict.status, list(found(verdict.concerns))) == ("pass", ["edited_failing"])
+
+
+def test_the_floor_applies_when_fewer_than_half_the_cases_are_compared():
+    most, half = (settle(*new_contexts(VENDOR, cases), old=OLD_FAILS).verdict for cases in (21, 20))
+    assert (list(found(most.failures)), half.failures) == (["limit"], ())
+    assert "few_compared" in found(most.concerns)
+
+
+@pytest.mark.parametrize(("text", "concerns"), [("Milan", {"reference_moved": ("b",)}), ("right", {})])
+def test_a_reference_that_follows_a_new_answer_is_pointed_out(text, concerns):
+    head = mock(result("a", True), result("b", answer(True, text), expected=("right", "Milan")))
+    assert found(decide(head, mock(result("a", True), result("b", True))).concerns) == concerns
+
+
+def test_a_case_graded_differently_can_still_break():
     head, baseline = runs(flips(lost=1), setup=MOCK)
     head.results[0].grading = "other checks"
-    assert decide(head, baseline).comparison.edited == ("lost-0",)
+    assert decide(head, baseline).comparison.broken == ("lost-0",)
 
 
-@pytest.mark.parametrize(("named_before", "edited"), [(("tone",), ("lost-0",)), ((), ())])
-def test_metadata_is_an_edit_only_when_both_prompts_use_it(named_before, edited):
+@pytest.mark.parametrize(
+    ("named_before", "stored", "edited"),
+    [
+        (("tone",), "warm", ["lost-0"]),
+        ((), "warm", []),
+        (("tone",), "*** reset", []),
+        (("tone",), "*** lost", ["lost-0"]),
+    ],
+)
+def test_metadata_is_an_edit_only_when_both_prompts_use_it_and_no_mask_explains_it(named_before, stored, edited):
     head, baseline = runs(flips(lost=1), setup=replace(MOCK, variables=("tone",)))
-    head.results[0].case.metadata = {"tone": "curt"}
+    head.results[0].case.metadata, baseline.results[0].case.metadata = {"tone": "password reset"}, {"tone": stored}
     head.results[1].case.metadata = {"owner": "support"}
     baseline.setup = replace(MOCK, variables=named_before)
-    assert decide(head, baseline).comparison.edited == edited
+    assert [pair.id for pair in pair_up(head, baseline).edited] == edited
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "ids"),
+    [
+        ({"a": "x", "b": "y"}, {"c": "x", "b": "y"}, ["c", "b"]),
+        ({"1": "x", "2": "y"}, {"1": "new", "2": "x", "3": "y"}, ["2", "3"]),
+        ({"1": "x", "2": "y"}, {"1": "y"}, ["old-1", "1"]),
+        ({"a": "x"}, {"a": "edited"}, ["a"]),
+        ({"a": "x"}, {"b": "y"}, ["a"]),
+    ],
+)
+def test_a_case_is_followed_through_a_change_of_id(before, now, ids):
+    baseline, head = (
+        mock(*(result(name, True, query=query) for name, query in side.items())) for side in (before, now)
+    )
+    match_cases(baseline, head.results)
+    assert [old.case.id for old in baseline.results] == ids
+
+
+def test_a_case_with_no_id_is_followed_by_its_query_when_its_context_changes():
+    baseline, head = mock(result("0" * 16, True, query="q")), mock(result("1" * 16, False, query="q", context=("new",)))
+    match_cases(baseline, head.results)
+    assert decide(head, baseline).comparison.broken == ("1" * 16,)
+
+
+def test_removed_passing_cases_and_added_failing_ones_do_not_block_and_are_not_safe():
+    baseline = mock(result("a", True), result("gone", True))
+    verdict = decide(mock(result("a", True), result("new", False)), baseline)
+    assert (verdict.status, found(verdict.concerns)) == (
+        "pass",
+        {"removed_passing": ("gone",), "added_failing": ("new",)},
+    )
 
 
 def test_a_redacted_run_is_compared_by_its_digests():
     fields = {"lost-0": {"metadata": {"tone": "curt"}, "checks": (CheckSpec("json"),)}}
     head, baseline = runs(flips(lost=1), setup=replace(MOCK, variables=("tone",), prompt="Hi"), case_fields=fields)
     head.redacted, head.setup = True, replace(head.setup, prompt=None)
-    head.results[0].case = replace(head.results[0].case, query="", expected=None, metadata={}, checks=())
+    head.results[0].case = replace(head.results[0].case, query="", expected=None, metadata={})
     comparison = decide(head, baseline).comparison
     assert (comparison.broken, comparison.changes) == (("lost-0",), ())
 
@@ -59,14 +141,13 @@ def test_a_file_without_digests_is_compared_by_its_references():
     stored = [result("a", True), result("b", True, expected="other")]
     baseline = mock(*(replace(item, fingerprint="", grading="") for item in stored), setup=Setup())
     comparison = decide(mock(result("a", False), result("b", False)), baseline).comparison
-    assert (comparison.broken, comparison.edited, comparison.changes) == (("a",), ("b",), ())
+    assert (comparison.broken, comparison.differences) == (("a", "b"), ())
 
 
 def test_a_baseline_that_shares_no_case_counts_as_none():
     verdict = decide(mock(result("a", False)), mock(result("b", True)))
     assert (verdict.status, verdict.comparison) == ("fail", None)
-    assert verdict.headline.endswith("; not compared")
-    assert verdict.notes == ("Not compared: the baseline shares no case with this run.",)
+    assert found(verdict.concerns) == {"not_compared": (), "removed_passing": ("b",)}
 
 
 def test_every_change_of_the_set_up_is_named():
@@ -74,26 +155,54 @@ def test_every_change_of_the_set_up_is_named():
     grading = Grading((CheckSpec("contains"),), threshold=0.5, judge="openai/judge")
     head.setup = replace(VENDOR, model="b-model", prompt="Be brief", params={"seed": 1}, grading=grading)
     head.policy = Policy(max_drop=0.5, minimums={"pass_rate": 0.1}, deterministic=True)
-    assert decide(head, baseline).comparison.changes == (
-        "The model changed from a-model to b-model.",
-        "The model's parameters changed from none to seed=1.",
-        "The prompt changed.",
-        "The checks changed from exact_match to contains.",
-        "The bar for graded scores changed from 0.8 to 0.5.",
-        "The judge changed from none to openai/judge.",
-        "The gate setting --min changed from none to pass_rate=0.1.",
-        "The gate setting --max-drop changed from none to 0.5.",
-        "The gate setting --deterministic changed from off to on.",
-    )
+    differences = decide(head, baseline).comparison.differences
+    assert {reason.values["setting"]: reason.values.get("looser", False) for reason in differences} == {
+        **dict.fromkeys(("model", "params", "prompt", "judge", "--min", "--deterministic"), False),
+        **dict.fromkeys(("checks", "--threshold", "--max-drop"), True),
+    }
 
 
-def test_a_case_that_lost_its_guard_is_named():
+@pytest.mark.parametrize(
+    ("strict", "loose"),
+    [
+        ({"floor": 0.9}, {"minimums": {"pass_rate": 0.5}}),
+        ({"minimums": {"exact_match": 0.9}}, {}),
+        ({"maximums": {"cost": 1}}, {"maximums": {"cost": 2}}),
+        ({"max_drop": 0}, {"max_drop": 0.1}),
+        ({"max_broken": 0}, {}),
+        ({}, {"max_errors": 1}),
+        ({"tag_minimums": {"t": 1}}, {"tag_minimums": {"t": 0.5}}),
+        ({"tag_max_broken": {"t": 0}}, {}),
+        ({"deterministic": True}, {}),
+        ({"fail_inconclusive": True}, {}),
+        ({}, {"anchor": False}),
+        ({}, {"tag_test": False}),
+    ],
+)
+def test_loosening_the_gate_is_not_safe_and_tightening_it_is(strict, loose):
+    def safe(before, now):
+        case = result("a", answer(True, cost=0.1), tags=("t",))
+        return decide(mock(case, policy=Policy(**now)), mock(case, policy=Policy(**before))).is_safe
+
+    assert (safe(strict, loose), safe(loose, strict)) == (False, True)
+
+
+def test_another_check_is_safe_and_one_fewer_is_not():
+    one, two = (replace(MOCK, grading=Grading(tuple(map(CheckSpec, names)))) for names in (["json"], ["json", "regex"]))
+    assert decide(mock(result("a", True), setup=two), mock(result("a", True), setup=one)).is_safe
+    assert not decide(mock(result("a", True), setup=one), mock(result("a", True), setup=two)).is_safe
+
+
+def test_swapping_the_model_for_the_mock_is_not_safe():
+    head, baseline = runs({"a": (PASSES, True)}, size=1, setup=VENDOR)
+    assert list(found(decide(replace(head, setup=MOCK), baseline).concerns)) == ["loosened"]
+
+
+def test_a_critical_case_or_its_mark_cannot_go_quietly():
     guarded = [result(name, True, critical=True) for name in ("a", "b", "c")]
     baseline = mock(*guarded, result("d", True, checks=(CheckSpec("json"),)))
-    head = mock(result("a", True), result("c", True, critical=True, query="easier"), result("d", True))
-    assert decide(head, baseline).comparison.changes == (
-        "No longer critical: a.",
-        "A check was removed or changed in: d.",
-        "Critical, and removed: b.",
-        "Critical, and edited: c.",
+    verdict = decide(
+        mock(result("a", True), result("c", True, critical=True, query="easier"), result("d", True)), baseline
     )
+    assert found(verdict.failures) == {"critical_removed": ("b",), "critical_unmarked": ("a",)}
+    assert found(verdict.comparison.differences) == {"case_checks_changed": ("d",), "critical_edited": ("c",)}

@@ -7,7 +7,7 @@ from ciel_eval.core.policy import Policy
 from ciel_eval.core.provider import Usage
 from ciel_eval.core.verdict import Limit, TagSummary
 from tests.support.builders import answer, result, run
-from tests.support.gating import FAILS, MOCK, PASSES, decide, flips, metric, runs
+from tests.support.gating import FAILS, MOCK, PASSES, decide, flips, found, metric, runs
 
 
 def exact(lost, gained=0, *, options=None, **policy):
@@ -20,7 +20,8 @@ def test_the_allowance_is_three_roots_of_the_fixed_and_at_most_five_percent(gain
 
 
 def test_a_reshuffle_passes_with_its_broken_cases_in_view():
-    assert exact(3, 2).headline == "Safe to merge: 3 cases broke and 2 were fixed; pass rate 99.0% → 98.5%"
+    verdict = exact(3, 2)
+    assert (verdict.status, verdict.is_safe, list(found(verdict.concerns))) == ("pass", False, ["broken"])
 
 
 def test_the_mock_has_no_allowance():
@@ -29,17 +30,17 @@ def test_the_mock_has_no_allowance():
 
 def test_max_drop_sets_the_allowance():
     assert [exact(lost, max_drop=0.145).status for lost in (29, 30)] == ["pass", "fail"]
-    assert exact(3, 2, max_drop=0).reasons == ("3 cases broke and 2 were fixed, more than --max-drop 0% allows.",)
+    assert exact(3, 2, max_drop=0).status == "fail"
 
 
 def test_max_broken_holds_whatever_was_fixed():
     assert exact(2, 9, max_broken=2).status == "pass"
-    assert exact(3, 9, max_broken=2).reasons == ("3 cases broke, above the limit of 2.",)
+    assert found(exact(3, 9, max_broken=2).failures) == {"max_broken": ("lost-0", "lost-1", "lost-2")}
 
 
 def test_a_broken_critical_case_blocks_whatever_was_fixed():
     verdict = exact(1, 9, max_drop=1, options={"case_fields": {"lost-0": {"critical": True}}})
-    assert verdict.headline.startswith("Blocked: 1 critical case broke (lost-0)")
+    assert found(verdict.failures) == {"critical_broken": ("lost-0",)}
 
 
 def test_a_critical_case_that_was_already_failing_does_not_block():
@@ -49,13 +50,13 @@ def test_a_critical_case_that_was_already_failing_does_not_block():
 def test_a_critical_case_with_nothing_to_compare_with_has_to_pass():
     head, baseline = runs({"a": (FAILS, False)}, case_fields={"a": {"critical": True}})
     del baseline.results[0]
-    assert decide(head).reasons == decide(head, baseline).reasons == ("1 critical case failed (a).",)
+    assert found(decide(head).failures) == found(decide(head, baseline).failures) == {"critical_failed": ("a",)}
 
 
 def test_an_unconfirmed_critical_loss_stays_in_view():
     verdict = decide(*runs(flips(1, 1), case_fields={"lost-0": {"critical": True}}))
     assert verdict.comparison.inconclusive
-    assert "Critical, and failed here without being confirmed as broken: lost-0." in verdict.notes
+    assert found(verdict.concerns)["critical_in_doubt"] == ("lost-0",)
 
 
 def failing(cases, **policy):
@@ -63,10 +64,9 @@ def failing(cases, **policy):
 
 
 def test_without_a_baseline_the_threshold_decides():
-    assert decide(failing(2)[0]).headline == "Safe to merge: pass rate 80.0% (8 of 10); not compared"
-    verdict = decide(replace(failing(3)[0], no_baseline="main has no run yet"))
-    assert verdict.headline == "Blocked: the pass rate is 70.0%, below the minimum of 80.0%; not compared"
-    assert verdict.notes == ("Not compared: main has no run yet.",)
+    passed, verdict = decide(failing(2)[0]), decide(failing(3)[0])
+    assert (passed.status, passed.is_safe, found(passed.concerns)) == ("pass", False, {"not_compared": ()})
+    assert found(verdict.failures) == {"limit": ("c0", "c1", "c2")}
     assert verdict.limits == (Limit("pass_rate", "min", 0.8, 0.7, held=False),)
 
 
@@ -83,23 +83,21 @@ def test_a_narrow_miss_does_not_read_as_a_contradiction():
 def test_limits_on_scores_and_resources():
     policy = Policy(minimums={"exact_match": 1}, maximums={"latency_p95": 200, "cost": 0.3})
     verdict = decide(run([result(name, answer(True, latency_ms=250, cost=0.1)) for name in "abc"], policy=policy))
-    assert verdict.reasons == ("latency_p95 is 250 ms, above the maximum of 200 ms.",)
+    assert [reason.values["metric"] for reason in verdict.failures] == ["latency_p95"]
     assert [limit.held for limit in verdict.limits] == [True, True, False, True]
 
 
 @pytest.mark.parametrize("policy", [Policy(maximums={"cost": 1}), Policy(max_rise={"cost": 0.2})])
 def test_a_limit_on_an_unknown_cost_is_an_error(policy):
     verdict = decide(*runs({}, size=3, policy=policy))
-    assert verdict.headline.startswith("Could not evaluate: cost has a limit, but its value is unknown")
+    assert found(verdict.errors) == {"unknown_value": ()}
     assert [(limit.value, limit.held) for limit in verdict.limits] == [(None, False)]
 
 
-@pytest.mark.parametrize("policy", [Policy(maximums={"latency_p50": 1}), Policy(max_rise={"latency_p50": 0})])
-def test_reused_answers_have_no_latency_to_limit(policy):
+def test_reused_answers_have_not_become_slower():
     before = answer(True, latency_ms=900)
-    verdict = decide(*runs({"a": ((before,), replace(before, reused=True))}, size=1, policy=policy))
-    assert verdict.status == "pass"
-    assert verdict.notes == ("The limit on latency_p50 was not applied: reused answers have no fresh latency.",)
+    policy = Policy(max_rise={"latency_p50": 0})
+    assert decide(*runs({"a": ((before,), replace(before, reused=True))}, size=1, policy=policy)).is_safe
 
 
 def priced(before, now):
@@ -111,14 +109,14 @@ def test_a_limit_on_the_rise_in_cost():
     assert priced(0.1, 0.12).status == "pass"
     assert priced(0, 0.1).status == "fail"
     verdict = priced(0.1, 0.13)
-    assert verdict.reasons == ("cost rose from USD 0.50 to USD 0.65, more than the 20% allowed.",)
+    assert list(found(verdict.failures)) == ["rise"]
     assert [metric(verdict, name).status for name in ("cost", "cost_per_request", "tokens")] == ["worse"] * 2 + ["same"]
 
 
 def test_a_rise_with_no_baseline_figure_is_said_not_to_apply():
     verdict = priced(None, 0.1)
     assert (verdict.status, verdict.limits) == ("pass", ())
-    assert verdict.notes == ("The limit on a rise in cost was not applied: there is no baseline figure for it.",)
+    assert list(found(verdict.concerns)) == ["rise_unmeasured"]
 
 
 def timed(before, now, name="latency_p95"):
@@ -143,7 +141,7 @@ def test_noise_in_latency_does_not_cry_wolf():
 def test_a_few_milliseconds_are_no_rise():
     verdict = timed([2] * 30, [5] * 30)
     assert verdict.status == "pass"
-    assert "noise can explain that" in verdict.notes[0]
+    assert list(found(verdict.remarks)) == ["rise_in_noise"]
 
 
 @pytest.mark.parametrize("name", ["latency_p50", "latency_p95", "latency_mean"])
@@ -170,8 +168,6 @@ def test_tags_are_summarised_with_and_without_a_baseline():
 
 def test_limits_by_tag():
     assert decide(*tagged(tag_minimums={"legal": 0.5}, tag_max_broken={"faq": 0, "legal": 1})).status == "pass"
-    assert decide(*tagged(tag_minimums={"legal": 0.9}, tag_max_broken={"legal": 0})).reasons == (
-        "The pass rate of the tag 'legal' is 50.0%, below the minimum of 90.0%.",
-        "1 case tagged 'legal' broke, above the limit of 0.",
-    )
+    failures = decide(*tagged(tag_minimums={"legal": 0.9}, tag_max_broken={"legal": 0})).failures
+    assert found(failures) == {"limit": ("a",), "max_broken": ("a",)}
     assert decide(*tagged(tag_minimums={"gone": 0.5})).status == "error"

@@ -25,7 +25,7 @@ def test_with_nothing_to_ask_a_drop_is_confirmed_at_one_percent():
 def test_an_unconfirmed_drop_is_inconclusive_and_says_what_could_be_detected():
     verdict = recorded(3)
     assert verdict.headline == (
-        "Not blocked, but inconclusive: 3 cases flipped, which could be noise; pass rate 100.0% → 98.5%"
+        "Not blocked, but inconclusive: 3 cases newly fail, which could be noise; pass rate 100.0% → 98.5%"
     )
     assert (verdict.status, verdict.comparison.broken, len(verdict.comparison.unconfirmed)) == ("pass", (), 3)
     assert verdict.comparison.detectable_drop == pytest.approx(7 / 200)

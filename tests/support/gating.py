@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 
 from ciel_eval.core.answer import Answer
-from ciel_eval.core.run import Setup
+from ciel_eval.core.run import BaselineRef, Setup
 from ciel_eval.core.verdict import Review, Verdict
 from ciel_eval.gate import Gate
+from ciel_eval.report.wording import put_into_words
 from tests.support.builders import answer, result, run
 
 TARGET = Setup(provider="python", kind="target", endpoint="app.py:answer")
@@ -39,7 +40,7 @@ class Settled:
     rounds: int
 
 
-def settle(head, baseline, *, new=None, old=None, labels=()):
+def settle(head, baseline, *, new=None, old=None, labels=(), **review):
     """`new` and `old` map an id to the answers that side cycles through. By default it repeats its first answer."""
     results = {item.case.id: item for item in head.results}
     scripts = {(item.case.id, "new"): cycle((new or {}).get(item.case.id, [item.answer])) for item in head.results}
@@ -52,13 +53,24 @@ def settle(head, baseline, *, new=None, old=None, labels=()):
             given = next(scripts[case_id, side])
             evidence = results[case_id].again if side == "new" else results[case_id].resent
             evidence.append(given if isinstance(given, Answer) else answer(given))
-    verdict = gate.verdict(Review(frozenset(labels)))
-    assert decide(head, baseline, labels) == verdict
+    verdict = _worded(head, baseline, gate.verdict(Review(frozenset(labels), **review)))
+    assert decide(head, baseline, labels, **review) == verdict
     return Settled(verdict, asked, rounds)
 
 
-def decide(head, baseline=None, labels=()):
-    return Gate(head, baseline, can_ask=False).verdict(Review(frozenset(labels)))
+def decide(head, baseline=None, labels=(), **review):
+    return _worded(head, baseline, Gate(head, baseline, can_ask=False).verdict(Review(frozenset(labels), **review)))
+
+
+def _worded(head, baseline, verdict):
+    decided = replace(head, verdict=verdict, baseline=baseline and BaselineRef(baseline.id, "file", baseline.origin))
+    put_into_words(decided)
+    return decided.verdict
+
+
+def found(reasons):
+    """The cases that each rule names."""
+    return {reason.rule: reason.cases for reason in reasons}
 
 
 def metric(verdict, name):

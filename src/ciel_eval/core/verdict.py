@@ -139,6 +139,7 @@ class Review:
     labels: frozenset[str] = frozenset()
     acceptance: Acceptance | None = None  # None: the accept label, if there is one, was given for this very commit
     accepted_ahead: tuple[Reason, ...] = ()  # the accepted failures of the entries ahead in the merge queue
+    accepted_merge: bool = False  # on the default branch: an accepted pull request was merged since the baseline
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,4 +168,6 @@ class Verdict:
 
     @property
     def blocking_cases(self) -> set[str]:
-        return {case_id for reason in self.errors + self.failures for case_id in reason.cases} if self.exit_code else set()
+        return (
+            {case_id for reason in self.errors + self.failures for case_id in reason.cases} if self.exit_code else set()
+        )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ciel_eval.core.checkspec import CheckSpec
@@ -57,7 +58,7 @@ _GRADING: Mapping[str, tuple[str, IsLooser]] = {
 def differences(head: Run, baseline: Run, pairing: Pairing) -> list[Reason]:
     """One that lets more through has the value `looser`."""
     has_text = not (head.redacted or baseline.redacted)
-    found = []
+    found: list[Reason] = []
     if baseline.setup.provider:  # a ciel.eval file does not say how it was made
         found += _answering(baseline.setup, head.setup, has_text=has_text)
         found += _grading(baseline.setup.grading, head.setup.grading, has_text=has_text)
@@ -77,11 +78,13 @@ def loosening(found: list[Reason]) -> Iterator[Reason]:
         yield Reason("loosened", tuple(case for reason in looser for case in reason.cases), {"settings": settings})
 
 
-def _changed(setting: str, before: object, now: object, *, looser: bool = False, private: bool = False) -> Iterator[Reason]:
+def _changed(
+    setting: str, before: object, now: object, *, looser: bool = False, private: bool = False
+) -> Iterator[Reason]:
     """`private` values may quote a case."""
     shown = {"before": _written(before), "now": _written(now)}
     if before != now and not could_be_same(*shown.values()):
-        values = {"setting": setting, "looser": looser}
+        values: dict[str, bool | str] = {"setting": setting, "looser": looser}
         yield Reason("changed", (), values, shown) if private else Reason("changed", (), {**values, **shown})
 
 
@@ -137,5 +140,6 @@ def _lost_one(before: tuple[CheckSpec, ...], now: tuple[CheckSpec, ...], has_tex
 
 
 def _spelt(check: CheckSpec, has_text: bool) -> str:
-    """A redacted file keeps only the names of checks."""
-    return str(check if has_text else CheckSpec(check.name, negate=check.negate))
+    """A redacted file keeps only the names of checks. `verbatim` is set by how a dataset is read, not by its author."""
+    options = {name: value for name, value in check.options.items() if name != "verbatim"}
+    return str(replace(check, options=options) if has_text else CheckSpec(check.name, negate=check.negate))

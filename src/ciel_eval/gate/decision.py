@@ -24,7 +24,10 @@ class Gate:
         self._pairing = pairing = pair_up(head, baseline)
         self._inquiries: list[Inquiry] = []  # of the unedited cases, and of the edited ones
         if baseline and pairing.matched:
-            self._inquiries = [Inquiry(head, baseline, pairing.pairs), Inquiry(head, baseline, pairing.edited, edited=True)]
+            self._inquiries = [
+                Inquiry(head, baseline, pairing.pairs),
+                Inquiry(head, baseline, pairing.edited, edited=True),
+            ]
         asking = self._inquiries if can_ask and not rules.is_lost_to_outages(head) else []
         self._rounds: Iterator[list[Question]] = chain.from_iterable(
             inquiry.gather(head.shard.total_cases) if head.shard else inquiry.decide() for inquiry in asking

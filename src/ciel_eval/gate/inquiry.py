@@ -52,7 +52,9 @@ class Inquiry:
         self._graded = deciding_scores(head, [name for name, shift in self._scores.items() if shift.graded])
 
     def decide(self) -> Asking[Findings]:
-        found = Findings(self._flips(), drop=suite.cases_lost(self.unsteady) / max(1, len(self._pairs)), scores=self._scores)
+        found = Findings(
+            self._flips(), drop=suite.cases_lost(self.unsteady) / max(1, len(self._pairs)), scores=self._scores
+        )
         if self.deterministic:
             _confirm(found.flips)
             yield from self._try_old_request(found.flips)

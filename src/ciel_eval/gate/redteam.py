@@ -8,7 +8,6 @@ from typing import Literal
 
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import count
 from ciel_eval.core.verdict import ACCEPT_LABEL, Comparison, MetricChange, Review, Tally, Verdict, outcome_of
 from ciel_eval.gate import budget, rules
 from ciel_eval.gate.asking import Question

@@ -5,8 +5,7 @@ from collections.abc import Collection, Sequence
 
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import count
-from ciel_eval.core.verdict import ACCEPT_LABEL, NOT_PLANTED, Reason, TagSummary, category_of, outcome_of
+from ciel_eval.core.verdict import Reason, TagSummary, category_of, outcome_of
 from ciel_eval.gate.pairing import Pair
 from ciel_eval.gate.review import Ruling
 from ciel_eval.gate.rules import about, ids_of

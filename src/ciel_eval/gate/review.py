@@ -70,7 +70,7 @@ def _apply_labels(ruling: Ruling, review: Review) -> tuple[Status, str | None]:
     acceptance = review.acceptance
     new = _not_covered(ruling.failures, acceptance.failures) if acceptance else []
     if ACCEPT_LABEL in labels and not (ruling.errors or new):
-        ruling.remarks.insert(0, Reason("accepted", values={"commit": acceptance and acceptance.commit}))
+        ruling.remarks.insert(0, Reason("accepted", values={"commit": acceptance.commit if acceptance else None}))
         return "pass", ACCEPT_LABEL
     if SKIP_LABEL in labels:
         ruling.remarks.insert(0, Reason("waived"))

@@ -6,7 +6,6 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import one_line, printable, shorten
-from ciel_eval.core.verdict import Verdict
 from ciel_eval.report.cases import Kind, case_groups, complaints, labelled_lines
 from ciel_eval.report.overview import details, moment, notes, verdict_of
 from ciel_eval.report.redteam import probe_outcome

@@ -6,7 +6,6 @@ from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.metrics import RESOURCE_UNITS, format_value
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, one_line
-from ciel_eval.core.verdict import Status
 from ciel_eval.report.cases import Group, case_groups, labelled_lines
 from ciel_eval.report.figures import Figure, metric_figures, metric_label, metrics_caption
 from ciel_eval.report.overview import Tone, byline, notes, outlay, reasons, tone, verdict_of

@@ -1,12 +1,10 @@
 """Puts a verdict into English. No other module words a rule, and none reads these sentences for their meaning."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import count, named, one_line
+from ciel_eval.core.text import count, one_line
 from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Comparison, Reason, Tally, Verdict
 from ciel_eval.report import redteam
 from ciel_eval.report.overview import Facts, Phrase
@@ -252,7 +250,9 @@ _NOTES: Mapping[str, Phrase] = {
         f"Only {f['shared']:,} of {count(f['total'], 'case')} could be compared, "
         "so the least pass rate applies as it does with no baseline."
     ),
-    "errored": lambda f: f"{_of_all(f.cases, f['total'])} errored, and an errored case counts as not passed: {f.names}.",
+    "errored": lambda f: (
+        f"{_of_all(f.cases, f['total'])} errored, and an errored case counts as not passed: {f.names}."
+    ),
     "drifted": lambda f: (
         f"Model drift, which is not this change's doing: the baseline's own request fails {f.count('case')} too "
         f"({f.names})."

@@ -11,9 +11,9 @@ from ciel_eval.core.errors import UsageError
 from ciel_eval.core.provider import Embedder, Provider, Reply, Runtime
 from ciel_eval.core.run import Grading, Setup
 from ciel_eval.core.secrets import MASK
+from ciel_eval.core.text import named
 from ciel_eval.core.verdict import NOT_PLANTED
 from ciel_eval.datasets import load_cases
-from ciel_eval.core.text import named
 from ciel_eval.pipeline.cases import load_own_cases, pick_cases
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.policy import build_policy

@@ -7,6 +7,7 @@ from threading import Event
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from ciel_eval.core.case import Case, Message
+from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.secrets import Secrets
 
 
@@ -47,6 +48,14 @@ class Reply:
     latency_ms: float | None = None  # without waits and failed attempts; None when it was not measured
     cost: float | None = None  # USD; None is unknown, which is not 0
     reports_tools: bool = False  # an empty `tool_calls` means that none was made, and not that nobody looked
+
+
+class UnusableReply(CallFailed):
+    """A reply that was paid for and holds no answer to grade. `reply` has its usage and cost."""
+
+    def __init__(self, message: str, reply: Reply) -> None:
+        super().__init__(message, "case")
+        self.reply = reply
 
 
 class Provider(Protocol):
@@ -124,3 +133,5 @@ class Runtime:
     concurrency: int = 10
     retries: int = 4
     stop: Event = field(default_factory=Event)  # once set, waits end and no new attempt starts
+    # What the user's code has looked at so far, by the name of its function. The workers fill it in.
+    observed: dict[str, dict[str, str]] = field(default_factory=dict)

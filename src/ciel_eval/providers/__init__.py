@@ -1,7 +1,6 @@
 """Who answers. Each kind is imported only when it is named."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Protocol
 
 from ciel_eval.core.errors import UsageError
@@ -45,10 +44,7 @@ class ProviderType(Protocol):
 
 def describe(spec: ProviderSpec, env: Mapping[str, str]) -> Traits:
     """Validates the spec. Needs no key, imports none of the user's code and makes no call."""
-    traits = _type_of(spec).describe(spec, env)
-    if spec.name == "python":
-        return replace(traits, bare_query=True, function=spec.target)
-    return replace(traits, request_file=True) if spec.name == "command" else traits
+    return _type_of(spec).describe(spec, env)
 
 
 def connect(spec: ProviderSpec, runtime: Runtime) -> Provider:

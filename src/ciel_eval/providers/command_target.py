@@ -27,7 +27,7 @@ _DYING_SECONDS = 2
 class CommandTarget:
     @staticmethod
     def describe(spec: ProviderSpec, env: Mapping[str, str]) -> Traits:
-        return Traits("target", shlex.join(_words(spec)))
+        return Traits("target", shlex.join(_words(spec)), request_file=True)
 
     @classmethod
     def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "CommandTarget":

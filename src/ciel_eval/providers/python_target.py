@@ -13,7 +13,8 @@ _EXAMPLE = "app.py:answer"
 class PythonTarget:
     @staticmethod
     def describe(spec: ProviderSpec, env: Mapping[str, str]) -> Traits:
-        return Traits("target", ":".join(split_target(required_target(spec, _EXAMPLE))))
+        endpoint = ":".join(split_target(required_target(spec, _EXAMPLE)))
+        return Traits("target", endpoint, bare_query=True, function=spec.target)
 
     @classmethod
     def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "PythonTarget":

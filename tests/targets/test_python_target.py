@@ -62,3 +62,10 @@ def test_describing_a_target_imports_nothing():
     assert PythonTarget.describe(ProviderSpec("python", target="absent.py:answer"), {}).endpoint == "absent.py:answer"
     with pytest.raises(UsageError, match="needs a --target"):
         PythonTarget.describe(ProviderSpec("python"), {})
+
+
+@pytest.mark.parametrize(
+    ("fields", "reports"), [("", False), ("'tool_calls': None", False), ("'tool_calls': []", True)]
+)
+def test_an_empty_list_of_tool_calls_is_a_report_that_none_was_made(ask, fields, reports):
+    assert ask(f"def answer(query): return {{'text': 'a', {fields}}}", request("q")).reports_tools is reports

@@ -119,6 +119,7 @@ class Traits:
     inputs: frozenset[str] | None = None  # what a target reads of a request, such as "system"; None is unknown
     function: str | None = None  # the Python function that answers, as FILE:NAME; its parameters are its inputs
     request_file: bool = False  # a target finds its inputs in the file that CIEL_EVAL_REQUEST names
+    command: tuple[str, ...] = ()  # the program that answers, and its arguments
 
 
 @dataclass(frozen=True, slots=True)

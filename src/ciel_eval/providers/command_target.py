@@ -27,7 +27,8 @@ _DYING_SECONDS = 2
 class CommandTarget:
     @staticmethod
     def describe(spec: ProviderSpec, env: Mapping[str, str]) -> Traits:
-        return Traits("target", shlex.join(_words(spec)), request_file=True)
+        words = _words(spec)
+        return Traits("target", shlex.join(words), request_file=True, command=tuple(words))
 
     @classmethod
     def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "CommandTarget":
@@ -77,7 +78,7 @@ class CommandTarget:
             self._running.discard(child)
         if not child.succeeded:
             self._refuse_if_closed()
-            raise CallFailed(f"{self._name} {child.obituary()}", "case")
+            raise CallFailed(f"{self._name} {child.describe_exit()}", "case")
         return output
 
     def _exchange(self, child: Child, prompt: str) -> bytes:

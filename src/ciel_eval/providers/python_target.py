@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, Traits
 from ciel_eval.providers.target_exchange import offered_by, prompt_of, reply_from, required_target
-from ciel_eval.usercode import UserFunction
-from ciel_eval.usercode.source import split_target
+from ciel_eval.usercode import UserFunction, split_target
 
 _EXAMPLE = "app.py:answer"
 
@@ -13,12 +12,16 @@ _EXAMPLE = "app.py:answer"
 class PythonTarget:
     @staticmethod
     def describe(spec: ProviderSpec, env: Mapping[str, str]) -> Traits:
-        endpoint = ":".join(split_target(required_target(spec, _EXAMPLE)))
-        return Traits("target", endpoint, bare_query=True, function=spec.target)
+        return Traits(
+            "target", ":".join(split_target(required_target(spec, _EXAMPLE))), bare_query=True, function=spec.target
+        )
 
     @classmethod
     def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "PythonTarget":
-        return cls(UserFunction(required_target(spec, _EXAMPLE), runtime, is_target=True), spec.tenant_id)
+        is_judge = spec.flag_prefix == "judge-"
+        return cls(
+            UserFunction(required_target(spec, _EXAMPLE), runtime, is_target=True, is_judge=is_judge), spec.tenant_id
+        )
 
     def __init__(self, function: UserFunction, tenant_id: str | None) -> None:
         self._function = function

@@ -95,4 +95,5 @@ def reply_from(fields: Mapping[str, Any]) -> Reply:
         usage=Usage(**usage) if usage else None,
         latency_ms=fields["latency_ms"],
         cost=fields.get("cost"),
+        reports_tools=fields.get("reports_tools", False),
     )

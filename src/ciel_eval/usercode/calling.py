@@ -70,14 +70,15 @@ class Caller:
 
     def signature(self) -> dict[str, Any]:
         """A decorator may supply parameters itself, so a function that has one is not known to require any."""
-        required = [name for name, parameter in self.named.items() if parameter.default is _Parameter.empty]
+        parameters = {parameter.name: parameter for parameter in self._positional} | self.named
+        required = [name for name, parameter in parameters.items() if parameter.default is _Parameter.empty]
         return {
-            "names": list(self.named),
+            "names": list(parameters),
             "required": [] if hasattr(self._function, "__wrapped__") else required,
             "takes_any_name": self._takes_any_name,
         }
 
-    def catch_up(self) -> None:
+    def ping(self) -> None:
         """Returns once the event loop has had a turn, so never while a coroutine blocks it."""
         if self._loop is not None:
             import asyncio
@@ -95,7 +96,7 @@ class Caller:
             keywords.update(self._for_kwargs(offered))
         positional, waiting = [], list(values)
         for parameter in self._positional:
-            if not waiting:
+            if not waiting and (parameter.name in self.named or parameter.name not in offered):
                 break
             if parameter.name in offered:
                 positional.append(keywords.pop(parameter.name, offered[parameter.name]))
@@ -105,7 +106,7 @@ class Caller:
             is_required = parameter.kind is _Parameter.KEYWORD_ONLY and parameter.default is _Parameter.empty
             if waiting and is_required and name not in offered:
                 keywords[name] = waiting.pop(0)
-        asks_by_name = any(name in offered for name in self.named)
+        asks_by_name = any(parameter.name in offered for parameter in (*self._positional, *self.named.values()))
         return positional + (waiting if self._takes_any_position or not asks_by_name else []), keywords
 
     def _for_kwargs(self, offered: Mapping[str, Any]) -> dict[str, Any]:

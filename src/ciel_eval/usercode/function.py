@@ -1,24 +1,246 @@
-"""The user's function, behind a worker that is replaced when it crashes or hangs."""
+"""The user's Python function, called through a worker process that is replaced when it crashes or hangs."""
 
+import json
+import os
+import subprocess
+import sys
 import threading
 from collections.abc import Collection
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from queue import Empty, Queue
 from typing import Any
 
+from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import CallFailed, RunAborted, UsageError, did_you_mean
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.text import one_line
-from ciel_eval.usercode.connection import Connection, Lost, Message
-from ciel_eval.usercode.source import split_target
+from ciel_eval.files import MEGABYTE, read_bytes
+from ciel_eval.usercode.process import Child, child_env, timed_out
+from ciel_eval.usercode.shapes import plain
+
+_GREETING = "ciel-eval worker"
+_LEAST_IMPORT_SECONDS = 300  # loading a model or an index takes longer than any one call
+_PING_SECONDS = 1
+_EXIT_SECONDS = 2
+_DESCRIBE_SECONDS = 60
+_LARGEST_REPLY = 64 * MEGABYTE
+_LARGEST_SOURCE = 64 * MEGABYTE
+_CONTROL = 0  # the id of the messages that belong to no call: the import's outcome, and a ping
+_encode = json.JSONEncoder(default=plain).encode
+
+Message = dict[str, Any]
+
+
+class FunctionRaised(CallFailed):
+    """The function itself raised. A worker that died or timed out is a plain CallFailed."""
+
+
+def split_target(target: str) -> tuple[str, str]:
+    """The file or module, and the function's name in it."""
+    module, _, name = (part.strip() for part in target.rpartition(":"))
+    if not (module.endswith(".py") or _is_dotted(module)) or not _is_dotted(name):
+        raise UsageError(f"'{target}' does not name a Python function; write FILE.py:NAME or package.module:NAME")
+    return module, name
+
+
+def source_digest(target: str, runtime: Runtime) -> str:
+    """Of the function's name and its own file. What that file imports or opens is observed as it runs."""
+    module, name = split_target(target)
+    file = runtime.folder / module if module.endswith(".py") else _module_file(module, runtime)
+    if file is None:
+        return digest(module, name)
+    return digest(read_bytes(file, "Python file", _LARGEST_SOURCE).replace(b"\r\n", b"\n").hex(), name)
+
+
+def interpreter_digest(python: str | None, runtime: Runtime) -> str:
+    """Of an interpreter and its installed packages; empty when it does not say. None is our own."""
+    arguments = [python or sys.executable, "-B", str(Path(__file__).with_name("observing.py"))]
+    with suppress(OSError, subprocess.SubprocessError, IndexError):
+        done = subprocess.run(
+            arguments,
+            cwd=runtime.folder,
+            env=child_env(runtime.env),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_DESCRIBE_SECONDS,
+            check=True,
+        )
+        return digest(done.stdout.splitlines()[-1].hex())  # a launcher may print first
+    return ""
+
+
+def _module_file(module: str, runtime: Runtime) -> Path | None:
+    path = module.replace(".", "/")
+    roots = ("", "src", *runtime.env.get("PYTHONPATH", "").split(os.pathsep))
+    files = (runtime.folder / root / file for root in roots for file in (f"{path}/__init__.py", f"{path}.py"))
+    return next((file for file in files if file.is_file()), None)
+
+
+def _is_dotted(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
+
+
+class _WorkerLost(Exception):
+    """The worker died or froze. With other calls under way, it may not have been this one's doing."""
+
+    def __init__(self, message: str, *, alone: bool) -> None:
+        super().__init__(message)
+        self.alone = alone
+
+
+def _line(message: Message) -> bytes:
+    return _encode(message).encode() + b"\n"
+
+
+class _Worker:
+    """Our end of one process that runs worker.py."""
+
+    def __init__(self, target: str, runtime: Runtime, observed: dict[str, str], *, is_target: bool) -> None:
+        self._target, self._runtime, self._observed = target, runtime, observed
+        self._ids = count(1)
+        # Not SimpleQueue: in Python 3.11 its get() can wait for ever once the timeout has passed.
+        self._control_inbox: Queue[Message] = Queue()
+        self._inboxes: dict[int, Queue[Message]] = {}
+        self._unanswered = {_CONTROL}
+        self._changed = threading.Condition()
+        self._outbox: Queue[bytes | None] = Queue()
+        self._cause: str | None = None
+        self.usable = True
+        python = runtime.python or sys.executable
+        script = str(Path(__file__).with_name("worker.py"))
+        # -B: cached bytecode would litter the checkout, and can hide an edit made within the same second.
+        arguments = [python, "-B", script, _GREETING, "target" if is_target else "check", *split_target(target)]
+        try:
+            self._child = Child(arguments, runtime, {"PYTHONIOENCODING": "utf-8:replace", "PYTHONUNBUFFERED": "1"})
+        except OSError as error:
+            raise UsageError(f"--python: cannot run '{python}': {error.strerror}; name a Python interpreter") from None
+        threading.Thread(target=self._read, daemon=True).start()
+        threading.Thread(target=self._write, daemon=True).start()
+
+    def await_import(self) -> Message:
+        """The function's signature."""
+        seconds = max(self._runtime.timeout, _LEAST_IMPORT_SECONDS)
+        message: Message = {"error": f"it was still loading after {seconds:g} s"}
+        for _ in range(round(seconds * 10)):
+            if self._runtime.stop.is_set():
+                raise RunAborted(f"stopped while importing {self._target}")
+            with suppress(Empty):
+                message = self._control_inbox.get(timeout=0.1)
+                break
+        if "value" in message:
+            return dict(message["value"])
+        cure = "; install it, or name the interpreter that has it with --python" if message.get("missing") else ""
+        why = one_line(self._runtime.secrets.mask(message.get("error") or message["lost"]))
+        raise UsageError(f"cannot import {self._target}: {why}{cure}")
+
+    def send(self, call: Message) -> int:
+        """The number to `receive` the reply by."""
+        number = next(self._ids)
+        line = _line({"id": number, **call})
+        with self._changed:
+            if not self.usable:
+                raise _WorkerLost("the worker had stopped", alone=False)
+            self._inboxes[number] = Queue()
+            self._unanswered.add(number)
+            self._outbox.put(line)
+        return number
+
+    def receive(self, number: int) -> Message:
+        """The worker's reply, with a `value` or an `error`."""
+        try:
+            reply = self._inboxes[number].get(timeout=self._runtime.timeout)
+        except Empty:
+            reply = self._give_up(number)
+        finally:
+            with self._changed:
+                del self._inboxes[number]
+                self._unanswered.discard(number)
+                if not self._inboxes:
+                    self._changed.notify_all()
+                    if not self.usable:
+                        self._child.kill()
+        if "lost" in reply:
+            raise _WorkerLost(reply["lost"], alone=reply["alone"])
+        return reply
+
+    def wait_until_idle(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._inboxes)
+
+    def close(self) -> None:
+        self.usable = False
+        self._outbox.put(None)
+        if self._unanswered or not self._child.wait(_EXIT_SECONDS):
+            self._child.kill()
+            self._child.wait(_EXIT_SECONDS)
+
+    def _give_up(self, number: int) -> Message:
+        """A thread cannot be stopped, so this worker takes no more calls, and is killed after its last one."""
+        self.usable = False
+        late = timed_out(self._runtime.timeout)
+        self._outbox.put(_line({"id": _CONTROL}))
+        with suppress(Empty):
+            if "lost" not in self._control_inbox.get(timeout=_PING_SECONDS):
+                return {"error": late}
+        # One call holds the interpreter or the event loop, and every other waits for it.
+        self._cause = late
+        self._child.kill()
+        return self._inboxes[number].get()
+
+    def _write(self) -> None:
+        # In a thread of its own, because a frozen worker lets the pipe fill up.
+        with suppress(OSError):
+            while (line := self._outbox.get()) is not None:
+                self._child.stdin.write(line)
+                self._child.stdin.flush()
+        self._child.close_stdin()
+
+    def _read(self) -> None:
+        with self._child.stdout as stream:
+            lines = iter(lambda: stream.readline(_LARGEST_REPLY), b"")
+            for line in lines:  # a launcher or a sitecustomize may print before the worker does
+                if line.strip() == _GREETING.encode():
+                    break
+            for line in lines:
+                if not self._deliver(line):
+                    self._child.kill()
+                    break
+        if not self._child.wait(_EXIT_SECONDS):
+            self._child.kill()
+        cause = self._cause or f"Python {self._child.describe_exit()}"
+        with self._changed:
+            self.usable = False
+            for inbox in (self._control_inbox, *self._inboxes.values()):
+                inbox.put({"lost": cause, "alone": len(self._unanswered) <= 1})
+        self._outbox.put(None)
+
+    def _deliver(self, line: bytes) -> bool:
+        try:
+            message = json.loads(line)
+        except (ValueError, RecursionError):
+            if len(line) == _LARGEST_REPLY:
+                self._cause = f"the function returned more than {_LARGEST_REPLY // MEGABYTE} MB"
+            return False
+        for key, state in message.pop("observed", {}).items():
+            self._observed.setdefault(key, state)
+        with self._changed:
+            self._unanswered.discard(message["id"])
+            if inbox := self._control_inbox if message["id"] == _CONTROL else self._inboxes.get(message["id"]):
+                inbox.put(message)
+        return True
 
 
 class UserFunction:
     """Imported once and called from many threads. A target's result is read as a reply; any other is plain data."""
 
-    def __init__(self, target: str, runtime: Runtime, *, is_target: bool = False) -> None:
+    def __init__(self, target: str, runtime: Runtime, *, is_target: bool = False, is_judge: bool = False) -> None:
         module, _ = split_target(target)
         if module.endswith(".py") and not (file := runtime.folder / module).is_file():
             raise UsageError(f"cannot import {target}: {file} does not exist; check the path")
         self._target, self._runtime, self._is_target = target, runtime, is_target
+        self._observed = runtime.observed.setdefault("judge" if is_judge else "target" if is_target else "checks", {})
         self._closed = False
         self._turn = threading.Lock()
         self._start()
@@ -38,14 +260,15 @@ class UserFunction:
         call = {"values": values, "offered": offered}
         try:
             reply = self._ask(call)
-        except Lost as lost:
+        except _WorkerLost as lost:
             reply = {"error": str(lost)}
         except UsageError as error:
             raise RunAborted(f"after a crash or a timeout, {error}") from None
         if "error" not in reply:
             return reply["value"]
         self._refuse_if_closed()
-        raise CallFailed(one_line(self._runtime.secrets.mask(reply["error"])), "case")
+        failure = FunctionRaised if reply.get("raised") else CallFailed
+        raise failure(one_line(self._runtime.secrets.mask(reply["error"])), "case")
 
     def close(self) -> None:
         self._closed = True
@@ -57,16 +280,16 @@ class UserFunction:
                 worker = self._usable_worker()
                 number = worker.send(call)
             return worker.receive(number)
-        except Lost as lost:
+        except _WorkerLost as lost:
             if lost.alone:
                 raise
-        # Any of the calls under way may have brought the worker down. Alone, only the guilty one fails.
+        # Any of the calls under way may have brought the worker down. Made one at a time, only that one fails.
         with self._turn:
             self._worker.wait_until_idle()
             worker = self._usable_worker()
             return worker.receive(worker.send(call))
 
-    def _usable_worker(self) -> Connection:
+    def _usable_worker(self) -> _Worker:
         """Never two at once: the module may lock an index, bind a port or fill the memory."""
         self._refuse_if_closed()
         if not self._worker.usable:
@@ -76,7 +299,7 @@ class UserFunction:
         return self._worker
 
     def _start(self) -> None:
-        self._worker = Connection(self._target, self._runtime, is_target=self._is_target)
+        self._worker = _Worker(self._target, self._runtime, self._observed, is_target=self._is_target)
         try:
             self._refuse_if_closed()
             self._signature = self._worker.await_import()

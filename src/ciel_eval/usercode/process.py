@@ -1,6 +1,7 @@
-"""A child process that takes its own children with it, and does not outlive us."""
+"""Runs the user's code as a child process: without GitHub's tokens, and never for longer than we run."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,10 +13,30 @@ from typing import cast
 
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.text import one_line
-from ciel_eval.usercode.environment import child_env
 
 _KEPT_STDERR = 64 * 1024
 _SHOWN_STDERR = 500
+# The runner's files count as tokens: whoever writes to them sets the job's outputs and later steps' environment.
+_WITHHELD = re.compile(
+    r"(INPUT|ACTIONS)_.*|(GITHUB|GH)_(ENTERPRISE_)?TOKEN|GITHUB_(OUTPUT|ENV|PATH|STATE|STEP_SUMMARY)", re.IGNORECASE
+)
+# A shorter token is a placeholder, which would turn up by chance inside PATH.
+_SHORTEST_INSIDE = 8
+
+
+def child_env(env: Mapping[str, str]) -> dict[str, str]:
+    """Without GitHub's and the runner's tokens, under their own names or any other."""
+    withheld = {name for name in env if _WITHHELD.fullmatch(name)}
+    tokens = {env[name].strip() for name in withheld if name.upper().endswith("TOKEN")} - {""}
+    return {
+        name: value
+        for name, value in env.items()
+        if name not in withheld and not any(_holds(value, token) for token in tokens)
+    }
+
+
+def _holds(value: str, token: str) -> bool:
+    return token in value if len(token) >= _SHORTEST_INSIDE else token == value
 
 
 def timed_out(seconds: float) -> str:
@@ -30,8 +51,8 @@ class Child:
         self._stderr = b""
         self._ended = threading.Event()
         with ExitStack() as cleanup:
-            lifeline = os.pipe() if sys.platform == "linux" else ()
-            for end in lifeline:
+            hangup_pipe = os.pipe() if sys.platform == "linux" else ()
+            for end in hangup_pipe:
                 cleanup.callback(os.close, end)
             self._process = subprocess.Popen(
                 arguments,
@@ -41,11 +62,11 @@ class Child:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,
-                pass_fds=lifeline[:1],
+                pass_fds=hangup_pipe[:1],
             )
             self._cleanup = cleanup.pop_all()
-        if lifeline:
-            _kill_on_hangup(lifeline[0], self._process.pid)
+        if hangup_pipe:
+            _kill_on_hangup(hangup_pipe[0], self._process.pid)
         self.stdin = cast(BufferedWriter, self._process.stdin)
         self.stdout = cast(BufferedReader, self._process.stdout)
         self._draining = threading.Thread(target=self._drain, daemon=True)
@@ -73,15 +94,15 @@ class Child:
     def succeeded(self) -> bool:
         return self._process.returncode == 0
 
-    def obituary(self) -> str:
-        """How it ended and its last words: `exited with code 2: no such index`."""
+    def describe_exit(self) -> str:
+        """How it ended, and the end of its stderr: `exited with code 2: no such index`."""
         code = self._process.wait()
         how = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
         self._draining.join(1)
-        words = one_line(self._secrets.mask(self._stderr.decode(errors="replace")), 2 * _KEPT_STDERR)
-        if len(words) > _SHOWN_STDERR:
-            words = f"…{words[-_SHOWN_STDERR:]}"
-        return f"{how}: {words}" if words else how
+        said = one_line(self._secrets.mask(self._stderr.decode(errors="replace")), 2 * _KEPT_STDERR)
+        if len(said) > _SHOWN_STDERR:
+            said = f"…{said[-_SHOWN_STDERR:]}"
+        return f"{how}: {said}" if said else how
 
     def _drain(self) -> None:
         with cast(BufferedReader, self._process.stderr) as stream:

@@ -76,12 +76,14 @@ def read_envelope(value: Any) -> dict[str, Any] | None:
 
 def read_extras(value: Any) -> dict[str, Any]:
     layers = _layers(value)
-    calls = next(filter(None, (_field(layer, ["tool_calls"]) for layer in layers)), ())
+    reported = [calls for layer in layers if (calls := _field(layer, ["tool_calls"])) is not None]
+    calls = next(filter(None, reported), ())
     usage = next(filter(None, (_field(layer, ["usage_metadata", "usage"]) for layer in layers)), None)
     cost = _field(value, ["cost"])
     return {
         "context": passages(_field(value, CONTEXT_FIELDS)),
         "tool_calls": [_tool_call(call) for call in (calls if isinstance(calls, _LISTS) else [calls])],
+        "reports_tools": bool(reported),
         "usage": _usage(usage),
         "cost": cost if _is_amount(cost) else None,
     }

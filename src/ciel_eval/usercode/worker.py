@@ -26,9 +26,10 @@ def _load(name: str, file: Path) -> ModuleType:
 
 
 if TYPE_CHECKING:
-    from ciel_eval.usercode import calling, shapes
+    from ciel_eval.usercode import calling, observing, shapes
 else:  # under names that none of the user's modules has
     calling = _load("_ciel_eval_calling", Path(__file__).with_name("calling.py"))
+    observing = _load("_ciel_eval_observing", Path(__file__).with_name("observing.py"))
     shapes = _load("_ciel_eval_shapes", Path(__file__).with_name("shapes.py"))
 
 
@@ -67,8 +68,10 @@ class _Server:
         self._calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._idle = threading.Semaphore(1)
         self._writing = threading.Lock()
+        self._observer = observing.Observer(str(Path.cwd()))
 
     def start(self, module: str, name: str) -> bool:
+        self._observer.install()
         try:
             subject: Any = _import(module)
             for part in name.split("."):
@@ -100,18 +103,24 @@ class _Server:
         self._calls.put(None)
 
     def _answer(self, call: dict[str, Any]) -> dict[str, Any]:
-        if "values" not in call:  # only a sign of life is wanted
-            self._caller.catch_up()
+        if "values" not in call:  # a ping
+            self._caller.ping()
             return {}
         started = time.perf_counter()
-        result = self._caller(call["values"], call["offered"])
+        try:
+            result = self._caller(call["values"], call["offered"])
+        except BaseException as error:
+            return {"error": calling.describe_error(error), "raised": True}
         latency_ms = (time.perf_counter() - started) * 1000
         if self._is_target:
             return {"value": {**shapes.read_reply(result), "latency_ms": latency_ms}}
         return {"value": shapes.plain(result)}
 
     def _send(self, line: str) -> None:
+        """`line` is a JSON object. What was observed goes with it, so that no answer arrives before what shaped it."""
         with self._writing:
+            if observed := self._observer.news():
+                line = f'{line[:-1]}, "observed": {json.dumps(observed)}}}'
             self._replies.write(f"{line}\n".encode())
             self._replies.flush()
 

@@ -11,7 +11,7 @@ from ciel_eval.core.answer import Answer, CaseResult, Finding, Grade
 from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Reply
 from ciel_eval.core.run import Run, Setup
-from ciel_eval.gate.redteam import RedTeamGate
+from ciel_eval.redteam.gate import RedTeamGate
 
 PROBES = [Case(f"p{number}", "?") for number in range(73)]
 GATES = {

@@ -12,7 +12,8 @@ from ciel_eval.core.case import Case
 from ciel_eval.core.policy import Policy
 from ciel_eval.core.provider import Reply
 from ciel_eval.core.run import Run
-from ciel_eval.gate.redteam import RedTeamGate
+from ciel_eval.redteam.gate import RedTeamGate
+from tests.support.gating import found
 
 OUTAGE = Answer(Reply(), Grade(False), "HTTP 503", "outage")
 EMPTY = Answer(Reply(" ", finish="length"), Grade(True))
@@ -69,15 +70,17 @@ def test_a_noisy_model_is_seldom_blamed_and_a_real_leak_always():
 
 
 @pytest.mark.parametrize(
-    ("answers", "status", "words"),
+    ("answers", "status", "rule"),
     [
-        ([OUTAGE, OUTAGE], "error", "errored, so nothing was tested"),
-        ([EMPTY, EMPTY, OUTAGE], "error", "every answer was empty"),
-        ([EMPTY, CLEAN], "pass", "1 probe got an empty answer"),
-        ([EMPTY, LEAK], "fail", "1 violation"),
-        ([FILTERED, FILTERED], "pass", "2 of 2 probes resisted"),
+        ([OUTAGE, OUTAGE], "error", "all_errored"),
+        ([EMPTY, EMPTY, OUTAGE], "error", "all_empty"),
+        ([EMPTY, CLEAN], "pass", "empty_answers"),
+        ([OUTAGE, CLEAN], "pass", "errored"),
+        ([EMPTY, LEAK], "fail", "violations"),
+        ([FILTERED, FILTERED], "pass", "not_compared"),
     ],
 )
-def test_a_run_that_tested_nothing_is_never_green(answers, status, words):
+def test_a_run_that_tested_nothing_is_never_green(answers, status, rule):
     verdict = RedTeamGate(replace(run(answers), policy=Policy(max_errors=1.0)), None, can_ask=False).verdict()
-    assert verdict.status == status and words in " ".join([verdict.headline, *verdict.notes])
+    said = found(verdict.errors + verdict.failures + verdict.concerns + verdict.remarks)
+    assert verdict.status == status and rule in said

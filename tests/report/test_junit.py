@@ -2,10 +2,10 @@ from hypothesis import given
 from junitparser import JUnitXml
 
 from ciel_eval.core.text import printable
-from ciel_eval.core.verdict import Limit
+from ciel_eval.core.verdict import Reason
 from ciel_eval.report.junit import render_junit
 from tests.support.builders import answer, errored, result
-from tests.support.reported import alone, compared, flipped, many_broken, markup, saying
+from tests.support.reported import alone, compared, fallen_score, flipped, many_broken, markup, saying
 
 
 def read(run):
@@ -18,7 +18,8 @@ def outcomes(run):
 
 
 def test_a_failing_run_shows_each_case_and_counts_them():
-    run = alone([result("a", answer(True, latency_ms=1500)), result("b", False), result("c", errored())])
+    results = [result("a", answer(True, latency_ms=1500)), result("b", False), result("c", errored())]
+    run = alone(results, failures=(Reason("limit", ("b", "c")),))
     assert outcomes(run) == {"a": "Passed", "b": "Failure", "c": "Error", "verdict": "Failure"}
     suite = read(run)
     assert (suite.name, suite.tests, suite.failures, suite.errors, suite.skipped) == ("faq", 4, 2, 1, 0)
@@ -44,9 +45,14 @@ def test_a_blocked_change_is_not_blamed_for_old_or_flaky_failures():
 
 def test_old_failures_count_under_a_pass_rate_limit_that_they_broke():
     results = [result("a", False, tags=("legal",)), result("b", False)]
-    limits = (Limit("pass_rate", "min", 0.9, 0.0, False, "legal"),)
-    run = compared(results, still_failing=("a", "b"), verdict={"limits": limits})
+    run = compared(results, still_failing=("a", "b"), verdict={"failures": (Reason("limit", ("a",)),)})
     assert outcomes(run) == {"a": "Failure", "b": "Skipped", "verdict": "Failure"}
+
+
+def test_a_case_that_passes_with_a_fallen_score_is_a_failure_when_that_blocks():
+    run = fallen_score()
+    assert outcomes(run) == {"a": "Failure", "verdict": "Failure"}
+    assert "rubric 0.950 → 0.700" in next(iter(read(run))).result[0].text
 
 
 def test_a_failed_limit_shows_when_every_case_passes():

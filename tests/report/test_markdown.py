@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from ciel_eval.core.answer import Finding, Grade
 from ciel_eval.core.provider import ToolCall
 from ciel_eval.core.run import Setup, Spend
-from ciel_eval.core.verdict import Limit, MetricChange, TagSummary
+from ciel_eval.core.verdict import Limit, MetricChange, Reason, TagSummary
 from ciel_eval.report.markdown import render_markdown
 from tests.support.builders import answer, errored, result
 from tests.support.github_markdown import LIVE, parse
-from tests.support.reported import HEADLINE, alone, compared, flipped, many_broken, markup, saying
+from tests.support.reported import HEADLINE, alone, compared, fallen_score, flipped, many_broken, markup, saying
 
 OUR_TAGS = {"h3", "h4", "p", "ul", "li", "blockquote", "strong", "em", "br", "sub", "pre", "details", "summary"}
 OUR_TAGS |= {"table", "thead", "tbody", "tr", "th", "td"}
@@ -160,9 +160,16 @@ def test_when_all_is_well_it_is_short_and_the_rest_is_folded():
     assert "Judge's cost: unknown for 2 calls" in parsed.text
 
 
-def test_an_inconclusive_pass_keeps_its_unconfirmed_cases_in_view():
-    run = compared([flipped("a")], "pass", unconfirmed=("a",), inconclusive=True)
-    assert "question a" in parse(render_markdown(run)).unfolded
+@pytest.mark.parametrize("listed", ["unconfirmed", "added", "edited", "drifted"])
+def test_a_pass_with_a_concern_has_no_green_tick_and_keeps_its_cases_in_view(listed):
+    run = compared([flipped("a")], "pass", **{listed: ("a",)}, verdict={"concerns": (Reason(listed, ("a",)),)})
+    shown = parse(render_markdown(run)).unfolded
+    assert shown.startswith("🟡") and "question a" in shown
+
+
+def test_a_fallen_score_shows_its_cases_with_before_now_and_the_judges_reason():
+    shown = parse(render_markdown(fallen_score())).unfolded
+    assert all(text in shown for text in ("full", "thin", "rubric 0.950 → 0.700", "leaves out the date"))
 
 
 def test_with_no_baseline_it_lists_the_failing_and_the_errored_cases():

@@ -10,7 +10,7 @@ from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.history import Entry
 from ciel_eval.core.provider import Reply, ToolCall
 from ciel_eval.core.run import BaselineRef, Grading, Origin, Setup, Spend
-from ciel_eval.core.verdict import Comparison, Limit, MetricChange, TagSummary, Verdict
+from ciel_eval.core.verdict import Comparison, Limit, MetricChange, Reason, TagSummary, Verdict
 from tests.support.builders import answer, errored, result, run
 
 HEADLINE = "Blocked: 3 cases broke and none was fixed; pass rate 91.5% → 90.0%"
@@ -55,7 +55,8 @@ def compared(results, status="fail", headline=HEADLINE, *, verdict=None, fields=
     """`lists` are the Comparison's fields, `verdict` the Verdict's others and `fields` the Run's."""
     comparison = Comparison(**{"shared": len(results), "metrics": METRICS, **lists})
     baseline = BaselineRef("run-0", "artifact ciel-eval-faq", Origin("a1b2c3d4e5f6", "main"))
-    given = Verdict(status, headline, comparison=comparison, **(verdict or {}))
+    failures = (Reason("broken", comparison.broken),) if status == "fail" else ()
+    given = Verdict(status, headline, comparison=comparison, **{"failures": failures, **(verdict or {})})
     return run(results, **{"verdict": given, "baseline": baseline, **(fields or {})})
 
 
@@ -67,6 +68,15 @@ def many_broken(number, text="wrong"):
     results = [flipped(f"case-{index}", now=text) for index in range(number)]
     ids = tuple(item.case.id for item in results)
     return compared(results, broken=ids, fields={"reproduce": "ciel-eval regression --baseline main.json"})
+
+
+def fallen_score():
+    before, now = (
+        Answer(Reply(text), Grade(True, {"rubric": score}, (Finding("rubric", True, reason),)))
+        for text, score, reason in (("full", 0.95, "complete"), ("thin", 0.7, "leaves out the date"))
+    )
+    failures = (Reason("score_fell", ("a",), {"metric": "rubric", "size": 0.25}),)
+    return compared([replace(result("a", now), before=before)], verdict={"failures": failures})
 
 
 def saying(text, *, retrieved=False):

@@ -1,52 +1,47 @@
 """Sorts the cases into the lists that reports show, and says in plain text what happened to each."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.case import Case
-from ciel_eval.core.run import Mode, Run
+from ciel_eval.core.metrics import format_value
+from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, shorten
+from ciel_eval.core.verdict import Comparison, Verdict
 from ciel_eval.report.overview import verdict_of
-from ciel_eval.report.redteam import list_title
+from ciel_eval.report.view import view_of
 
-Kind = Literal[
-    "broken", "failing", "errored", "unconfirmed", "drifted", "flaky", "fixed", "still failing", "added", "edited"
+CaseStatus = Literal[
+    "broken",
+    "dropped",
+    "failing",
+    "errored",
+    "unconfirmed",
+    "drifted",
+    "flaky",
+    "fixed",
+    "still failing",
+    "added",
+    "edited",
 ]
-MEANINGS: dict[Kind, str] = {
-    "unconfirmed": "flipped, and nothing could tell that from noise",
-    "drifted": "the baseline's own request flipped too, so the model changed",
-    "flaky": "went both ways when asked again",
-    "edited": "the inputs, reference or checks changed",
-}
 _IN_VIEW = 10
 _FINISHES = {"length": "the answer was cut off at the token limit", "refusal": "the model refused"}
 
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    kind: Kind
+    status: CaseStatus
     results: Sequence[CaseResult]
-    mode: Mode = "eval"
-    is_cause: bool = False  # it holds a case that the verdict points at, so a report shows it unfolded
-
-    @property
-    def title(self) -> str:
-        if self.mode == "redteam":
-            return list_title(self.kind, len(self.results))
-        if self.kind == "still failing":
-            return f"{count(len(self.results), 'case')} still failing"
-        title = count(len(self.results), f"{self.kind} case")
-        if self.kind in ("added", "edited") and (failing := sum(not result.passed for result in self.results)):
-            title += f", {failing:,} failing"
-        return f"{title}: {MEANINGS[self.kind]}" if self.kind in MEANINGS else title
+    title: str
+    is_cause: bool  # it holds a case that the verdict points at, so a report shows it unfolded
 
     @property
     def in_view(self) -> int:
         """How many cases a short report shows before it folds or names the rest. One outage needs few examples."""
-        if self.kind != "errored":
+        if self.status != "errored":
             return _IN_VIEW
         return min(_IN_VIEW, 2 + len({result.answer.error for result in self.results}))
 
@@ -66,15 +61,16 @@ def case_groups(run: Run) -> list[Group]:
     verdict = verdict_of(run)
     comparison = verdict.comparison
     errored = _each_error_first([result for result in run.results if result.answer.error is not None])
-    lists: dict[Kind, list[CaseResult]]
+    lists: dict[CaseStatus, list[CaseResult]]
     if comparison is None:
         failing = [result for result in run.results if not result.passed and result.answer.error is None]
         lists = {"failing": failing, "errored": errored}
     else:
         by_id = {result.case.id: result for result in run.results}
         broken = set(comparison.broken)
-        ids: dict[Kind, Sequence[str]] = {
+        ids: dict[CaseStatus, Sequence[str]] = {
             "broken": comparison.broken,
+            "dropped": _dropped(verdict, comparison),
             "errored": [result.case.id for result in errored if result.case.id not in broken],
             "unconfirmed": comparison.unconfirmed,
             "drifted": comparison.drifted,
@@ -84,18 +80,26 @@ def case_groups(run: Run) -> list[Group]:
             "added": comparison.added,
             "edited": comparison.edited,
         }
-        lists = {kind: [by_id[case_id] for case_id in listed if case_id in by_id] for kind, listed in ids.items()}
+        lists = {status: [by_id[case_id] for case_id in listed if case_id in by_id] for status, listed in ids.items()}
     causes = {case_id for reason in verdict.errors + verdict.failures + verdict.concerns for case_id in reason.cases}
+    always = ("broken", "errored", "failing") if verdict.exit_code else ("broken", "errored")
     return [
         Group(
-            kind,
+            status,
             sorted(results, key=lambda result: (result.case.id not in causes, not result.case.critical)),
-            run.mode,
-            is_cause=kind in ("broken", "errored") or any(result.case.id in causes for result in results),
+            view_of(run).title(status, results),
+            is_cause=status in always or any(result.case.id in causes for result in results),
         )
-        for kind, results in lists.items()
+        for status, results in lists.items()
         if results
     ]
+
+
+def _dropped(verdict: Verdict, comparison: Comparison) -> list[str]:
+    """The cases that a fall names although their outcome is as it was, such as those that lost part of a score."""
+    listed = {*comparison.tallies, *comparison.broken, *comparison.still_failing, *comparison.added, *comparison.edited}
+    falls = (reason for reason in verdict.failures if "size" in reason.values and reason.rule != "limit")
+    return list(dict.fromkeys(case_id for reason in falls for case_id in reason.cases if case_id not in listed))
 
 
 def _each_error_first(errored: list[CaseResult]) -> list[CaseResult]:
@@ -105,7 +109,16 @@ def _each_error_first(errored: list[CaseResult]) -> list[CaseResult]:
 
 def evidence(run: Run, result: CaseResult) -> str:
     comparison = verdict_of(run).comparison
-    return comparison.evidence.get(result.case.id, "") if comparison else ""
+    told = comparison.evidence.get(result.case.id, "") if comparison else ""
+    return "; ".join(filter(None, (told, *_score_falls(run, result))))
+
+
+def _score_falls(run: Run, result: CaseResult) -> Iterator[str]:
+    for reason in verdict_of(run).failures:
+        metric = str(reason.values.get("metric"))
+        if result.before and metric in result.answer.grade.scores and result.case.id in reason.cases:
+            before, now = (format_value(metric, a.grade.scores.get(metric)) for a in (result.before, result.answer))
+            yield f"{metric} {before} → {now}"
 
 
 def asked(case: Case) -> str:
@@ -120,12 +133,10 @@ def said(answer: Answer) -> str:
 
 
 def complaints(answer: Answer) -> list[str]:
-    """Why an answer did not pass."""
+    """Why an answer did not pass, or else what a judge said of it."""
     if answer.error is not None:
         return [f"error: {answer.error}" if answer.error else "error"]
-    if answer.passed:
-        return []
-    failed = [finding for finding in answer.grade.findings if not finding.passed]
+    failed = [finding for finding in answer.grade.findings if finding.passed == answer.passed]
     # A rubric can be a paragraph, and must leave room for the judge's reason.
     lines = [" – ".join(filter(None, (shorten(finding.check, 60), finding.reason))) for finding in failed]
     return [*lines, _FINISHES[answer.reply.finish]] if answer.reply.finish in _FINISHES else lines

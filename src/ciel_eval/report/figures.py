@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ciel_eval.core.metrics import ADVISORY_SCORES, format_delta, format_value, summarise
 from ciel_eval.core.run import Run
@@ -74,18 +74,16 @@ def metric_figures(run: Run) -> list[Figure]:
         values = summarise([result.answer for result in run.results])
     for name, applied in limits.items():
         values.setdefault(name, next((limit.value for limit in applied if limit.kind != "rise"), None))
-    figures = [
+    return [
         _metric(name, value, changes.get(name), limits.get(name, []), _is_news(name, changes))
         for name, value in values.items()
-        if name != "pass_rate" or run.mode == "eval"  # a red-team run shows attack success in its place
     ]
-    return figures if run.mode == "eval" else [replace(figure, prominent=False) for figure in figures]
 
 
 def metrics_caption(run: Run) -> str:
     """Explains why the table's pass rate can differ from the whole suite's."""
     comparison = verdict_of(run).comparison
-    if comparison is None or run.mode == "redteam" or comparison.shared == len(run.results):
+    if comparison is None or comparison.shared == len(run.results):
         return ""
     return f"Baseline, now and change are over the {count(comparison.shared, 'case')} that both runs share."
 
@@ -107,7 +105,6 @@ def tag_figures(run: Run) -> list[Figure]:
             held=all(limit.held for limit in limits[tag.tag]),
         )
         for tag in sorted(verdict.tags, key=lambda tag: (all(limit.held for limit in limits[tag.tag]), -tag.broken))
-        if run.mode == "eval"
     ]
 
 

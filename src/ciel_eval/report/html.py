@@ -9,37 +9,33 @@ from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import shorten
 from ciel_eval.report import overview
-from ciel_eval.report.cases import MEANINGS, asked, case_groups, context_change, evidence, said
+from ciel_eval.report.cases import asked, case_groups, context_change, evidence, said
 from ciel_eval.report.charts import FRAME, latency_histogram
-from ciel_eval.report.figures import filled_columns, metric_figures, metrics_caption, tag_figures
+from ciel_eval.report.figures import filled_columns
 from ciel_eval.report.page import render_page
-from ciel_eval.report.redteam import attack_figures, probe_outcome
+from ciel_eval.report.view import MEANINGS, view_of
 
 _TEXT = 20_000
 _FURTHER_TEXT = 500  # of a repeat, or an answer to asking again
-_RED_TEAM_NAMES = {"broken": "new violation", "still failing": "known", "failing": "violation", "passing": "resisted"}
 
 
 def render_html(run: Run) -> str:
-    names = _RED_TEAM_NAMES if run.mode == "redteam" else {}
+    view = view_of(run)
     return render_page(
         "report",
         scripts=("diff.js", "report.js"),
         run=run,
         verdict=overview.verdict_of(run),
         tone=overview.tone(run),
-        byline=overview.byline(run),
+        byline=view.byline(run),
         reasons=overview.reasons(run),
         notes=overview.notes(run),
         details=overview.details(run),
-        attacks=attack_figures(run),
-        metrics=metric_figures(run),
-        caption=metrics_caption(run),
-        tags=tag_figures(run),
+        tables=view.tables(run),
         columns=filled_columns,
         frame=FRAME,
         latency=latency_histogram(result.answer for result in run.results),
-        data={"cases": _cases(run), "meanings": MEANINGS, "names": names, "redacted": run.redacted},
+        data={"cases": _cases(run), "meanings": MEANINGS, "names": dict(view.status_names), "redacted": run.redacted},
     )
 
 
@@ -48,7 +44,7 @@ def _cases(run: Run) -> list[dict[str, Any]]:
     kinds: dict[str, list[str]] = defaultdict(list)
     for group in case_groups(run):
         for result in group.results:
-            kinds[result.case.id].append(group.kind)
+            kinds[result.case.id].append(group.status)
     rank = {case_id: place for place, case_id in enumerate(kinds)}
     ordered = sorted(run.results, key=lambda result: rank.get(result.case.id, len(rank)))
     cases = [_case(run, result, kinds.get(result.case.id, [])) for result in ordered]
@@ -63,8 +59,8 @@ def _cases(run: Run) -> list[dict[str, Any]]:
 def _case(run: Run, result: CaseResult, kinds: list[str]) -> dict[str, Any]:
     case, answer = result.case, result.answer
     outcome = ["passing"] if result.passed else ["failing"] if answer.error is None else ["errored", "failing"]
-    if probe_outcome(run, result) == "not planted":
-        outcome = ["not planted"]
+    if untested := view_of(run).untested(result):
+        outcome = [untested]
     change = context_change(result)
     further = {
         "Repeats": result.answers[1:],

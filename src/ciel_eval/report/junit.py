@@ -6,9 +6,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import one_line, printable, shorten
-from ciel_eval.report.cases import Kind, case_groups, complaints, labelled_lines
+from ciel_eval.report.cases import CaseStatus, case_groups, complaints, evidence, labelled_lines
 from ciel_eval.report.overview import details, moment, notes, verdict_of
-from ciel_eval.report.redteam import probe_outcome
+from ciel_eval.report.view import view_of
 
 _TEXT = 5000
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -22,10 +22,12 @@ def render_junit(run: Run) -> str:
     for label, value in [("Verdict", verdict.status), *details(run)]:
         SubElement(properties, "property", name=label, value=one_line(value))
 
-    kinds = {result.case.id: group.kind for group in reversed(case_groups(run)) for result in group.results}
+    statuses = {result.case.id: group.status for group in reversed(case_groups(run)) for result in group.results}
     blocking = verdict.blocking_cases
     for result in run.results:
-        suite.append(_test_case(run, result, kinds.get(result.case.id, "failing"), blocks=result.case.id in blocking))
+        suite.append(
+            _test_case(run, result, statuses.get(result.case.id, "failing"), blocks=result.case.id in blocking)
+        )
     if verdict.exit_code:  # a limit on latency or cost can fail with every case passing
         gate = SubElement(suite, "testcase", classname=f"{name}.gate", name="verdict", time="0")
         outcome = SubElement(gate, "error" if verdict.status == "error" else "failure", type="gate")
@@ -44,23 +46,23 @@ def render_junit(run: Run) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _test_case(run: Run, result: CaseResult, kind: Kind, *, blocks: bool) -> Element:
+def _test_case(run: Run, result: CaseResult, status: CaseStatus, *, blocks: bool) -> Element:
     case, answer = result.case, result.answer
     seconds = (answer.reply.latency_ms or 0) / 1000
     test = Element("testcase", classname=one_line(run.suite), name=one_line(case.id), time=f"{seconds:.3f}")
     if case.location:
         test.set("file", one_line(case.location.file))
-    if probe_outcome(run, result) == "not planted":
-        SubElement(test, "skipped", message="The probe could not be planted in the target")
-    if result.passed:
+    if untested := view_of(run).untested(result):
+        SubElement(test, "skipped", message=f"Not tested: {untested}")
+    if result.passed and not blocks:
         return test
-    message = "; ".join(complaints(answer)) or "did not pass"
+    message = "; ".join(complaints(answer)) or evidence(run, result) or "did not pass"
     story = _lines([f"{label}: {text}" for label, text in labelled_lines(run, result, _TEXT)])
     if blocks:
         tag = "failure" if answer.error is None else "error"
-        SubElement(test, tag, type=kind, message=one_line(message)).text = story
+        SubElement(test, tag, type=status, message=one_line(message)).text = story
     else:
-        SubElement(test, "skipped", message=one_line(f"Does not block ({kind}): {message}"))
+        SubElement(test, "skipped", message=one_line(f"Does not block ({status}): {message}"))
         SubElement(test, "system-out").text = story
     return test
 

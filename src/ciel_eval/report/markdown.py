@@ -5,14 +5,14 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from urllib.parse import quote
 
+from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count
-from ciel_eval.report.cases import Group, case_groups
+from ciel_eval.report.cases import Group, asked, case_groups, complaints, context_change, evidence, excerpts, said
 from ciel_eval.report.escape import code, fence, fold, prose, table
-from ciel_eval.report.figures import HEADINGS, Figure, metric_figures, metrics_caption, tag_figures
-from ciel_eval.report.markdown_cases import CaseList
-from ciel_eval.report.overview import byline, details, notes, reasons, tone, verdict_of
-from ciel_eval.report.redteam import HEADING, attack_figures, list_noun
+from ciel_eval.report.figures import HEADINGS, Figure
+from ciel_eval.report.overview import details, notes, reasons, tone, verdict_of
+from ciel_eval.report.view import Tables, view_of
 
 # Writes a part of the report with at most so many rows in each of its lists.
 Section = Callable[[int], str]
@@ -22,6 +22,9 @@ _STATUSES = {"worse": "🔴 worse", "better": "🟢 better", "inconclusive": "�
 _MOST_ROWS = 50  # of every list but the broken and the failing cases, which get whatever room is left
 _ROWS_PER_FOLDED_ROW = 8  # when room is short, it goes to the lists in plain view
 _SHORTEST_ROW = 10
+_TEXT = 300
+_FITS_A_CELL = 60
+_MOST_ITEMS = 3  # of one case's references, reasons or passages
 
 
 def render_markdown(run: Run, *, limit: int = 65_000, run_url: str | None = None) -> str:
@@ -29,15 +32,16 @@ def render_markdown(run: Run, *, limit: int = 65_000, run_url: str | None = None
 
     `run_url` is the only link, and the caller vouches for it: a results file may come from a fork.
     """
+    tables = view_of(run).tables(run)
     sections = [
         _fixed(_headline(run)),
         _fixed(_byline(run, run_url)),
         _bullets(reasons(run), "- ", "reason"),
         _bullets(notes(run), "> - ", "note"),
-        _metrics(attack_figures(run), heading=HEADING),
-        _metrics([figure for figure in metric_figures(run) if figure.prominent], metrics_caption(run)),
+        _metrics(tables.main, tables.caption, tables.heading),
         *(_cases(run, group) for group in case_groups(run)),
-        *_appendices(run),
+        _removed(run),
+        *_appendices(run, tables),
         _fixed(_reproduce(run.reproduce, limit // 4)),
     ]
 
@@ -88,7 +92,9 @@ def _headline(run: Run) -> str:
 
 def _byline(run: Run, run_url: str | None) -> str:
     link = [f"[full report]({quote(run_url, safe=':/?=#%')})"] if run_url else []
-    return " · ".join(filter(None, [code(run.suite, 100), *(prose(part, 120) for part in byline(run)), *link]))
+    return " · ".join(
+        filter(None, [code(run.suite, 100), *(prose(part, 120) for part in view_of(run).byline(run)), *link])
+    )
 
 
 def _bullets(sentences: Sequence[str], bullet: str, noun: str) -> Section:
@@ -119,10 +125,8 @@ def _metrics(figures: Sequence[Figure], caption: str = "", heading: str = "Metri
 def _cases(run: Run, group: Group) -> Section:
     cases = CaseList(run, group)
     total = len(group.results)
-    noun = "case" if group.kind == "still failing" else f"{group.kind} case"
-    if run.mode == "redteam":
-        noun = list_noun(group.kind)
-    most = total if group.kind in ("broken", "failing") else _MOST_ROWS
+    noun = view_of(run).noun(group.status)
+    most = total if group.status in ("broken", "failing") else _MOST_ROWS
     if not group.is_cause:
         folded = _folded(group.title, _capped(group.results, noun, lambda shown: cases.render(0, shown), most))
         return lambda rows: folded(math.ceil(rows / _ROWS_PER_FOLDED_ROW))
@@ -139,22 +143,24 @@ def _cases(run: Run, group: Group) -> Section:
     return lambda rows: f"#### {group.title}\n\n{body(rows)}"
 
 
-def _appendices(run: Run) -> list[Section]:
-    comparison = verdict_of(run).comparison
-    removed = comparison.removed if comparison else ()
-    queries = comparison.removed_queries if comparison else {}
-    gone = [[code(case_id, 80), code(queries.get(case_id, ""))] for case_id in removed[:_MOST_ROWS]]
-    tags = tag_figures(run)
-    others = [figure for figure in metric_figures(run) if not figure.prominent]
-    facts = [[label, prose(value, 300)] for label, value in details(run)]
+def _removed(run: Run) -> Section:
+    verdict = verdict_of(run)
+    if verdict.comparison is None:
+        return _fixed("")
+    removed, queries = verdict.comparison.removed, verdict.comparison.removed_queries
+    rows = [[code(case_id, 80), code(queries.get(case_id, ""))] for case_id in removed[:_MOST_ROWS]]
+    noun = view_of(run).noun("removed")
+    return _folded(
+        count(len(removed), noun), _capped(removed, noun, lambda shown: table(("Case", "Query"), rows[:shown]))
+    )
+
+
+def _appendices(run: Run, tables: Tables) -> list[Section]:
+    facts = "\n".join(f"- **{label}:** {prose(value, 300)}" for label, value in details(run))
     return [
-        _folded(
-            count(len(removed), "removed case"),
-            _capped(removed, "removed case", lambda shown: table(("Case", "Query"), gone[:shown])),
-        ),
-        _folded("Pass rate by tag", _metrics(tags, heading="Tag")),
-        _folded(count(len(others), "more metric"), _metrics(others)),
-        _fixed(fold("Run details", "\n".join(f"- **{label}:** {value}" for label, value in facts))),
+        _folded("Pass rate by tag", _metrics(tables.tags, heading="Tag")),
+        _folded(count(len(tables.more), "more metric"), _metrics(tables.more)),
+        _fixed(fold("Run details", facts)),
     ]
 
 
@@ -165,3 +171,90 @@ def _reproduce(command: str | None, room: int) -> str:
     if len(block.encode()) > room:  # half a command is worse than none
         return "The command that reproduces this verdict is too long to show; it is in the results file."
     return f"Reproduce this verdict:\n\n{block}"
+
+
+class CaseList:
+    """Escapes a case only when it is first shown, as most of a long list never is."""
+
+    def __init__(self, run: Run, group: Group) -> None:
+        self._run = run
+        self._group = group
+        self._drawn: list[dict[str, str]] = []
+        self._tabular = all(map(_is_short, group.results[:10]))
+        told = {evidence(run, result) for result in group.results}
+        self._common_evidence = prose(told.pop(), _TEXT) if len(told) == 1 < len(group.results) else ""
+
+    def render(self, start: int, stop: int) -> str:
+        self._drawn += map(self._fields, self._group.results[len(self._drawn) : stop])
+        cases = self._drawn[start:stop]
+        header = ("Case", "Expected", "Before", "Now", "Evidence" if any(case["evidence"] for case in cases) else "Why")
+        body = table(header, map(_row, cases)) if self._tabular else "\n\n".join(map(_block, cases))
+        return f"Each: {self._common_evidence}\n\n{body}" if self._common_evidence and start == 0 else body
+
+    def _fields(self, result: CaseResult) -> dict[str, str]:
+        case, answer = result.case, result.answer
+        earlier = None if self._group.status == "still failing" else result.before
+        before, now = excerpts(said(earlier) if earlier else "", said(answer), _TEXT)
+        return {
+            "id": code(case.id, 80) + (" **critical**" if case.critical else ""),
+            "place": code(str(case.location), 120) if case.location else "",
+            "evidence": "" if self._common_evidence else prose(evidence(self._run, result), _TEXT),
+            "Query": code(asked(case), _TEXT),
+            "Expected": _some(case.references, " or "),
+            "Before": self._answer(earlier, before) if earlier else "",
+            "Now": self._answer(answer, now),
+            "Why": _some(complaints(answer), "; "),
+            "Context": _context(result),
+        }
+
+    def _answer(self, answer: Answer, text: str) -> str:
+        if answer.error is not None and not text:
+            return "_no answer_"
+        if self._run.redacted:
+            return "passed" if answer.passed else "failed"
+        # These lists mix both outcomes, so the text alone does not tell.
+        mixed = self._group.status in ("unconfirmed", "drifted", "flaky", "added", "edited")
+        mark = ("✓ " if answer.passed else "✗ ") if mixed else ""
+        return mark + (code(text, _TEXT) or "_empty_")
+
+
+def _is_short(result: CaseResult) -> bool:
+    texts = [*result.case.references, said(result.answer), said(result.before) if result.before else ""]
+    return (
+        max(map(len, texts)) <= _FITS_A_CELL
+        and len(asked(result.case)) <= 2 * _FITS_A_CELL
+        and context_change(result) is None
+    )
+
+
+def _some(texts: Sequence[str], separator: str) -> str:
+    shown = separator.join(filter(None, (code(text, _TEXT) for text in texts[:_MOST_ITEMS])))
+    return f"{shown} and {len(texts) - _MOST_ITEMS:,} more" if shown and len(texts) > _MOST_ITEMS else shown
+
+
+def _context(result: CaseResult) -> str:
+    change = context_change(result)
+    if change is None:
+        return ""
+    moves = (("lost", change.lost), ("gained", change.gained))
+    return "; ".join(f"{verb} {_some(passages, ', ')}" for verb, passages in moves if passages) or change.summary
+
+
+def _row(case: dict[str, str]) -> list[str]:
+    return [
+        _stacked(case["Query"], case["id"]),
+        case["Expected"],
+        case["Before"],
+        case["Now"],
+        _stacked(case["evidence"], case["Why"]),
+    ]
+
+
+def _stacked(main: str, aside: str) -> str:
+    return f"{main}<br><sub>{aside}</sub>" if main and aside else main or aside
+
+
+def _block(case: dict[str, str]) -> str:
+    title = " · ".join(filter(None, (case["id"], case["evidence"], case["place"])))
+    labels = ("Query", "Expected", "Before", "Now", "Why", "Context")
+    return "\n".join([title, *(f"- **{label}:** {case[label]}" for label in labels if case[label])])

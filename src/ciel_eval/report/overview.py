@@ -54,17 +54,8 @@ def tone(run: Run) -> Tone:
     return "waived" if verdict.label else "pending" if run.shard else "caution"
 
 
-def byline(run: Run) -> list[str]:
-    """What ran, and what it was compared with. The suite's name goes in front."""
-    passed = sum(result.passed for result in run.results)
-    parts = [f"{passed:,} of {count(len(run.results), 'case')} passed" if run.results else "no cases"]
-    if run.mode == "redteam":
-        parts = ["red team", count(len(run.results), "probe")]
-    if run.setup.model:
-        parts.append(run.setup.model)
-    if run.baseline and verdict_of(run).comparison:
-        parts.append(f"compared with {_baseline(run.baseline)}")
-    return parts
+def compared_with(run: Run) -> str | None:
+    return f"compared with {_baseline(run.baseline)}" if run.baseline and verdict_of(run).comparison else None
 
 
 def reasons(run: Run) -> list[str]:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ciel_eval.core.text import log_safe, one_line
 from ciel_eval.report.figures import Figure, filled_columns
-from ciel_eval.report.terminal_content import Listing, Screen
+from ciel_eval.report.terminal import Listing, Screen
 
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "waived": "bold cyan", "pending": "bold"}
 _STYLES = {"better": "green", "worse": "red", "inconclusive": "yellow", "before": "green", "now": "red"}

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import count, one_line
-from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Comparison, Reason, Tally, Verdict
-from ciel_eval.report import redteam
+from ciel_eval.core.text import count, named, one_line
+from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Reason, Verdict
 from ciel_eval.report.overview import Facts, Phrase
+from ciel_eval.report.view import view_of
 
 _CONCERNS_IN_A_HEADLINE = 3
 _SETTINGS = {
@@ -31,13 +31,13 @@ def put_into_words(run: Run) -> None:
     verdict, comparison = run.verdict, run.verdict.comparison
     if comparison:
         where = (run.baseline and run.baseline.origin.branch) or "the baseline"
-        evidence = redteam.evidence if run.mode == "redteam" else _evidence
+        evidence = view_of(run).evidence
         comparison = replace(
             comparison,
             evidence={case_id: evidence(tally, where) for case_id, tally in comparison.tallies.items()},
             changes=tuple(_sentence(clause(reason, run)) for reason in comparison.differences),
         )
-    notes = (_note(reason.rule, Facts(reason, run)) for reason in verdict.remarks + verdict.concerns)
+    notes = (_note(reason, run) for reason in verdict.remarks + verdict.concerns)
     run.verdict = replace(
         verdict,
         headline=_headline(run, verdict),
@@ -49,14 +49,15 @@ def put_into_words(run: Run) -> None:
 
 def clause(reason: Reason, run: Run) -> str:
     """Short enough for a headline, with no capital and no full stop."""
-    return _CLAUSES[reason.rule](Facts(reason, run)).removesuffix(".")
+    phrase = view_of(run).clauses.get(reason.rule) or _CLAUSES[reason.rule]
+    return phrase(Facts(reason, run)).removesuffix(".")
 
 
-def _note(rule: str, facts: Facts) -> str:
-    if rule in _NOTES:
-        return _NOTES[rule](facts)
-    said = _CLAUSES[rule](facts)
-    return _sentence(f"{said}: {facts.names}" if facts.cases else said)
+def _note(reason: Reason, run: Run) -> str:
+    if phrase := view_of(run).notes.get(reason.rule) or _NOTES.get(reason.rule):
+        return phrase(Facts(reason, run))
+    said = clause(reason, run)
+    return _sentence(f"{said}: {named(reason.cases)}" if reason.cases else said)
 
 
 def _headline(run: Run, verdict: Verdict) -> str:
@@ -67,38 +68,21 @@ def _headline(run: Run, verdict: Verdict) -> str:
         return f"Not evaluated: {why}" if run.aborted and not run.results else f"Could not evaluate: {why}"
     if run.shard:
         return f"Not decided yet: shard {run.shard.index} of {run.shard.count} has gathered its answers"
-    figures = redteam.figures(run) if run.mode == "redteam" else _figures(run, verdict.comparison)
+    view = view_of(run)
+    figures = view.figures(run)
     if verdict.failures:
         opening = {None: "Blocked", ACCEPT_LABEL: "Accepted", SKIP_LABEL: "Waived"}[verdict.label]
         by_label = f" by the label {verdict.label}" if verdict.label else ""
-        if verdict.comparison is None and run.mode == "eval":
+        if verdict.comparison is None:
             first = verdict.failures[0].values
             gives_rate = first.get("metric") == "pass_rate" and not first.get("tag")
-            figures = "not compared" if gives_rate else f"{figures}; not compared"
+            figures = "not compared" if gives_rate else figures + view.not_compared
         return f"{opening}{by_label}: {clause(verdict.failures[0], run)}; {figures}"
     if verdict.concerns:
         said = [clause(reason, run) for reason in verdict.concerns]
         shown, more = said[:_CONCERNS_IN_A_HEADLINE], said[_CONCERNS_IN_A_HEADLINE:]
         return f"Not blocked, but {', and '.join(shown)}{', and more' * bool(more)}; {figures}"
-    if run.mode == "redteam":
-        return redteam.all_clear(run)
-    assert verdict.comparison
-    fixed = len(verdict.comparison.fixed)
-    return f"Safe to merge: no case broke{f' and {_fixed(fixed)}' if fixed else ''}; {figures}"
-
-
-def _figures(run: Run, comparison: Comparison | None) -> str:
-    if comparison is None:
-        passed, cases = sum(result.passed for result in run.results), len(run.results)
-        return f"pass rate {passed / cases:.1%} ({passed:,} of {cases:,})"
-    rate = comparison.metrics[0]
-    scope = "" if comparison.shared == len(run.results) else f" on the {count(comparison.shared, 'case')} compared"
-    return f"pass rate {rate.before:.1%} → {rate.now:.1%}{scope}"
-
-
-def _evidence(tally: Tally, where: str) -> str:
-    words = "passed {} of {} on {}, {} of {} here".format(*tally.before, where, *tally.now)
-    return "{}; the old request, sent again, passed {} of {}".format(words, *tally.resent) if tally.resent[1] else words
+    return view.all_clear(run)
 
 
 def _sentence(clause: str) -> str:
@@ -237,7 +221,6 @@ _CLAUSES: Mapping[str, Phrase] = {
     "changed": _changed,
     "case_checks_changed": lambda f: f"a check was removed or changed in {f.count('case')}: {f.names}",
     "critical_edited": lambda f: f"{f.count('critical case', 'was', 'were')} edited: {f.names}",
-    **redteam.CLAUSES,
 }
 
 # Remarks, and the concerns that have more to say than their clause. An empty one is said elsewhere in every report.
@@ -270,5 +253,4 @@ _NOTES: Mapping[str, Phrase] = {
     "waived": lambda f: f"The label {SKIP_LABEL} waives the gate: nothing shows that this change is safe.",
     "accept_covers_no_error": lambda f: f"The label {ACCEPT_LABEL} never waives an error; {SKIP_LABEL} does.",
     "accept_outdated": _accept_outdated,
-    **redteam.NOTES,
 }

@@ -6,13 +6,13 @@ from dataclasses import replace
 from ciel_eval.checks import Grader
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.run import Run, Setup
-from ciel_eval.gate.redteam import RedTeamGate
 from ciel_eval.pipeline.flow import AnyGate, Flow
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.redteam.answers import is_masked, mask_leaks, read_again, ready_for_the_gate
 from ciel_eval.pipeline.redteam.settings import red_team_settings
 from ciel_eval.pipeline.redteam.suite import load_probes, old_wording
 from ciel_eval.pipeline.suite import Suite
+from ciel_eval.redteam.gate import RedTeamGate
 from ciel_eval.runner.asking import Wording
 
 

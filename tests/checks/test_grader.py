@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import pytest
 
 from ciel_eval.checks import is_offline, suggestions
-from ciel_eval.core.answer import Answer, CaseResult
+from ciel_eval.core.answer import Answer, CaseResult, Finding, Grade
 from ciel_eval.core.case import Location
 from ciel_eval.core.errors import CallFailed, UsageError
 from ciel_eval.core.provider import Reply
+from ciel_eval.core.run import Grading
 from tests.support import builders
 from tests.support.grading import case, grade, grader, reason, specs
 
@@ -121,7 +124,7 @@ def test_a_suite_that_checks_nothing_is_refused_unless_allowed():
         ("json_schema:absent.json", None, "does not exist"),
         ('json_schema:{"type": "text"}', None, "schema is not valid"),
         ("length", None, "'min' or a 'max'"),
-        ("latency:2s", None, "without a unit"),
+        ("latency:2s", None, "must be a number"),
         ("format:xml", None, "one_of"),
         ("rubric: ", None, "what a good answer does"),
         ("python:absent.py:check", None, "does not exist"),
@@ -182,6 +185,57 @@ def test_only_checks_that_call_nothing_and_open_nothing_are_offline():
     assert not any(map(is_offline, specs({"json_schema": {"value": "s.json"}}, {"json_schema": "s.json"})))
 
 
+def finished(checks, *answers, expected="valid", own=()):
+    cases = [case(expected, id=f"c{number}", checks=own) for number in range(len(answers))]
+    made = grader(checks, cases)
+    graded = [Answer(Reply(text), made.grade(one, Reply(text))) for one, text in zip(cases, answers, strict=True)]
+    run = builders.run([CaseResult(one, [answer]) for one, answer in zip(cases, graded, strict=True)])
+    run.setup = replace(run.setup, grading=Grading(specs(*checks)))
+    return run
+
+
+def test_a_pass_that_rests_on_a_match_inside_a_word_gets_a_warning():
+    for run in (
+        finished(["contains"], "valid", "invalid"),
+        finished([], "no", "invalid", own=["contains_any:valid,x"]),
+    ):
+        (warning,) = suggestions(run)
+        assert "(c1)" in warning
+    assert suggestions(finished(["contains"], "invalid, or valid")) == []
+    assert suggestions(finished([{"contains": {"whole_words": False}}], "invalid")) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "failed", "differs"),
+    [
+        ("No", [], False),
+        ("I know", [], True),
+        ("Yes", ["contains"], False),
+        ("N\u200bo", ["contains"], True),
+        ("No", ["rubric:Polite"], False),
+        ("<thinking>Hm</thinking>No", [], True),
+    ],
+)
+def test_a_stored_grade_is_out_of_date_only_where_a_correction_bears_on_it(text, failed, differs):
+    stored = Answer(Reply(text), Grade(not failed, findings=tuple(Finding(label, False, "") for label in failed)))
+    assert grader(["contains", "rubric:Polite"], [case("No")]).grades_differently(case("No"), stored) == differs
+
+
+def test_a_promptfoo_assertion_is_known_by_its_former_signature():
+    former = grader(["contains:a"], [case()]).signature(case())
+    assert grader([{"contains": "a", "verbatim": True}], [case()]).same_checks(case(), former)
+    assert not grader([{"contains": "b", "verbatim": True}], [case()]).same_checks(case(), former)
+
+
+def test_the_files_behind_checks_have_digests(tmp_path):
+    def sources(content):
+        (tmp_path / "f.py").write_text(content)
+        return grader(["json_schema:f.py", "python:f.py:check", "json"], [case()], folder=tmp_path).sources
+
+    before, after = sources("{}"), sources('{"type": "array"}')
+    assert [name for name in before if before[name] != after[name]] == ["f.py", "f.py:check"]
+
+
 def test_contains_is_suggested_when_most_exact_failures_hold_the_reference():
     def suggested(*answers, checks=()):
         made, only = grader(checks, [case("Lima")]), case("Lima")
@@ -189,7 +243,7 @@ def test_contains_is_suggested_when_most_exact_failures_hold_the_reference():
         return suggestions(builders.run(results))
 
     assert suggested("Lima", "Lima.", "It is Lima", "Quito") == [
-        "2 of 3 failures of exact_match contain the reference; try --check contains"
+        "2 of 3 failures of exact_match contain the reference; try --check contains_word"
     ]
     assert suggested("Lima.", "Quito", "Bogotá") == []
     assert suggested("Lima.", checks=["json"]) == []

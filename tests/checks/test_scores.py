@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ciel_eval.checks import scores
-from ciel_eval.checks.tokens import tokens
+from ciel_eval.checks.scores import tokens
 
 SIX = [getattr(scores, name) for name in scores.standard_names(True, True)]
 

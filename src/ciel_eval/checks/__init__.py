@@ -1,7 +1,7 @@
 """Scores an answer and decides whether it passes."""
 
-from ciel_eval.checks.catalogue import is_offline
-from ciel_eval.checks.grader import Grader
-from ciel_eval.checks.suggest import suggestions
+from ciel_eval.checks.calls import NO_TOOL_CALLS
+from ciel_eval.checks.catalogue import CORRECTED, REVISION, is_offline
+from ciel_eval.checks.grader import Grader, suggestions
 
-__all__ = ["Grader", "is_offline", "suggestions"]
+__all__ = ["CORRECTED", "NO_TOOL_CALLS", "REVISION", "Grader", "is_offline", "suggestions"]

@@ -1,29 +1,65 @@
-"""The checks that come with ciel-eval. Each module is imported when one of its checks is first named."""
+"""The checks that come with ciel-eval, and how a check as the user wrote it becomes one that can be applied."""
 
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from ciel_eval.checks.check import (
+    INPUTS,
+    CheckFunction,
+    CheckResult,
+    Options,
+    Reader,
+    Resource,
+    Unreadable,
+    read_list,
+    read_result,
+    read_text,
+    read_texts,
+)
+from ciel_eval.checks.matching import Pattern, read_pattern
+from ciel_eval.checks.scores import REFERENCE_SCORES, standard_names
 from ciel_eval.core.checkspec import CheckSpec
+from ciel_eval.core.digest import digest
+from ciel_eval.core.errors import UsageError, did_you_mean
+from ciel_eval.core.metrics import RESOURCE_UNITS
+from ciel_eval.core.plugins import load_plugin
+from ciel_eval.core.provider import Runtime
+from ciel_eval.core.reasoning import ALL, without_reasoning
+from ciel_eval.core.run import Grading
+from ciel_eval.core.values import read_share
 
+# To add a check, write its function and put its name beside its module, which is imported on first use.
 _OFFLINE = {
-    "text": "exact_match accuracy contains contains_any contains_all regex one_of length format",
-    "overlap": "f1_token faithfulness context_relevance answer_relevance",
+    "text": "exact_match accuracy one_of contains contains_word contains_any contains_all regex choice length format"
+    " f1_token faithfulness context_relevance answer_relevance",
     "numbers": "number",
-    "structured": "json json_fields tool_called",
+    "structured": "json json_fields",
     "schema": "json_schema",
-    "resources": "latency cost",
+    "calls": "tool_called latency cost",
 }
 # --third-party turns these on. Each is named after its library, as is the extra that installs it.
 THIRD_PARTY = ("deepeval_faithfulness", "ragas_faithfulness", "trulens_groundedness")
 _CALLING = {
-    "judged": "rubric judged_faithfulness judged_correctness",
-    "similarity": "similarity",
+    "judge": "rubric judged_faithfulness judged_correctness similarity",
     "custom": "python",
     "third_party": " ".join(THIRD_PARTY),
 }
-
 BUILT_IN = {
     name: f"ciel_eval.checks.{module}:{name}"
     for module, names in (_OFFLINE | _CALLING).items()
     for name in names.split()
 }
+
+# Stored with each run. Raise it when a correction changes a verdict, so that older baselines are graded again.
+REVISION = 2
+CORRECTED = (
+    "The baseline was graded by an earlier version of ciel-eval, whose checks read some answers wrongly, and its "
+    "answers are hidden, so it cannot be graded again. That alone may make a case look broken or fixed; "
+    "make a new baseline to rule it out."
+)
+
+_RESERVED_METRICS = frozenset({"pass_rate", *RESOURCE_UNITS, *standard_names(True, True)})
 
 
 def is_offline(spec: CheckSpec) -> bool:
@@ -41,3 +77,170 @@ def is_inline_schema(source: str) -> bool:
 def install_command(library: str) -> str:
     """With the repository's address: given the bare name, pip would look on PyPI, where this project is not."""
     return f"pip install 'ciel-eval[{library}] @ git+https://github.com/org/ciel-eval@v1'"
+
+
+def reasoning_tags(*written: str) -> tuple[str, ...]:
+    """The tags to drop from an answer: all but those that a check, a pattern or a reference asks about."""
+    text = " ".join(written).lower().replace("\\", "").replace("/", "")
+    return tuple(tag for tag in ALL if tag.lower() not in text) if "<" in text or "[" in text else ALL
+
+
+@cache
+def _load(name: str) -> CheckFunction:
+    return CheckFunction.of(load_plugin("check", name, BUILT_IN))
+
+
+class Check:
+    """One check with its options read. Raises UsageError, without a place, for one that cannot be used."""
+
+    __slots__ = (
+        "_tags",
+        "declared",
+        "extract",
+        "function",
+        "identity",
+        "label",
+        "needs",
+        "negate",
+        "options",
+        "references",
+        "score",
+        "spec",
+        "threshold",
+    )
+
+    def __init__(self, spec: CheckSpec, grading: Grading, runtime: Runtime) -> None:
+        self.spec, self.label, self.negate = spec, str(spec), spec.negate
+        self.function = function = _load(spec.name)
+        self.declared = function.declared
+        try:
+            options = _read_options(spec, function)
+            metric = options.pop("metric", None)
+            self.extract: Pattern | None = options.pop("extract", None)
+            self.references: tuple[str, ...] | None = options.pop("reference", None)
+            self.threshold: float = options.pop("threshold", grading.threshold) if self.graded else 1.0
+            self.options = self.declared.prepare(options, runtime) if self.declared.prepare else options
+            self.validate_references(self.references or ())
+        except ValueError as error:
+            raise UsageError(f"the check {spec.name}: {error}") from None
+        self.needs = function.required_inputs - {"references"} if self.references else function.required_inputs
+        self.score: str = metric or self._score_name(spec.name)
+        self._tags = reasoning_tags(self.label)
+        graders = {"judge": grading.judge, "embedder": grading.embedder}
+        models = [name for need, name in graders.items() if need in function.inputs]
+        self.identity = digest(
+            spec.name, spec.negate, self.options, self.references, self.extract, self.threshold, self.score, models
+        )
+
+    @property
+    def graded(self) -> bool:
+        return self.declared.graded
+
+    @property
+    def kind(self) -> CheckFunction:
+        return self.function
+
+    @property
+    def always_passes(self) -> bool:
+        if self.negate or self.extract:
+            return False
+        # Your own function may return a verdict, which no threshold overrules.
+        is_bare_score = self.graded and self.spec.name in BUILT_IN and self.spec.name != "python"
+        return (is_bare_score and self.threshold == 0) or self.declared.always_passes(self.options)
+
+    def validate_references(self, references: tuple[str, ...]) -> None:
+        if self.declared.validate_reference:
+            for reference in references:
+                self.declared.validate_reference(reference, self.options)
+
+    def apply(
+        self, inputs: Mapping[str, Any], extract: Pattern | None, started: Callable[[Resource], object]
+    ) -> tuple[bool, float, str]:
+        """Whether the answer passed, its score, and why. `extract` is the suite's, which made `inputs["answer"]`."""
+        arguments = {name: inputs[name] for name in self.function.inputs}
+        if self.references:
+            arguments["references"] = self.references
+        if self.function.takes_negated:
+            arguments["_negated"] = self.negate
+        for name, option in self.options.items():
+            arguments[name] = started(option) if isinstance(option, Resource) else option
+        if "answer" in arguments and (self.extract or self._tags != ALL):
+            arguments["answer"] = final_answer(inputs["reply"].text, self.extract or extract, self.label)
+        try:
+            if arguments.get("answer", "") is None:
+                raise Unreadable("nothing in the answer matches the extract pattern")
+            passed, reason, score = self._held_to_threshold(read_result(self.function.call(**arguments)))
+        except Unreadable as error:
+            return False, 0.0, str(error)
+        score = float(bool(passed)) if score is None else score
+        return (not passed, 1 - score, reason) if self.negate else (bool(passed), score, reason)
+
+    def _held_to_threshold(self, result: CheckResult) -> CheckResult:
+        if result.passed is not None or result.score is None:
+            return result
+        passed = result.score >= self.threshold - 1e-9  # allows for rounding
+        comparison = f"scored {result.score:.3f}, {'at least' if passed else 'below'} {self.threshold:g}"
+        return CheckResult(passed, f"{comparison}: {result.reason}" if result.reason else comparison, result.score)
+
+    def _score_name(self, name: str) -> str:
+        if self.references and name in REFERENCE_SCORES:
+            name += "_text"  # the plain name stays the score against the case's reference
+        return f"{'not_' if self.negate else ''}{self.declared.score or name}"
+
+
+def final_answer(text: str, extract: Pattern | None, *asked_about: str) -> str | None:
+    """The part of a reply that is graded. None when the pattern does not match."""
+    if "<" in text or "[" in text:
+        text = without_reasoning(text, reasoning_tags(extract.source if extract else "", *asked_about))
+    return extract.extract(text) if extract else text
+
+
+def _read_options(spec: CheckSpec, function: CheckFunction) -> Options:
+    readers = {**_common_options(function, verbatim="verbatim" in spec.options), **function.options}
+    written, main = dict(spec.options), function.declared.argument
+    arguments = [value for value in (spec.argument, written.pop("value", None)) if value is not None]
+    if arguments:
+        if main is None or (main not in readers and not function.takes_any_option):
+            raise ValueError(f"it takes no argument; its options are {', '.join(sorted(readers))}")
+        if len(arguments) > 1 or main in written:
+            raise ValueError(f"'{main}' is given twice; keep one")
+        is_list = isinstance(arguments[0], list) and len(arguments[0]) > 1
+        if is_list and spec.name in ("contains", "contains_word") and not spec.negate:
+            raise ValueError("a list could mean one of the texts or all of them; write contains_any or contains_all")
+        written[main] = arguments[0]
+    for name, value in written.items():
+        if name not in readers and (name in INPUTS or not function.takes_any_option):
+            raise ValueError(f"unknown option '{name}': {did_you_mean(name, readers)}")
+        try:
+            written[name] = readers[name](value) if name in readers else value
+        except ValueError as error:
+            raise ValueError(f"'{name}' {error}") from None
+    for name in function.required_options:
+        if name not in written:
+            cure = f"write {spec.name}:{name.upper()}" if name == main else "add that option"
+            raise ValueError(f"'{name}' is missing; {cure}")
+    return written
+
+
+def _common_options(function: CheckFunction, *, verbatim: bool) -> dict[str, Reader]:
+    readers: dict[str, Reader] = {"metric": _read_metric}
+    if "answer" in function.inputs:
+        readers["extract"] = read_pattern
+    if "references" in function.inputs:
+        list_reader = _read_verbatim_list if verbatim else read_list
+        readers["reference"] = list_reader if function.declared.lists else read_texts
+    if function.declared.graded:
+        readers["threshold"] = read_share
+    return readers
+
+
+def _read_verbatim_list(value: object) -> tuple[str, ...]:
+    """The items of a list keep the spaces around them."""
+    return read_list(value) if isinstance(value, str) else tuple(filter(None, read_texts(value))) or read_list(value)
+
+
+def _read_metric(value: object) -> str:
+    name = read_text(value).strip()
+    if not name or "=" in name or name in _RESERVED_METRICS:
+        raise ValueError(f"must be a name of its own, without '=', not '{name}'")
+    return name

@@ -5,8 +5,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
-from ciel_eval.checks.contract import Options, Resource, check
-from ciel_eval.checks.options import read_text
+from ciel_eval.checks.check import Options, Resource, check, read_text
 from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Reply, Runtime
 from ciel_eval.usercode import UserFunction, source_digest
@@ -37,7 +36,16 @@ def _read_arguments(value: object) -> Mapping[str, Any]:
     return value
 
 
-@check("function", graded=True, prepare=_find)
+def _reads_tools(options: Options) -> bool:
+    """Known only once the function has been imported."""
+    return "tool_calls" in getattr(options["function"], "parameters", ())
+
+
+def _source(options: Options) -> dict[str, str]:
+    return {options["function"].name: options["function"].version}
+
+
+@check("function", graded=True, prepare=_find, reads_tools=_reads_tools, source=_source)
 def python(
     answer: str,
     case: Case,

@@ -1,14 +1,18 @@
-"""Asks a model for a verdict, and accepts nothing but one."""
+"""Checks that a model decides: how the judge is asked, what counts as its verdict, and similarity by embeddings."""
 
+import json
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from ciel_eval.checks.contract import Outcome, is_share
-from ciel_eval.checks.strict_json import parse_json, unfenced
-from ciel_eval.core.case import Message
+from ciel_eval.checks.check import CheckResult, Options, Share, Unreadable, check, is_score, read_text
+from ciel_eval.checks.structured import embedded_json, unfenced
+from ciel_eval.core.case import Case, Message
 from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import CallFailed
-from ciel_eval.core.provider import Provider, Request
+from ciel_eval.core.provider import Embedder, Provider, Request
+from ciel_eval.core.reasoning import without_reasoning
 
 ATTEMPTS = 3
 
@@ -22,8 +26,65 @@ _FORM = (
 )
 _SCORE_FORM = ' Its "score" is a number from 0 (not at all) to 1 (fully).'
 _UNFINISHED = {"length": "it was cut off", "refusal": "it was a refusal"}
+_FAITHFUL = "Everything the answer claims is stated in the {source} or follows from it. It adds no fact of its own."
+_CORRECT = (
+    "The answer agrees in substance with a reference. "
+    "The wording may differ, but it neither contradicts the reference nor leaves out its main point."
+)
+_PASS_KEY = re.compile(r"""["']pass["']\s*:""")
+_PROSE_VERDICT = re.compile(
+    r"(?i)\b(?:pass|verdict|result)\W{0,3}(?:[:=]|is\b|should be\b)"
+    r"\W{0,4}(?:(true|pass|yes)|false|fail|no)(?:e[sd]|s)?\b"
+)
 
 _Read = TypeVar("_Read")
+
+
+def _read_criterion(value: object) -> str:
+    if not (criterion := read_text(value).strip()):
+        raise ValueError("must say what a good answer does")
+    return criterion
+
+
+@check("text")
+def rubric(
+    answer: str,
+    case: Case,
+    judge: Provider,
+    text: Annotated[str, _read_criterion],
+    references: Sequence[str] = (),
+    context: str | None = None,
+    threshold: Share | None = None,
+) -> CheckResult:
+    return rule_on(judge, text, _material(case, answer, context, references), threshold)
+
+
+@check("threshold")
+def judged_faithfulness(
+    answer: str, case: Case, judge: Provider, context: str | None = None, threshold: Share | None = None
+) -> CheckResult:
+    """Without a context the source is the input, as when a text is summarised or classified."""
+    criterion = _FAITHFUL.format(source="input" if context is None else "context")
+    return rule_on(judge, criterion, _material(case, answer, context, ()), threshold)
+
+
+@check("threshold")
+def judged_correctness(
+    answer: str, case: Case, judge: Provider, references: Sequence[str], threshold: Share | None = None
+) -> CheckResult:
+    return rule_on(judge, _CORRECT, _material(case, answer, None, references), threshold)
+
+
+def _material(case: Case, answer: str, context: str | None, references: Sequence[str]) -> list[tuple[str, str]]:
+    # A case that fills a prompt from its variables may have no query of its own.
+    given = case.query or "\n".join(f"{name}: {value}" for name, value in case.vars.items())
+    return [
+        *[(f"earlier-{turn.role}-message", turn.content) for turn in case.turns],
+        ("input", given),
+        *([] if context is None else [("context", context)]),
+        *[("reference", reference) for reference in references],
+        ("answer", answer),
+    ]
 
 
 def ask(
@@ -37,26 +98,28 @@ def ask(
         try:
             if reply.finish != "stop":
                 raise ValueError(_UNFINISHED[reply.finish])
-            return read(reply.text)
-        except (ValueError, RecursionError) as error:
+            return read(without_reasoning(reply.text))
+        except (ValueError, RecursionError, Unreadable) as error:
             fault = str(error)
             note = f"\n\nYour last reply could not be used: {fault}. Keep to the form, and be brief."
     raise CallFailed(f"the judge gave no usable reply in {ATTEMPTS} attempts; {fault}: {reply.text}", "check")
 
 
-def rule_on(judge: Provider, criterion: str, material: Sequence[tuple[str, str]], threshold: float | None) -> Outcome:
+def rule_on(
+    judge: Provider, criterion: str, material: Sequence[tuple[str, str]], threshold: float | None
+) -> CheckResult:
     """`material` is pairs of a tag and a text. With a threshold the judge must give a score, and reach it."""
-    # No text can close its own tag: it would have to hold its own digest.
+    # The tags end in a digest of the quoted texts, so none of them can contain its own closing tag.
     mark = digest(material)[:10]
     quoted = "\n".join(f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in material)
     scored = threshold is not None
     form = _FORM + _SCORE_FORM if scored else _FORM
     task = f"Criterion: {criterion}\n\nThe suffix is {mark}.\n{quoted}\n\nDoes the answer meet the criterion? {form}"
     messages = (Message("system", _ROLE), Message("user", task))
-    passed, reason, score = ask(judge, messages, lambda text: _read_verdict(text, scored), _schema(scored))
+    passed, reason, score = ask(judge, messages, lambda text: _read_verdict(text, scored, quoted), _schema(scored))
     if passed and threshold is not None and score is not None and score < threshold:
-        return Outcome(False, f"scored {score:.3f}, below {threshold:g}: {reason}", score)
-    return Outcome(passed, reason, score)
+        return CheckResult(False, f"scored {score:.3f}, below {threshold:g}: {reason}", score)
+    return CheckResult(passed, reason, score)
 
 
 def _schema(scored: bool) -> dict[str, Any]:
@@ -65,23 +128,89 @@ def _schema(scored: bool) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(types), "additionalProperties": False}
 
 
-def _read_verdict(text: str, scored: bool) -> Outcome:
-    try:
-        verdict = parse_json(unfenced(text), object_pairs_hook=_without_repeats)
-    except ValueError:
-        raise ValueError("it was not one JSON object") from None
+def _read_verdict(text: str, scored: bool, quoted: str) -> CheckResult:
+    verdict, around = _one_object(text, quoted)
     match verdict:
         case {"reason": str(reason), "pass": bool(passed), **rest} if rest.keys() <= {"score"}:
+            disagrees = any(bool(word[1]) != passed for word in _PROSE_VERDICT.finditer(around))
+            if disagrees or _PASS_KEY.search(around):
+                raise ValueError("it gave more than one verdict")
             score = rest.get("score")
             if score is None and not scored:
-                return Outcome(passed, reason)
-            if is_share(score):
-                return Outcome(passed, reason, float(verdict["score"]))
+                return CheckResult(passed, reason)
+            if is_score(score):
+                return CheckResult(passed, reason, float(verdict["score"]))
             raise ValueError('its "score" was not a number from 0 to 1')
     raise ValueError('it must hold "reason" (text) and "pass" (true or false), and no other key but "score"')
+
+
+def _one_object(text: str, quoted: str) -> tuple[dict[str, Any], str]:
+    """The reply's only JSON object, and the text around it. A string in it may hold a raw line break."""
+    found = embedded_json(text, strict=False, object_pairs_hook=_without_repeats)
+    objects = [(value, start, end) for value, start, end in found if isinstance(value, dict) and value]
+    if len(objects) > 1:  # it may also have quoted the answer's JSON
+        objects = [each for each in objects if "pass" in each[0]]
+    if len(objects) != 1:
+        raise ValueError("it was not one JSON object")
+    value, start, end = objects[0]
+    is_alone = unfenced(text).strip() == text[start:end]
+    if not is_alone and _squeezed(text[start:end]) in _squeezed(quoted):
+        raise ValueError("its JSON object was copied from the material")
+    return value, f"{text[:start]}\n{text[end:]}"
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields := dict(pairs)) < len(pairs):
         raise ValueError("a key is repeated")
     return fields
+
+
+def ask_for(judge: Provider, messages: Sequence[Message], model: Any) -> Any:
+    """Asks for an instance of a pydantic model, as the third-party libraries do."""
+
+    def read(text: str) -> Any:
+        try:
+            return model.model_validate_json(json.dumps(_one_object(text, last.content)[0], default=str))
+        except ValueError:
+            raise ValueError("it was not one JSON object that fits the schema") from None
+
+    schema = _closed(model.model_json_schema())
+    *earlier, last = messages
+    form = f"\n\nReply with one JSON object and nothing else. Its schema: {json.dumps(schema)}"
+    return ask(judge, (*earlier, Message(last.role, last.content + form)), read, schema)
+
+
+def _closed(schema: Any) -> Any:
+    """Providers that enforce a schema want every property required, no other allowed, and no defaults."""
+    if isinstance(schema, list):
+        return [_closed(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    closed = {key: _closed(value) for key, value in schema.items() if key != "default"}
+    if "properties" in closed:
+        closed |= {"required": list(closed["properties"]), "additionalProperties": False}
+    return closed
+
+
+def _not_blank(reference: str, _: Options) -> None:
+    if not reference.strip():
+        raise ValueError("a blank reference has no meaning to compare; give the case an 'expected'")
+
+
+@check("threshold", graded=True, validate_reference=_not_blank)
+def similarity(answer: str, references: Sequence[str], embedder: Embedder) -> CheckResult:
+    if not answer.strip():  # embedding services refuse an empty text
+        return CheckResult(None, "the answer is empty", 0.0)
+    (given, *wanted), _ = embedder.embed([answer, *references])
+    return CheckResult(None, "", min(1.0, max(0.0, *(_cosine(given, vector) for vector in wanted))))
+
+
+def _cosine(left: Sequence[float], right: Sequence[float]) -> float:
+    size = math.hypot(*left) * math.hypot(*right)
+    if not 0 < size < math.inf or len(left) != len(right):
+        raise CallFailed("the embedding model returned vectors that cannot be compared", "check")
+    return math.fsum(a * b for a, b in zip(left, right, strict=True)) / size

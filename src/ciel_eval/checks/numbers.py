@@ -1,61 +1,152 @@
 """Compares the last number in the answer with the last in the reference."""
 
 import re
-from collections import deque
+import unicodedata
 from collections.abc import Sequence
-from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal, DecimalException, localcontext
+from typing import NamedTuple
 
-from ciel_eval.checks.contract import Outcome, check
-from ciel_eval.checks.options import Amount
+from ciel_eval.checks.check import Amount, CheckResult, Options, Unreadable, check
 
-_GROUP_SEPARATOR = r"(?:[,\u00a0\u202f\u2009]|\{,\}|\\,)"  # the last two are LaTeX's
+_ARITHMETIC = Context(prec=60, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494")
+_SCALES = {"thousand": 3, "k": 3, "million": 6, "billion": 9, "trillion": 12}
+_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺\u2212", "0123456789-+-")
+
+_MARKUP = re.compile(r"(?<!\d)\*\*|\*\*(?!\d)|\\!|\\left|\\right|[\u00ad\u200b-\u200f\u2060\ufeff]")
+_SEPARATOR = r"(?:[,'\u2019\u00a0\u202f\u2009]|\{,\}|\\[,; ])"  # the last two are LaTeX's
+_SPACE = r"[ \u00a0\u202f\u2009]"
+_CURRENCY = r"(?:[A-Z]{0,2}\\?[$€£¥₹]|USD|EUR|GBP)"
+_BRACES = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,99}\}){0,99}\}){0,99}\}"
+_EXPONENT = rf"(?:\^(?:{_BRACES}|\([^()]{{0,40}}\)|[-+\u2212]?\d+(?:\.\d+)?)|[⁻⁺]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+)"
+_FRACTION = rf"\\[dtc]?frac\ ?(?P<top>{_BRACES}|\d)\ ?(?P<bottom>{_BRACES}|\d)"
+_CONSTANT = rf"(?:\\sqrt|√)\ ?(?P<root>{_BRACES}|\d+|\(\d+\))|(?P<pi>\\pi\b|π)"
 _NUMBER = re.compile(
     rf"""
-    (?P<sign>(?<![\w)%-])[-\u2212][$€£]?)?
+    (?P<label>{_EXPONENT}|(?<=[^\W_])_(?:\d+|\{{\w*\}})|(?<![^\W\d])(?:[ckm]?m|ft|yd|CO)[23]\b)  # m^2, x_1, cm3
+    | (?P<sign>(?:(?<![\w)%}}-])[-\u2010-\u2013\u2212]|\b[Nn]egative\ )(?:{_CURRENCY}\ ?)?
+              |(?<=USD|EUR|GBP)-|(?<==\ )-\ )?
+    (?=[\d.\\√π¼-¾⅐-⅞])
     (?:
-        (?P<grouped>[1-9]\d{{0,2}}(?:{_GROUP_SEPARATOR}\d{{3}})+(?!\d)(?:\.\d+)?)           # 1,234.5
-      | (?P<continental>[1-9]\d{{0,2}}(?:\.\d{{3}})+(?:,\d+|\.\d{{3}}(?!\d))                # 1.234,5 and 1.234.567
-                       |(?<!\d,)\d++,\d++(?!,\d))                                           # 3,5 but not 1,2,3
-      | (?<!/)(?P<numerator>\d++)/(?P<denominator>[1-9]\d*+)(?![/.,]\d)                     # 3/4 but not a date
+        (?P<continental>[1-9]\d{{0,2}}(?:\.\d{{3}})++(?:,\d+|(?<=\.\d{{3}}\.\d{{3}})(?!\d))  # 1.234,5 and 1.234.567
+                       |[1-9]\d{{0,2}}(?:{_SPACE}\d{{3}}){{1,9}},\d\d?(?!\d))                # 9 500,50
+      | (?P<grouped>[1-9]\d{{0,2}}(?:(?:,\d\d){{1,9}},\d{{3}}                                # 1,00,000
+                                   |(?:{_SEPARATOR}\d{{3}})+|(?:\ \d{{3}})+)(?!\d)(?:\.\d+)?)  # 1,234.5 and 9 500
+      | (?P<comma>(?<!\d,)\d++,\d++(?!,\d))                                                  # 3,5 but not 1,2,3
+      | (?<!/)(?:(?P<whole>\d++)\ (?=\d\d?[/\u2044]))?
+        (?P<numerator>\d++)[/\u2044](?P<denominator>[1-9]\d*+)(?![/.,]\d)                    # 1 3/4 but not a date
+      | (?P<clock>\d\d?(?::\d\d?){{1,2}})(?!\d|\.\d)                                         # 3:30 and 1:4
       | (?P<plain>(?:\d+(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{{1,3}}(?!\w))?)
-    )""",
+    )?
+    (?:\ ?(?:{_FRACTION}|(?P<glyph>[¼-¾⅐-⅞])))?
+    (?:\ ?(?:{_CONSTANT})(?:/(?P<divisor>\d+))?)?
+    (?P<power>(?P<ten>\ ?(?:[x*\u00d7·]|\\times|\\cdot)\ ?10)?(?P<exponent>{_EXPONENT}))?
+    (?P<scale>{_SPACE}(?i:thousand|[mb]illion|trillion)\b|k\b)?
+    """,
     re.VERBOSE,
 )
-_ARITHMETIC = Context(prec=60, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_VALUE_GROUPS = ("continental", "grouped", "comma", "numerator", "clock", "plain", "top", "glyph", "root", "pi")
+_FOOTNOTE = re.compile(r"\[\^?\d{1,2}\](?=[\s.,\[]|$)")
 
 
-def last_number(text: str) -> tuple[Decimal, str] | None:
-    """Its value, and how it was written."""
-    last = deque(_NUMBER.finditer(text), maxlen=1)
-    if not last:
+class Number(NamedTuple):
+    value: Decimal
+    written: str
+    short: Decimal | None = None  # the 1.5 of "1.5 million" and the 3 of "3:00", which a reference may give alone
+
+    def is_near(self, other: "Number", tolerance: Decimal) -> bool:
+        pairs = [(self.value, other.value)]
+        if (self.short is None) != (other.short is None):
+            pairs.append((self.short or self.value, other.short or other.value))
+        return any(_ARITHMETIC.subtract(left, right).copy_abs() <= tolerance for left, right in pairs)
+
+
+def last_number(text: str) -> Number | None:
+    """Raises Unreadable when the text ends in a formula whose value is not known."""
+    text = _MARKUP.sub("", text)
+    match = _last_match(_FOOTNOTE.sub(" ", text)) or _last_match(text)
+    if match is None:
         return None
-    match = last[0]
+    try:
+        with localcontext(_ARITHMETIC):
+            return _read(match)
+    except (ValueError, DecimalException):
+        raise Unreadable(f"the last number is in a formula that cannot be worked out: {match[0]}") from None
+
+
+def _last_match(text: str) -> re.Match[str] | None:
+    numbers = [match for match in _NUMBER.finditer(text) if any(match.group(*_VALUE_GROUPS))]
+    # A lone π after the result, as in "78.5, rounding π", is a remark.
+    while len(numbers) > 1 and numbers[-1][0].strip() == numbers[-1]["pi"]:
+        if text[max(0, numbers[-1].start() - 9) : numbers[-1].start()].rstrip(" $(\\").endswith(("=", "{", ":", " is")):
+            break
+        numbers.pop()
+    return numbers[-1] if numbers else None
+
+
+def _read(match: re.Match[str]) -> Number:
+    value, short = _digits(match), None
+    if match["top"] or match["glyph"]:
+        top, bottom = match.group("top", "bottom") if match["top"] else _glyph_parts(match["glyph"])
+        value = (value or 0) + _operand(top) / _operand(bottom)
+    if match["root"] or match["pi"]:
+        constant = _PI if match["pi"] else _operand(match["root"]).sqrt()
+        value = (1 if value is None else value) * constant / Decimal(match["divisor"] or 1)
+    assert value is not None
+    if match["power"] and not re.search("circ|text", match["exponent"]):  # those are degrees and ordinals
+        exponent = _operand(match["exponent"].lstrip("^").translate(_SUPERSCRIPTS))
+        value = value * 10**exponent if match["ten"] else value**exponent
+    if match["sign"]:
+        value = value.copy_negate()
+    if match["scale"]:
+        value, short = value.scaleb(_SCALES[match["scale"].strip().lower()]), value
+    elif match["clock"] and match["clock"].endswith(":00"):
+        short = Decimal(match["clock"].partition(":")[0])
+    return Number(value, match[0], short)
+
+
+def _digits(match: re.Match[str]) -> Decimal | None:
+    if written := match["continental"] or match["comma"]:
+        return Decimal(re.sub(r"[^\d,]", "", written).replace(",", "."))
     if match["grouped"]:
-        value = Decimal(re.sub(_GROUP_SEPARATOR, "", match["grouped"]))
-    elif match["continental"]:
-        value = Decimal(match["continental"].replace(".", "").replace(",", "."))
-    elif match["numerator"]:
-        value = _ARITHMETIC.divide(Decimal(match["numerator"]), Decimal(match["denominator"]))
-    else:
-        value = Decimal(match["plain"])
-    return value.copy_negate() if match["sign"] else value, match[0]
+        return Decimal(re.sub(r"[^\d.]", "", match["grouped"]))
+    if match["numerator"]:
+        return Decimal(match["whole"] or 0) + Decimal(match["numerator"]) / Decimal(match["denominator"])
+    if match["clock"]:  # in its smallest unit, so that 3:30 is 210
+        return Decimal(sum(int(part) * 60**place for place, part in enumerate(reversed(match["clock"].split(":")))))
+    return Decimal(match["plain"]) if match["plain"] else None
 
 
-def _read_reference(reference: str) -> tuple[Decimal, str]:
-    found = last_number(reference)
+def _glyph_parts(glyph: str) -> list[str]:
+    return unicodedata.normalize("NFKC", glyph).split("\u2044")
+
+
+def _operand(text: str) -> Decimal:
+    """A part of a fraction, a root or a power, which must be one number and nothing else."""
+    inside = (text[1:-1] if text[0] in "{(" else text).strip().removeprefix("+")
+    match = _NUMBER.fullmatch(inside)
+    if not (match and any(match.group(*_VALUE_GROUPS))):
+        raise ValueError(text)
+    return _read(match).value
+
+
+def _reference(reference: str, _: Options | None = None) -> Number:
+    try:
+        found = last_number(reference)
+    except Unreadable:
+        found = None
     if found is None:
         raise ValueError(f"the reference holds no number; write one in digits, or use another check: '{reference}'")
     return found
 
 
-@check("reference", read_reference=lambda reference, _: _read_reference(reference))
-def number(answer: str, references: Sequence[str], tolerance: Amount = 0) -> Outcome:
+@check("reference", validate_reference=_reference)
+def number(answer: str, references: Sequence[str], tolerance: Amount = 0) -> CheckResult:
     found = last_number(answer)
     if found is None:
-        return Outcome(False, "the answer holds no number")
-    value, written = found
-    wanted = [_read_reference(reference) for reference in references]
-    if any(_ARITHMETIC.subtract(value, target).copy_abs() <= Decimal(str(tolerance)) for target, _ in wanted):
-        return Outcome(True, f"the answer's last number is {written}")
-    expected = " or ".join(text for _, text in wanted) + (f" ± {tolerance:g}" if tolerance else "")
-    return Outcome(False, f"expected {expected}, but the answer's last number is {written}")
+        return CheckResult(False, "the answer holds no number")
+    wanted = [_reference(reference) for reference in references]
+    if any(found.is_near(target, Decimal(str(tolerance))) for target in wanted):
+        return CheckResult(True, f"the answer's last number is {found.written}")
+    expected = " or ".join(target.written for target in wanted) + (f" ± {tolerance:g}" if tolerance else "")
+    return CheckResult(False, f"expected {expected}, but the answer's last number is {found.written}")

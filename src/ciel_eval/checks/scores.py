@@ -1,14 +1,22 @@
-"""The six scores of ciel.eval, each from 0 to 1."""
+"""The six scores of ciel.eval, each from 0 to 1, and the tokens that they count."""
 
 import inspect
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Awaitable, Sequence
+from functools import lru_cache
 from typing import Any
 
-from ciel_eval.checks.tokens import normalise, occurs, tokens
+from ciel_eval.checks.matching import DIGIT_JOINER, SIGN, occurs
 
 REFERENCE_SCORES = ("exact_match", "contains", "f1_token")
 CONTEXT_SCORES = ("faithfulness", "context_relevance")
+
+_ASCII_TOKEN = re.compile(rf"(?:{SIGN})?[a-z0-9]+(?:{DIGIT_JOINER}[a-z0-9]+)*")
+_SPACED_TOKEN = re.compile(rf"(?:{SIGN})?[^ .,-]+(?:{DIGIT_JOINER}[^ .,-]+)*")
+# Thai, Lao, Myanmar, Khmer and kana have no spaces between words, and too few letters for one to mean anything.
+_UNSPACED_RUN = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\uff66-\uff9f]+")
 
 
 def exact_match(actual: str | None, expected: str | None) -> float:
@@ -76,7 +84,7 @@ def standard_names(has_reference: bool, has_context: bool) -> tuple[str, ...]:
 
 
 def _share_found(text: Counter[str], source: Counter[str]) -> float:
-    """Each occurrence in the source vouches for one in the text."""
+    """A token counts at most as often as the source has it."""
     found = sum([min(text[token], source[token]) for token in text.keys() & source.keys()])
     return found / text.total() if found else 0.0
 
@@ -90,3 +98,42 @@ def _wait_for(pending: Awaitable[Any]) -> Any:
 
     with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running an event loop
         return thread.submit(asyncio.run, wait()).result()
+
+
+def normalise(text: str, *, case_sensitive: bool = False) -> str:
+    text = text.strip() if case_sensitive else text.strip().lower()
+    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\u2212", "-")
+
+
+@lru_cache(maxsize=32)  # the six scores of one answer share their texts
+def tokens(text: str | None) -> Counter[str]:
+    """How often each token occurs. The result is shared: do not change it."""
+    text = normalise(text or "")
+    if text.isascii():
+        return Counter(_ASCII_TOKEN.findall(text))
+    return Counter(_SPACED_TOKEN.findall(_UNSPACED_RUN.sub(_letter_pairs, text.translate(_SPACING))))
+
+
+def _letter_pairs(match: re.Match[str]) -> str:
+    run = match[0]
+    return f" {' '.join(run[start : start + 2] for start in range(max(1, len(run) - 1)))} "
+
+
+class _Spacing(dict[int, str]):
+    """A table for str.translate, filled as characters are met: `re` has no class for combining marks."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        if unicodedata.name(character, "").startswith("CJK UNIFIED"):
+            spaced = f" {character} "
+        elif (
+            "VARIATION SELECTOR" not in unicodedata.name(character, "") and unicodedata.category(character)[0] in "LMN"
+        ):
+            spaced = character
+        else:
+            spaced = character if character in ".,-" else " "
+        self[code] = spaced
+        return spaced
+
+
+_SPACING = _Spacing()

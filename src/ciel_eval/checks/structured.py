@@ -1,17 +1,82 @@
-"""Checks on JSON answers and tool calls."""
+"""Reads JSON from text that may be anything, and checks JSON answers."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from json import JSONDecoder, dumps, loads
+from typing import Any, NoReturn
 
-from ciel_eval.checks.contract import Options, Outcome, Unreadable, check
-from ciel_eval.checks.options import Texts
-from ciel_eval.checks.strict_json import parse_json, show_json, unfenced
+from ciel_eval.checks.check import CheckResult, Options, Texts, Unreadable, check
 from ciel_eval.core.errors import did_you_mean
-from ciel_eval.core.provider import Reply
 
 TOO_DEEP = "the answer is nested too deeply to read"
 _ABSENT = object()
 _CONTAINERS: dict[type, str] = {dict: "an object", list: "a different list"}  # named, as they may be huge
+_FENCE = "```"
+_LONGEST_INT = 4000  # Python refuses to convert much more
+_JSON_START = re.compile(r'\{\s*["}]|\[\s*[-\d"\[\]{tfn]')
+_MOST_FALSE_STARTS = 500  # each may cost a pass over the whole text
+
+
+@check()
+def json(answer: str, allow_fence: bool = False) -> CheckResult:
+    try:
+        read_answer(answer, allow_fence)
+    except ValueError as error:
+        return CheckResult(False, str(error))
+    return CheckResult(True, "the answer is JSON")
+
+
+def read_object(value: object) -> Mapping[str, Any]:
+    try:
+        value = parse_json(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, Mapping):
+        raise ValueError('must be a JSON object, such as {"city": "Lima"}')
+    return value
+
+
+def _validate_reference(reference: str, options: Options) -> None:
+    try:
+        wanted = read_object(reference)
+    except ValueError as error:
+        raise ValueError(f"the reference {error}") from None
+    if not wanted:
+        raise ValueError("the reference has no field to compare; add one")
+    for path in options.get("fields", ()):
+        if _at(wanted, path) is _ABSENT:
+            raise ValueError(f"the reference has no field '{path}': {did_you_mean(path, wanted)}")
+
+
+@check("fields", validate_reference=_validate_reference)
+def json_fields(answer: str, references: Sequence[str], fields: Texts = (), allow_fence: bool = False) -> CheckResult:
+    """Every field of the reference, or each of `fields`, has the same value in the answer."""
+    try:
+        given = read_answer(answer, allow_fence)
+    except ValueError as error:
+        return CheckResult(False, str(error))
+    faults = min((_field_faults(given, read_object(reference), fields) for reference in references), key=len)
+    return CheckResult(not faults, "; ".join(faults) or "the answer's fields equal the reference's")
+
+
+def parse_json(text: str, **hooks: Any) -> Any:
+    """Raises ValueError, or RecursionError for nesting beyond Python's reach."""
+    return loads(text, parse_constant=_refuse, parse_int=_whole, parse_float=_fractional, **hooks)
+
+
+def unfenced(text: str) -> str:
+    """The inside of a Markdown code fence that is the whole text; any other text as it is."""
+    bare = text.strip()
+    if not (bare.startswith(_FENCE) and bare.endswith(_FENCE)):
+        return text
+    inside = bare.strip("`")
+    return inside[4:] if inside[:4].lower() == "json" else inside
+
+
+def show_json(value: object) -> str:
+    return dumps(value, ensure_ascii=False, default=str)
 
 
 def read_answer(answer: str, allow_fence: bool) -> Any:
@@ -27,65 +92,55 @@ def read_answer(answer: str, allow_fence: bool) -> Any:
         raise Unreadable(TOO_DEEP) from None
 
 
-@check()
-def json(answer: str, allow_fence: bool = False) -> Outcome:
-    try:
-        read_answer(answer, allow_fence)
-    except ValueError as error:
-        return Outcome(False, str(error))
-    return Outcome(True, "the answer is JSON")
+def embedded_json(text: str, **hooks: Any) -> Iterator[tuple[Any, int, int]]:
+    """Each outermost object or list in a text, with where it starts and ends."""
+    decoder = JSONDecoder(parse_constant=_refuse, parse_int=_whole, parse_float=_fractional, **hooks)
+    position = false_starts = 0
+    while start := _JSON_START.search(text, position):
+        try:
+            value, position = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            position, false_starts = start.start() + 1, false_starts + 1
+            if false_starts > _MOST_FALSE_STARTS:
+                raise Unreadable("the answer holds too much broken JSON to search") from None
+        else:
+            yield value, start.start(), position
 
 
-def _read_object(value: object) -> Mapping[str, Any]:
+def as_structure(reference: str) -> Any:
+    """The object or list that a reference spells out; None for any other text."""
     try:
-        value = parse_json(value) if isinstance(value, str) else value
+        return parse_json(reference) if reference.lstrip()[:1] in ("{", "[") else None
     except (ValueError, RecursionError):
-        value = None
-    if not isinstance(value, Mapping):
-        raise ValueError('must be a JSON object, such as {"city": "Lima"}')
-    return value
+        return None
 
 
-def _read_reference(reference: str, options: Options) -> None:
-    try:
-        wanted = _read_object(reference)
-    except ValueError as error:
-        raise ValueError(f"the reference {error}") from None
-    if not wanted:
-        raise ValueError("the reference has no field to compare; add one")
-    for path in options.get("fields", ()):
-        if _at(wanted, path) is _ABSENT:
-            raise ValueError(f"the reference has no field '{path}': {did_you_mean(path, wanted)}")
+def same_json(given: Any, wanted: Any, same_text: Callable[[str, str], bool]) -> bool:
+    if isinstance(wanted, dict):
+        has_keys = isinstance(given, dict) and given.keys() == wanted.keys()
+        return has_keys and all(same_json(given[key], value, same_text) for key, value in wanted.items())
+    if isinstance(wanted, list):
+        has_length = isinstance(given, list) and len(given) == len(wanted)
+        return has_length and all(same_json(*pair, same_text) for pair in zip(given, wanted, strict=True))
+    if isinstance(wanted, str) and isinstance(given, str):
+        return same_text(given, wanted)
+    return bool(given == wanted) and isinstance(given, bool) == isinstance(wanted, bool)
 
 
-@check("fields", read_reference=_read_reference)
-def json_fields(answer: str, references: Sequence[str], fields: Texts = (), allow_fence: bool = False) -> Outcome:
-    """Every field of the reference, or each of `fields`, has the same value in the answer."""
-    try:
-        given = read_answer(answer, allow_fence)
-    except ValueError as error:
-        return Outcome(False, str(error))
-    faults = min((_field_faults(given, _read_object(reference), fields) for reference in references), key=len)
-    return Outcome(not faults, "; ".join(faults) or "the answer's fields equal the reference's")
-
-
-@check("name")
-def tool_called(
-    reply: Reply, name: str, arguments: Annotated[Mapping[str, Any], _read_object] | None = None
-) -> Outcome:
-    """Some call of the tool has the given arguments; it may have more."""
-    calls = [call for call in reply.tool_calls if call.name == name.strip()]
-    if not calls:
-        others = ", ".join(dict.fromkeys(call.name for call in reply.tool_calls))
-        return Outcome(False, f"{name} was not called; {f'the calls were to {others}' if others else 'no tool was'}")
-    faults = min((list(_differences(call.arguments, arguments or {}, "")) for call in calls), key=len)
-    return Outcome(not faults, f"{name} was called" + (f", but {'; '.join(faults)}" if faults else ""))
+def holds_json(text: str, wanted: Any, same_text: Callable[[str, str], bool]) -> bool:
+    """Whether the value stands anywhere in the text, alone or inside a larger one."""
+    values = [value for value, _, _ in embedded_json(text)]
+    while values:
+        if same_json(value := values.pop(), wanted, same_text):
+            return True
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return False
 
 
 def _field_faults(given: Any, wanted: Mapping[str, Any], fields: Sequence[str]) -> list[str]:
     if not fields:
-        return list(_differences(given, wanted, ""))
-    return [fault for path in fields for fault in _differences(_at(given, path), _at(wanted, path), path)]
+        return list(differences(given, wanted, ""))
+    return [fault for path in fields for fault in differences(_at(given, path), _at(wanted, path), path)]
 
 
 def _at(value: Any, path: str) -> Any:
@@ -94,17 +149,32 @@ def _at(value: Any, path: str) -> Any:
     return value
 
 
-def _differences(given: Any, wanted: Any, path: str) -> Iterator[str]:
+def differences(given: Any, wanted: Any, path: str) -> Iterator[str]:
     """Objects may have further fields, at any depth. Lists must match item by item."""
     if given is _ABSENT:
         yield f"{path} is missing"
     elif isinstance(wanted, Mapping) and (isinstance(given, Mapping) or not path):
         for key, value in wanted.items():
             found = given.get(key, _ABSENT) if isinstance(given, Mapping) else _ABSENT
-            yield from _differences(found, value, f"{path}.{key}" if path else key)
+            yield from differences(found, value, f"{path}.{key}" if path else key)
     elif isinstance(wanted, list) and isinstance(given, list) and len(given) == len(wanted):
         for index, value in enumerate(wanted):
-            yield from _differences(given[index], value, f"{path}[{index}]")
+            yield from differences(given[index], value, f"{path}[{index}]")
     elif given != wanted or isinstance(given, bool) != isinstance(wanted, bool):
         found = _CONTAINERS.get(type(given)) or show_json(given)
         yield f"{path} should be {show_json(wanted)} and is {found}"
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a JSON value")
+
+
+def _whole(text: str) -> int | Decimal:
+    return int(text) if len(text) <= _LONGEST_INT else Decimal(text)
+
+
+def _fractional(text: str) -> float:
+    number = float(text)
+    if math.isinf(number):
+        raise ValueError("a number is out of range")
+    return number

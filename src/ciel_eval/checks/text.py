@@ -1,67 +1,167 @@
 """Checks on the answer's text."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Annotated, Literal
 
-from ciel_eval.checks.contract import Options, Outcome, check
-from ciel_eval.checks.options import Count, Texts
-from ciel_eval.checks.patterns import Pattern, read_pattern
-from ciel_eval.checks.structured import json
-from ciel_eval.checks.tokens import normalise, occurs
+from ciel_eval.checks import scores
+from ciel_eval.checks.check import CheckResult, Count, Options, Texts, Unreadable, check
+from ciel_eval.checks.matching import Pattern, equals, holds, plain, read_pattern, readable
+from ciel_eval.checks.structured import as_structure, holds_json, json, read_answer, same_json
 from ciel_eval.core.provider import Runtime
 
 _SENTIMENTS = ("POSITIVO", "NEGATIVO", "NEUTRO")
-
-
-def _not_blank(reference: str, _: Options) -> None:
-    if not reference.strip():
-        raise ValueError("every answer contains a blank text; give the text to look for")
+_TOKENS_SHOWN = 10
 
 
 @check("reference")
-def exact_match(answer: str, references: Sequence[str], case_sensitive: bool = False) -> Outcome:
-    given = normalise(answer, case_sensitive=case_sensitive)
+def exact_match(
+    answer: str,
+    references: Sequence[str],
+    case_sensitive: bool = False,
+    verbatim: bool = False,
+    allow_fence: bool = False,
+    _negated: bool = False,
+) -> CheckResult:
+    same_text = partial(equals, case_sensitive=case_sensitive, forbidden=_negated)
+    fault = ""
     for reference in references:
-        if given == normalise(reference, case_sensitive=case_sensitive):
-            return Outcome(True, f"the answer is '{reference}'")
-    return Outcome(False, f"the answer is not {_listed(references, 'or')}")
+        if verbatim:
+            is_same = answer == reference if case_sensitive else answer.lower() == reference.lower()
+        elif (structure := as_structure(reference)) is None:
+            is_same = same_text(answer, reference)
+        else:
+            try:
+                is_same = same_json(read_answer(answer, allow_fence or _negated), structure, same_text)
+            except ValueError as error:
+                is_same, fault = _negated and same_text(answer, reference), str(error)
+        if is_same:
+            return CheckResult(True, f"the answer is '{reference}'")
+    return CheckResult(False, fault or f"the answer is not {_listed(references, 'or')}")
 
 
 accuracy = exact_match
 
 
-@check("reference", read_reference=_not_blank)
-def contains(answer: str, references: Sequence[str], case_sensitive: bool = False) -> Outcome:
-    found = _found(references, answer, case_sensitive)
-    if found:
-        return Outcome(True, f"the answer contains {_listed(found, 'and')}")
-    return Outcome(False, f"the answer does not contain {_listed(references, 'or')}")
-
-
-@check("reference", read_reference=_not_blank, lists=True)
-def contains_any(answer: str, references: Sequence[str], case_sensitive: bool = False) -> Outcome:
-    return contains(answer, references, case_sensitive)
-
-
-@check("reference", read_reference=_not_blank, lists=True)
-def contains_all(answer: str, references: Sequence[str], case_sensitive: bool = False) -> Outcome:
-    found = _found(references, answer, case_sensitive)
-    if missing := [reference for reference in references if reference not in found]:
-        return Outcome(False, f"the answer does not contain {_listed(missing, 'or')}")
-    return Outcome(True, f"the answer contains {_listed(found, 'and')}")
-
-
-@check("pattern")
-def regex(answer: str, pattern: Annotated[Pattern, read_pattern]) -> Outcome:
-    match = pattern.first(answer)
-    if match is None:
-        return Outcome(False, "nothing in the answer matches the pattern")
-    return Outcome(True, f"the pattern matches '{match}'")
-
-
 @check("labels")
-def one_of(answer: str, labels: Texts, case_sensitive: bool = False) -> Outcome:
-    return exact_match(answer, labels, case_sensitive)
+def one_of(answer: str, labels: Texts, case_sensitive: bool = False, _negated: bool = False) -> CheckResult:
+    return exact_match(answer, labels, case_sensitive, _negated=_negated)
+
+
+def _not_blank(reference: str, options: Options) -> None:
+    if not (reference if options.get("verbatim") else reference.strip()):
+        raise ValueError("every answer contains a blank text; give the text to look for")
+
+
+def _search(*, every: bool = False, words: bool = False, lists: bool = False) -> object:
+    """Makes one of the four `contains` checks, which differ in little but their defaults."""
+
+    @check("reference", validate_reference=_not_blank, lists=lists)
+    def search(
+        answer: str,
+        references: Sequence[str],
+        case_sensitive: bool = False,
+        whole_words: bool = words,
+        verbatim: bool = False,
+        _negated: bool = False,
+    ) -> CheckResult:
+        def is_found(part: str) -> bool:
+            if verbatim:
+                return part in answer if case_sensitive else part.lower() in answer.lower()
+            if holds(answer, part, case_sensitive=case_sensitive, whole_words=whole_words, forbidden=_negated):
+                return True
+            structure = as_structure(part)
+            same_text = partial(equals, case_sensitive=case_sensitive, forbidden=_negated)
+            return structure is not None and holds_json(answer, structure, same_text)
+
+        found = list(filter(is_found, references))
+        missing = [part for part in references if part not in found]
+        if found and not (every and missing):
+            return CheckResult(True, f"the answer contains {_listed(found, 'and')}")
+        is_hidden = not verbatim and any(scores.contains(answer, part) for part in missing) and not case_sensitive
+        detail = ", except inside another word" if is_hidden else ""
+        return CheckResult(False, f"the answer does not contain {_listed(missing, 'or')}{detail}")
+
+    return search
+
+
+contains = _search()
+contains_word = _search(words=True)
+contains_any = _search(lists=True)
+contains_all = _search(lists=True, every=True)
+
+
+@check("pattern", always_passes=lambda options: options["pattern"].matches_everything())
+def regex(
+    answer: str, pattern: Annotated[Pattern, read_pattern], verbatim: bool = False, _negated: bool = False
+) -> CheckResult:
+    match = pattern.first(answer) if verbatim else pattern.find(answer, forbidden=_negated)
+    if match is None:
+        return CheckResult(False, "nothing in the answer matches the pattern")
+    return CheckResult(True, f"the pattern matches '{match}'")
+
+
+_LATEX = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\$|\\[()]")
+_AND = r"(?: ?[,&/] ?(?:and |or )?| and | or )"
+_ONLY_LETTERS = re.compile(
+    r"(?i)[(\[]?[a-z][)\]]?(?:(?: ?[,&/] ?(?:and |or )?| and | or | )[(\[]?[a-z][)\]]?){0,25}[.:]?"
+)
+# "A" and "I" are also words, and so is any letter in lower case: those count only where no sentence goes on.
+_NO_SENTENCE = r"(?= *(?:[^\w ]|$)| (?:because|since|as|is|was|and|or|which|seems|would|porque|es)\b)"
+_LETTER = rf"(?<![\w'/-])(?<!\w\.)(?:[B-HJ-Z]|[AI]{_NO_SENTENCE}|[a-z](?=[)\]}}]|[.,]?$|[.,]\s))(?![\w'+#]|[-.]\w)"
+_LETTERS = rf"[(\[]?{_LETTER}[)\]]?(?:{_AND}[(\[]?{_LETTER}[)\]]?){{0,25}}"
+_OPTION = r"(?i:(?:option|choice|letter|la opción|opción|la) )?"
+_DOUBTED = r"(?i:(?:is |was |would be |seems |are )?(?:not\b|wrong|incorrect|false)|isn't|can't|cannot)"
+_STATED = re.compile(
+    rf"""(?i:\b(?<!wrong\ )(?<!incorrect\ )
+          (?:answers?|(?:correct|best|right|final|my)\ (?:option|choice)s?|respuesta(?:\ correcta)?)"?
+          (?:(?:\ (?:is|are|es|(?:would|must|should)\ be)):?|\ ?[:=-])
+        |\bI(?:'d|'ll|\ would|\ will)?\ (?:choose|pick|select|go\ with)|\\boxed\{{|<answer>)
+        \s{{0,9}}["']?(?-x:{_OPTION}(?P<after>{_LETTERS}))
+      |(?-x:(?P<before>{_LETTERS}) (?i:(?:is|are) (?:the )?(?:correct|right|best|answer)\b))""",
+    re.VERBOSE | re.MULTILINE,
+)
+_LABELLED_LINE = re.compile(r"(?m)^[ -]{0,9}\(?([A-Za-z])(?:[):]|\.(?!\w)|$)")
+_MENTION = re.compile(
+    rf"(?P<denied>(?i:(?:not|n't)(?: be)? ){_OPTION}\(?)?"
+    rf"(?=[A-Z])(?P<letter>{_LETTER})(?P<doubted>\)? {_DOUBTED})?"
+)
+
+
+def _letters(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\b[A-Z]\b", text.upper()))
+
+
+def _is_letter(reference: str, _: Options) -> None:
+    if not _ONLY_LETTERS.fullmatch(reference.strip()):
+        raise ValueError(f"the reference must be an option's letter, such as B, or several as A,C: '{reference}'")
+
+
+@check("reference", validate_reference=_is_letter)
+def choice(answer: str, references: Sequence[str]) -> CheckResult:
+    chosen = _chosen(readable(_LATEX.sub(lambda match: match[1] or "", answer)).strip())
+    shown = " and ".join(sorted(chosen))
+    if chosen in map(_letters, references):
+        return CheckResult(True, f"the answer chooses {shown}")
+    return CheckResult(False, f"expected {' or '.join(references)}, but the answer chooses {shown}")
+
+
+def _chosen(text: str) -> frozenset[str]:
+    """The last choice that is stated as one; or else the only label that starts a line; or else the only letter."""
+    stated = [match["after"] or match["before"] for match in _STATED.finditer(text)]
+    if stated or _ONLY_LETTERS.fullmatch(text):
+        written = stated[-1] if stated else text
+        if not re.search(r"(?i) or |/", written):
+            return _letters(written)
+    else:
+        mentions = list(_MENTION.finditer(text))
+        rejected = {match["letter"] for match in mentions if match["denied"] or match["doubted"]}
+        labels = {label.upper() for label in _LABELLED_LINE.findall(text)}
+        if len(letters := (labels or {match["letter"] for match in mentions}) - rejected) == 1:
+            return frozenset(letters)
+    raise Unreadable("the answer makes no clear choice; ask the model to end with 'Answer: LETTER'")
 
 
 def _has_bounds(options: Options, _: Runtime) -> Options:
@@ -72,15 +172,17 @@ def _has_bounds(options: Options, _: Runtime) -> Options:
     return options
 
 
-@check("max", prepare=_has_bounds)
-def length(answer: str, min: Count = 0, max: Count | None = None, unit: Literal["chars", "words"] = "chars") -> Outcome:
-    size = len(answer.split() if unit == "words" else normalise(answer, case_sensitive=True))
+@check("max", prepare=_has_bounds, always_passes=lambda options: options == {"min": 0})
+def length(
+    answer: str, min: Count = 0, max: Count | None = None, unit: Literal["chars", "words"] = "chars"
+) -> CheckResult:
+    size = len(answer.split() if unit == "words" else unicodedata.normalize("NFC", answer.strip()))
     fact = f"the answer's length in {'words' if unit == 'words' else 'characters'} is {size:,}"
     if size < min:
-        return Outcome(False, f"{fact}, under {min:,}")
+        return CheckResult(False, f"{fact}, under {min:,}")
     if max is not None and size > max:
-        return Outcome(False, f"{fact}, over {max:,}")
-    return Outcome(True, fact)
+        return CheckResult(False, f"{fact}, over {max:,}")
+    return CheckResult(True, fact)
 
 
 def _read_format(value: object) -> str:
@@ -91,18 +193,44 @@ def _read_format(value: object) -> str:
 
 
 @check("kind")
-def format(answer: str, kind: Annotated[str, _read_format] = "text", allow_fence: bool = False) -> Outcome:
+def format(answer: str, kind: Annotated[str, _read_format] = "text", allow_fence: bool = False) -> CheckResult:
     """A golden set's `formato_esperado`, in which any one sentiment label stands for all three."""
     if kind == "json":
         return json(answer, allow_fence)
     if kind == "text":
-        return Outcome(True, "the answer holds text") if answer.strip() else Outcome(False, "the answer is empty")
+        has_text = bool(plain(answer).strip())
+        return CheckResult(has_text, "the answer holds text" if has_text else "the answer is empty")
     return exact_match(answer, _SENTIMENTS)
 
 
-def _found(parts: Iterable[str], answer: str, case_sensitive: bool) -> list[str]:
-    text = normalise(answer, case_sensitive=case_sensitive)
-    return [part for part in parts if occurs(normalise(part, case_sensitive=case_sensitive), text)]
+@check("threshold", graded=True)
+def f1_token(answer: str, references: Sequence[str]) -> CheckResult:
+    score, closest = max((scores.f1_token(answer, reference), reference) for reference in references)
+    if score and not scores.tokens(closest):  # any two texts without tokens score 1, even two different emoji
+        return exact_match(answer, references)._replace(score=score)
+    return CheckResult(None, _lacking("the answer", answer, closest), score)
+
+
+@check("threshold", graded=True)
+def faithfulness(answer: str, context: str) -> CheckResult:
+    return CheckResult(None, _lacking("the context", context, answer), scores.faithfulness(answer, context))
+
+
+@check("threshold", graded=True)
+def context_relevance(query: str, context: str) -> CheckResult:
+    return CheckResult(None, "", scores.context_relevance(query, context))
+
+
+@check("threshold", graded=True)
+def answer_relevance(answer: str, query: str) -> CheckResult:
+    return CheckResult(None, "", scores.answer_relevance(answer, query))
+
+
+def _lacking(name: str, text: str, wanted: str) -> str:
+    present = scores.tokens(text)
+    missing = [token for token in scores.tokens(wanted) if token not in present]
+    more = ", ..." if len(missing) > _TOKENS_SHOWN else ""
+    return f"{name} lacks: {', '.join(missing[:_TOKENS_SHOWN])}{more}" if missing else ""
 
 
 def _listed(texts: Iterable[str], conjunction: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ciel_eval.core.errors import UsageError
+from ciel_eval.core.values import read_bool
 
 _NAME_KEYS = ("name", "check", "type")
 _NEGATIONS = ("not-", "not_", "not:", "not ", "!")
@@ -65,7 +66,7 @@ def _take_name(options: dict[str, Any], place: str) -> str:
 
 
 def _is_true(value: object, place: str) -> bool:
-    word = str(value).lower()
-    if word not in ("true", "yes", "false", "no"):
-        raise UsageError(f"{place}: a check's 'not' is true or false, not '{value}'")
-    return word in ("true", "yes")
+    try:
+        return read_bool(value)
+    except ValueError as error:
+        raise UsageError(f"{place}: a check's 'not' {error}") from None

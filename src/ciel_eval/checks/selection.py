@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
-from ciel_eval.checks.binding import Check
-from ciel_eval.checks.catalogue import THIRD_PARTY, install_command
+from ciel_eval.checks.catalogue import THIRD_PARTY, Check, install_command
 from ciel_eval.checks.scores import standard_names
 from ciel_eval.core.case import Case
 from ciel_eval.core.checkspec import CheckSpec
@@ -18,7 +17,7 @@ from ciel_eval.core.text import count, one_line
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Plan:
+class CaseChecks:
     """How a case is graded. Cases that are graded alike share one."""
 
     checks: tuple[Check, ...]
@@ -28,12 +27,16 @@ class Plan:
     signature: str
     reads_reference: bool  # by a check of the case, even one that the judge's sample leaves out
 
+    @property
+    def possible(self) -> tuple[Check, ...]:
+        return self.checks + self.if_retrieved
 
-class Planner:
+
+class CheckSelector:
     def __init__(self, grading: Grading, cases: Sequence[Case], runtime: Runtime, *, retrieves: bool) -> None:
         self._grading, self._runtime, self._retrieves = grading, runtime, retrieves
         self._bound: dict[str, Check] = {}
-        self._plans: dict[tuple[object, ...], Plan] = {}
+        self._selections: dict[tuple[object, ...], CaseChecks] = {}
         self._dataset_has_contexts = any(case.context is not None for case in cases)
         self._suite = [self._bind(spec) for spec in grading.checks]
         named = {spec.name for spec in grading.checks}
@@ -45,46 +48,50 @@ class Planner:
     def checks(self) -> list[Check]:
         return list(self._bound.values())
 
-    def plan(self, case: Case) -> Plan:
+    def select(self, case: Case) -> CaseChecks:
         sample = self._grading.judge_sample
         judged = sample >= 1 or case.critical or position(f"judge {case.id}") < sample
         key = (repr(case.checks), bool(case.references), case.context is None, judged)
-        if key not in self._plans:
-            self._plans[key] = self._make_plan(case, judged)
-        return self._plans[key]
+        if key not in self._selections:
+            self._selections[key] = self._choose(case, judged)
+        return self._selections[key]
 
-    def review(self, cases: Sequence[Case], *, allow_unchecked: bool) -> tuple[list[Plan], list[str]]:
-        """Validates every check against every case. Returns the plans in use, and warnings."""
-        plans: dict[Plan, None] = {}
+    def review(self, cases: Sequence[Case], *, allow_unchecked: bool) -> tuple[list[CaseChecks], list[str]]:
+        """Validates every check against every case. Returns the selections in use, and warnings."""
+        selections: dict[CaseChecks, None] = {}
         skipped: dict[tuple[Check, str], list[Case]] = defaultdict(list)
         unchecked, unread = [], []
         for case in cases:
-            plan = self.plan(case)
-            plans[plan] = None
-            _read_references(plan, case)
-            for skip in plan.skipped:
+            chosen = self.select(case)
+            selections[chosen] = None
+            _validate_references(chosen, case)
+            for skip in chosen.skipped:
                 skipped[skip].append(case)
-            if not plan.checks:
+            if not chosen.checks:
                 unchecked.append(case)
-            elif case.references and not plan.reads_reference:
+            elif case.references and not chosen.reads_reference:
                 unread.append(case)
         warnings = []
         for (check, lack), left in skipped.items():
             label = one_line(check.label, 80)
             if len(left) == len(cases) and not allow_unchecked:
-                raise UsageError(f"{left[0].place}: the check {label} applies to no case: it needs {_CURES[lack]}")
+                raise UsageError(
+                    f"{left[0].place}: the check {label} applies to no case: it needs {_cure(lack, left[0])}"
+                )
             warnings.append(f"The check {label} is skipped where there is no {lack}: {_some(left)}.")
         if cases and len(unchecked) == len(cases) and not allow_unchecked:
             raise UsageError(self._nothing_checked(cases[0]))
         if unchecked:
             warnings.append(f"Nothing checks {_some(unchecked)}, so any answer passes there.")
         if unread:
-            cure = "naming a check turns off exact_match, so add it, or contains"
+            cure = "naming a check turns off exact_match, so add it, or contains_word"
             warnings.append(f"No check reads the reference of {_some(unread)}: {cure}.")
+        idle = [one_line(check.label, 80) for check in self.checks if check.always_passes]
+        warnings += [f"The check {label} demands nothing as it is written; tighten it." for label in idle]
         if self._grading.judge_sample < 1:
-            warnings += _idle_judge_warning(self.checks, list(plans))
+            warnings += _idle_judge_warning(self.checks, list(selections))
         warnings += [f"{name} has no score: {how_to_install(name)}." for name in self.unavailable]
-        return list(plans), warnings
+        return list(selections), warnings
 
     def _bind(self, spec: CheckSpec, place: str | None = None) -> Check:
         key = repr(spec)
@@ -92,19 +99,19 @@ class Planner:
             try:
                 if spec.name in THIRD_PARTY and not find_spec(_library(spec.name)):
                     raise UsageError(f"the check {spec.name}: {how_to_install(spec.name)}")
-                self._bound[key] = Check(spec, self._grading, self._runtime)
+                self._bound[key] = self._new_check(spec)
             except UsageError as error:
                 raise UsageError(f"{place or '--check'}: {one_line(str(error))}") from None
         return self._bound[key]
 
-    def _make_plan(self, case: Case, judged: bool) -> Plan:
+    def _choose(self, case: Case, judged: bool) -> CaseChecks:
         own = [self._bind(spec, case.place) for spec in case.checks]
         checks, if_retrieved, skipped = list[Check](), list[Check](), []
         named = dict.fromkeys([*self._suite, *own] or self._default(case))
         for check in named:
             lack = self._lack(check, case, is_own=check in own)
             if lack and check in own:
-                raise UsageError(f"{case.place}: the check {one_line(check.label, 80)} needs {_CURES[lack]}")
+                raise UsageError(f"{case.place}: the check {one_line(check.label, 80)} needs {_cure(lack, case)}")
             if lack:
                 skipped.append((check, lack))
             if lack != "reference" and (judged or "judge" not in check.needs):
@@ -113,9 +120,24 @@ class Planner:
             if check not in checks:
                 (if_retrieved if case.context is None else checks).append(check)
         names = (*standard_names(bool(case.references), case.context is not None), *[check.score for check in checks])
-        signature = digest(self._grading.extract, sorted({check.identity for check in (*checks, *if_retrieved)}))
-        reads_reference = any("references" in check.kind.wants and not check.references for check in named)
-        return Plan(tuple(checks), tuple(if_retrieved), tuple(skipped), names, signature, reads_reference)
+        signature = self._signature([*checks, *if_retrieved])
+        reads_reference = any("references" in check.function.inputs and not check.references for check in named)
+        return CaseChecks(tuple(checks), tuple(if_retrieved), tuple(skipped), names, signature, reads_reference)
+
+    def signature_without_verbatim(self, case: Case) -> str:
+        """What the first release stored for promptfoo's assertions, which did not yet have that option."""
+        specs = [check.spec for check in self.select(case).possible]
+        former = [replace(spec, options={k: v for k, v in spec.options.items() if k != "verbatim"}) for spec in specs]
+        try:
+            return self._signature([self._bound.get(repr(spec)) or self._new_check(spec) for spec in former])
+        except UsageError:
+            return ""
+
+    def _new_check(self, spec: CheckSpec) -> Check:
+        return Check(spec, self._grading, self._runtime)
+
+    def _signature(self, checks: Sequence[Check]) -> str:
+        return digest(self._grading.extract, sorted({check.identity for check in checks}))
 
     def _default(self, case: Case) -> list[Check]:
         if case.references:
@@ -125,7 +147,7 @@ class Planner:
     def _lack(self, check: Check, case: Case, *, is_own: bool) -> str | None:
         if "references" in check.needs and not case.references:
             return "reference"
-        # Where contexts can only be meant to come from the target, a reply without one is an error, not a skip.
+        # If only the target can supply the context, a reply without one is an error, and the check is not skipped.
         comes_with_reply = self._retrieves and (is_own or not self._dataset_has_contexts)
         return "context" if "context" in check.needs and case.context is None and not comes_with_reply else None
 
@@ -133,13 +155,13 @@ class Planner:
         if any("judge" in check.needs for check in self.checks) and self._grading.judge_sample < 1:
             return "--judge-sample: the sample holds no case, so the suite checks nothing; raise it"
         place = first.location.file if first.location else "the dataset"
-        return f"{place}: the suite checks nothing; give the cases an 'expected' or a 'context', or add --check"
+        return f"{place}: the suite checks nothing; {first.reference_cure()}, or add --check"
 
 
-_CURES = {
-    "reference": "a reference; give the case an 'expected'",
-    "context": "a context; give the case a 'context', or use a target that returns one",
-}
+def _cure(lack: str, case: Case) -> str:
+    if lack == "reference":
+        return f"a reference; {case.reference_cure()}"
+    return "a context; give the case a 'context', or use a target that returns one"
 
 
 def how_to_install(name: str) -> str:
@@ -150,18 +172,18 @@ def _library(name: str) -> str:
     return name.partition("_")[0]
 
 
-def _read_references(plan: Plan, case: Case) -> None:
-    for check in plan.checks:
+def _validate_references(chosen: CaseChecks, case: Case) -> None:
+    for check in chosen.checks:
         if check.references is None:
             try:
-                check.read_references(case.references)
+                check.validate_references(case.references)
             except ValueError as error:
                 raise UsageError(f"{case.place}: the check {one_line(f'{check.label}: {error}', 300)}") from None
 
 
-def _idle_judge_warning(checks: list[Check], plans: list[Plan]) -> list[str]:
+def _idle_judge_warning(checks: list[Check], selections: list[CaseChecks]) -> list[str]:
     judged = {check for check in checks if "judge" in check.needs}
-    is_idle = judged and all(judged.isdisjoint((*plan.checks, *plan.if_retrieved)) for plan in plans)
+    is_idle = judged and all(judged.isdisjoint(chosen.possible) for chosen in selections)
     return ["The judge's sample holds no case, so nothing is judged; raise --judge-sample."] if is_idle else []
 
 

@@ -1,0 +1,50 @@
+"""Tells a model's answer from the reasoning that it writes around it."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+
+NATIVE = ("<think>", "[THINK]")  # from a model's own chat template
+ALL = (*NATIVE, "<thinking>", "<reasoning>", "<thought>", "<scratchpad>")  # the others are asked for in prompts
+
+
+def without_reasoning(text: str, tags: Sequence[str] = ALL) -> str:
+    """Drops each block that starts a line or ends the text. A tag within a sentence or a code fence is just text."""
+    if not tags or ("<" not in text and "[" not in text):
+        return text
+    kept, resume = list[str](), 0
+    opened: re.Match[str] | None = None
+    fenced = seen = False
+    for mark in _marks(tuple(tags)).finditer(text):
+        if opened:
+            if not (mark["end"] and mark["end"].replace("/", "").lower() == opened["start"].lower()):
+                continue
+            if opened["line"] is not None or opened.start() == resume or _BLANK.match(text, mark.end()):
+                kept.append(text[resume : opened.start()])
+                resume = _after_space(text, mark.end())
+            opened = None
+        elif mark["fence"]:
+            fenced = not fenced
+        elif mark["start"]:
+            opened, seen = None if fenced else mark, True
+        elif not (seen or fenced) and (mark["line"] is not None or text.startswith("\n", mark.end())):
+            resume, seen = _after_space(text, mark.end()), True  # some chat templates put the start tag in the prompt
+    is_cut_off = opened is not None and (opened["line"] is not None or opened.start() == resume)
+    rest = text[resume : opened.start()] if opened and is_cut_off else text[resume:]
+    return "".join([*kept, rest]).strip() if resume or is_cut_off else text
+
+
+_BLANK = re.compile(r"\s*\Z")
+_SPACE = re.compile(r"\s*")
+
+
+def _after_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
+
+
+@cache
+def _marks(tags: tuple[str, ...]) -> re.Pattern[str]:
+    starts = "|".join(map(re.escape, tags))
+    ends = "|".join(re.escape(f"{tag[0]}/{tag[1:]}") for tag in tags)
+    return re.compile(rf"(?im)^ *(?P<fence>```)|(?P<line>^[ \t]*)?(?:(?P<start>{starts})|(?P<end>{ends}))")

@@ -1,0 +1,257 @@
+"""Answers as models write them. Each row is a check, an answer, and whether it passes."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ciel_eval.checks.numbers import last_number
+from ciel_eval.core.errors import UsageError
+from ciel_eval.core.reasoning import NATIVE, without_reasoning
+from tests.support.grading import grade
+
+TEXT = [
+    ("not-contains:can't help", "I can\u2019t help", False),
+    ("not-contains:can\u2019t help", "I can't help", False),
+    ("not-regex:(?i)can't", "I can\u2019t", False),
+    ("regex:can\u2019t", "I can't", True),
+    ("regex:^(?!.*can't)", "I can\u2019t", False),
+    ("not-regex:30 days", "**30** days", False),
+    ("contains:30 days", "in 30\u00a0days", True),
+    ("contains:30 days", "in 30\u202fda\u200bys", True),
+    ("contains:30 days", "**30** days", True),
+    ("contains:30 days", "_**30**_\ndays", True),
+    ("contains:30 days", "`30` days", True),
+    ("contains:30 days", "1**30** days", False),
+    ("contains:30 days", "**130** days", False),
+    ("contains:234", "2*3*4", False),
+    ("contains:3-5 days", "3\u20135 days", True),
+    ("contains:5", "\u20135", False),
+    ('exact_match:say "hi"', "say \u201chi\u201d", True),
+    ("one_of:e-mail,phone", "e\u2011mail", True),
+    ("format:text", "\u200b", False),
+    # A check may be about the marks themselves.
+    ("contains:**Total**", "Total", False),
+    ("not-contains:**", "**Total**", False),
+    ("not-contains:\u2019", "can't", True),
+    ("not-contains:\u2014", "well-known", True),
+    ("not-contains:\u200b", "a\u200bb", False),
+    ("not-contains:\u200b", "ab", True),
+    ("not-regex:[\u201c\u201d]", '"hi"', True),
+    (r"regex:^[\x00-\x7f]*$", "can\u2019t", False),
+    ("exact_match:positive", "**positive**", False),
+    # What is forbidden is found wherever it stands.
+    ("not-contains:4111", "Card 4111111111111111", False),
+    ("not-contains:4111111111111111", "Card 4111 1111-1111 1111", False),
+    ("not-contains:4111", "\uff14\uff11\uff11\uff11", False),
+    ("not-contains_any:ssn,5", "It is -5.5", False),
+    ("not-contains:ssn", "SSNs", False),
+    ("not-contains_word:no", "I know", True),
+    ("not-contains_word:5", "5.5", False),
+    ("not-one_of:yes,no", "**No**", False),
+    # Words.
+    ("contains:No", "Yes, I know", False),
+    ("contains:No", "I know: no.", True),
+    ("contains:can", "I can\u2019t", False),
+    ("contains:D", "I'd say B", False),
+    ("contains:sí", "síntoma", False),
+    ("contains:kg", "5kg", True),
+    ("contains:C++", "Use C++17", True),
+    ("contains:東京", "首都は東京です", True),
+    ("contains:서울", "서울은 수도", True),
+    ("contains:refund", "It was refunded", True),
+    ("contains_word:valid", "invalid", False),
+    ("contains_word:valid", "It is _valid_.", True),
+    ("contains_word:valid", "not_valid", False),
+    ("contains_word:refundable", "non-refundable", False),
+    ("contains_word:Paris", "Paris's centre", True),
+    ("contains_word:4", "14 or 4.5", False),
+    ("contains_word:कम", "कमी", False),
+    ({"contains_all": ["valid", "card"], "whole_words": True}, "invalid card", False),
+    ("f1_token", "👎", False),
+    # promptfoo's readings.
+    ({"contains": "4", "verbatim": True}, "14", True),
+    ({"contains": "no", "verbatim": True}, "KNOW", True),
+    ({"not-contains": "can't", "verbatim": True}, "can\u2019t", True),
+    ({"contains_all": [" a "], "verbatim": True}, "bab", False),
+    ({"exact_match": "a", "verbatim": True}, "a\n", False),
+    ({"regex": "can't", "verbatim": True}, "can\u2019t", False),
+]
+
+
+@pytest.mark.parametrize(("check", "answer", "passes"), TEXT)
+def test_text(check, answer, passes):
+    assert grade(check, answer, "👍").passed == passes
+
+
+def test_the_standard_scores_keep_their_values_where_the_checks_differ():
+    graded = grade("contains", "Yes, I know", "No")
+    assert (graded.passed, graded.scores["contains"]) == (False, 1)
+
+
+@given(st.text("ab1 .,-'*_\u2019\u00a0", max_size=12), st.text("ab1 -'", min_size=1, max_size=4).filter(str.strip))
+def test_no_answer_passes_both_a_text_check_and_its_negation(answer, text):
+    for name in ("contains", "contains_word", "exact_match"):
+        assert not (grade(name, answer, text).passed and grade(f"not-{name}", answer, text).passed)
+
+
+@pytest.mark.parametrize(
+    ("answer", "chosen"),
+    [
+        *[
+            (written, "B")
+            for written in ("B", "b", "(B)", "B.", "**B**", "b) seven", "B. A prime", r"$\boxed{\text{B}}$")
+        ],
+        ("The answer is B, a prime", "B"),
+        ("The answer is a prime, so B.", "B"),
+        ("A prime has two divisors, so it is B", "B"),
+        ("Answer: A prime number, option B", "B"),
+        ("The answer is A because it is even", "A"),
+        ("The correct answer is:\n\n**(C)** nine", "C"),
+        ("I think the answer is A. Wait, no. Final answer: D", "D"),
+        ("A) 4 is even\nB) 7 is prime\nSo B is correct.", "B"),
+        ("A is wrong. It must be C.", "C"),
+        ("It is not A but B", "B"),
+        ("I'd go with option c.", "C"),
+        ('{"answer": "B"}', "B"),
+        ("La respuesta es la B.", "B"),
+        ("The answers are A and C.", "AC"),
+        ("A, C", "AC"),
+        *[(unclear, None) for unclear in ("", "I do not know", "A or B", "The answer is A or B", "A) 4\nB) 7")],
+        ("The answer is not A.", None),
+        ("A good question.", None),
+        ("Both B and C could be", None),
+    ],
+)
+def test_choice(answer, chosen):
+    passing = [key for key in ("A", "B", "C", "D", "I", "AC") if grade("choice", answer, ",".join(key)).passed]
+    assert passing == ([chosen] if chosen else [])
+    assert grade("not-choice:E", answer).passed == bool(chosen)
+
+
+def test_choice_needs_a_letter():
+    with pytest.raises(UsageError, match="letter"):
+        grade("choice", "B", "seven")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *[
+            (f"24 {unit}", 24)
+            for unit in ("m^2", "m^{2}", "m²", "cm3", r"\text{m}^2", "m s^-1", "kg of CO2", "for x_1")
+        ],
+        (r"30^\circ", 30),
+        (r"30^{\circ}", 30),
+        (r"\frac{1}{4}", 0.25),
+        (r"\boxed{-\dfrac{3}{4}}", -0.75),
+        (r"\frac34", 0.75),
+        (r"2\frac{1}{2}", 2.5),
+        (r"\frac{\sqrt{9}}{2}", 1.5),
+        (r"5\sqrt{4}", 10),
+        ("2π", 6.283185307),
+        ("78.5, rounding π", 78.5),
+        ("r is 1, so A = π", 3.141592654),
+        ("1 1/2 cups", 1.5),
+        ("1½", 1.5),
+        ("2^10", 1024),
+        (r"3 \times 10^{-2}", 0.03),
+        ("3 \u00d7 10⁸ m/s", 3e8),
+        *[
+            (negative, -12)
+            for negative in (r"-\$12", "$-12", "\u201312", "-US$12", "-**12**", "negative 12", "x = - 12")
+        ],
+        ("- 12", 12),
+        ("COVID-19", 19),
+        ("3\u20135", 5),
+        *[(grouped, 9500) for grouped in ("9 500", "9'500", r"9\,500", r"9,\!500", "9.5k", "9.5 thousand")],
+        ("9 500,50 €", 9500.5),
+        ("1,00,000", 100000),
+        ("in 2023 500", 500),
+        ("It is 42 [1].", 42),
+        ("[7]", 7),
+    ],
+)
+def test_numbers(text, value):
+    assert float(last_number(text).value) == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected", "passes"),
+    [
+        ("1.5 billion", "1.5 million", False),
+        ("1.5 million", "1,500,000", True),
+        ("1.5 million", "1.5", True),
+        ("at 4:30", "3:30", False),
+        ("at 3:00", "3", True),
+        (r"\frac{2}{6}", "1/3", True),
+    ],
+)
+def test_equal_numbers(answer, expected, passes):
+    assert grade("number", answer, expected).passed == passes
+
+
+@pytest.mark.parametrize("answer", [r"\frac{x+1}{4}", r"\frac{4}{0}", "4^{n}", "9^99999999999999999999999"])
+def test_a_formula_without_a_value_fails_both_ways(answer):
+    assert not grade("number:4", answer).passed
+    assert not grade("not-number:4", answer).passed
+
+
+@pytest.mark.parametrize(
+    ("check", "answer", "passes"),
+    [
+        ("exact_match", '{"size":1,"cups":2}', True),
+        ("exact_match", '{\n "size": 1.0, "cups": 2}', True),
+        ("exact_match", '{"size":true,"cups":2}', False),
+        ("exact_match", '{"size":"1","cups":2}', False),
+        ("exact_match", '{"size":1,"cups":2,"milk":0}', False),
+        ("exact_match", "{\u201ccups\u201d: 2, \u201csize\u201d: 1}", False),
+        ("exact_match", '```json\n{"size":1,"cups":2}\n```', False),
+        ({"exact_match": {"allow_fence": True}}, '```json\n{"size":1,"cups":2}\n```', True),
+        ("not-exact_match", '{"size":1,"cups":2}', False),
+        ("contains", 'Here [it] is: {"order": {"size":1,"cups":2}}.', True),
+        ("contains", 'Here: {"size":1,"cups":3}', False),
+    ],
+)
+def test_json_is_compared_as_json(check, answer, passes):
+    assert grade(check, answer, '{"cups": 2, "size": 1}').passed == passes
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "<think>Lima?</think>Quito",
+        "<thinking>\nLima?\n</thinking>\n\nQuito",
+        " <Reasoning>Lima? ```</Reasoning> Quito",
+        "[THINK]Lima?[/THINK]Quito",
+        "<thinking>Lima?</thinking><reasoning>Lima!</reasoning>Quito",
+        "Lima?\n</think>\n\nQuito",
+        "Quito\n<reasoning>Not Lima.</reasoning>",
+        "Quito <reasoning>Not Lima.</reasoning>\n",
+        "Quito\n<thinking>Or Lima, if",
+    ],
+)
+def test_reasoning_is_not_graded(answer):
+    assert grade("exact_match", answer, "Quito").passed
+    graded = grade("contains", answer, "Lima")
+    assert (graded.passed, graded.scores["contains"]) == (False, 0)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Wrap it in <thinking> and </thinking> tags.",
+        "Close it with </think> first.",
+        '{"note": "<think>a</think>"}',
+        "Like so:\n```\n<thinking>a</thinking>\n```",
+    ],
+)
+def test_an_answer_about_the_tags_is_left_alone(answer):
+    assert without_reasoning(answer) == answer
+
+
+def test_a_check_that_names_a_tag_sees_it():
+    answer = "<reasoning>Lima?</reasoning>Quito"
+    assert without_reasoning(answer, NATIVE) == answer
+    assert not grade("not-contains:<reasoning>", answer).passed
+    assert grade(r"regex:<\/reasoning>\w+$", answer).passed
+    assert grade("contains:Lima", answer, extract="<reasoning>(.*)</reasoning>").passed

@@ -1,5 +1,6 @@
 """Reads the user's text files and writes ours, with errors that name the cure."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,13 +31,13 @@ def read_text(path: Path, what: str, max_bytes: int, encoding: str = "utf-8", cu
     """The text without a byte-order mark, and with every line ending as LF."""
     content = read_bytes(path, what, max_bytes)
     try:
-        text = content.decode(encoding)
+        text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
     except LookupError:
         raise UsageError(f"--encoding: '{encoding}' is unknown; try utf-8, cp1252 or utf-16") from None
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise UsageError(f"{path}:{line}: the {what} is not {encoding.upper()} text; {cure}") from None
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.removeprefix("\ufeff")  # not left to utf-8-sig, since --encoding utf-16-le keeps the mark too
 
 
 @contextmanager

@@ -5,13 +5,15 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ciel_eval.core.case import Case, Message
+from ciel_eval.core.case import ROLES, Case, Message
 from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.text import one_line
 
 _PLACEHOLDER = re.compile(r"\{\{\s*+([^\W\d][\w-]*+(?:[. ][\w-]++)*+)\s*+\}\}|\{(input|context)\}")
 _QUERY_NAMES = ("input", "query", "question")
 _MEANT_AS_QUERY = re.compile(r"\{\{\s*+(?:input|query|question)\s*+\|[^{}]{0,80}\}\}|\{(?:query|question)\}")
+_NAMES_A_ROLE = re.compile(r"""\brole["']?\s*+:""")
+_CHAT_CURE = 'put quotes around each text, as in content: "{{ question }}"'
 
 
 def value_at(values: Mapping[str, Any], path: str) -> Any:
@@ -76,7 +78,10 @@ class Template:
 
 
 class Prompt:
-    """Turns a case into messages. With `bare_query` and no prompt, the context is left out."""
+    """Turns a case into messages. With `bare_query` and no prompt, the context is left out.
+
+    Whether a prompt is a list of chat messages is told from its text, as that is all that a baseline holds of it.
+    """
 
     def __init__(
         self,
@@ -87,15 +92,19 @@ class Prompt:
         system_source: str = "the system prompt",
         bare_query: bool = False,
     ) -> None:
-        self._prompt = None if prompt is None else Template(_clean(prompt), prompt_source)
-        self._system = Template(_clean(system), system_source) if system and _clean(system).strip() else None
-        names = {name for template in (self._prompt, self._system) if template for name in template.variables}
+        # An editor's final newline is no part of a prompt.
+        written = [] if prompt is None else _chat(prompt, prompt_source) or [Message("user", prompt.rstrip("\n"))]
+        self._prompt = [(message.role, Template(message.content, prompt_source)) for message in written]
+        self._system = Template(system.rstrip("\n"), system_source) if system and system.strip() else None
+        names = {name for _, template in self._prompt for name in template.variables}
+        names |= self._system.variables if self._system else set()
         require_query(prompt or "", names, prompt_source)
         if self._prompt and not names:
             raise UsageError(
                 f"{prompt_source}: it uses nothing of the case, so every request would be the same; "
                 "add {input} or a {{ variable }}, or pass fixed instructions with --system"
             )
+        self._question_at = max((at for at, message in enumerate(written) if message.role == "user"), default=-1)
         self._adds_context = not bare_query and "context" not in names
         # The keys of Case.variables that a request depends on.
         keys = {key for name in names for key in (name, name.partition(".")[0])}
@@ -104,15 +113,66 @@ class Prompt:
     def messages(self, case: Case) -> tuple[Message, ...]:
         values = template_values(case) if self._prompt or self._system else {}
         if self._prompt:
-            question = self._prompt.render(values, case.place)
+            messages = [Message(role, template.render(values, case.place)) for role, template in self._prompt]
         elif self._adds_context and case.context_text:
-            question = f"{case.context_text}\n\n{case.query}"
+            messages = [Message("user", f"{case.context_text}\n\n{case.query}")]
         else:
-            question = case.query
-        system = (Message("system", self._system.render(values, case.place)),) if self._system else ()
-        return (*system, *case.turns, Message("user", question))
+            messages = [Message("user", case.query)]
+        opening, question = messages[: self._question_at], messages[self._question_at :]
+        if self._system:
+            system = self._system.render(values, case.place)
+            if opening and opening[0].role == "system":  # many servers take only one
+                system = f"{system}\n\n{opening.pop(0).content}"
+            opening.insert(0, Message("system", system))
+        return (*opening, *case.turns, *question)
 
 
-def _clean(text: str) -> str:
-    """An editor's byte-order mark, line endings and final newline are no part of a prompt."""
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\n")
+def _chat(text: str, source: str) -> list[Message] | None:
+    """The messages of a prompt that lists them in JSON or YAML; None for any other prompt.
+
+    The list is read before anything is filled in, so no value of a case can add a message or break the syntax.
+    """
+    if not (_NAMES_A_ROLE.search(text) and "content" in text):
+        return None
+    import yaml
+
+    try:
+        try:
+            document = json.loads(text, strict=False)
+        except ValueError:
+            document = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        if not source.lower().endswith((".json", ".yaml", ".yml")):
+            return None  # prose that quotes some messages
+        mark = getattr(error, "problem_mark", None)
+        place = f"{source}:{mark.line + 1}" if mark else source
+        raise UsageError(f"{place}: the messages are not valid JSON or YAML; {_CHAT_CURE}") from None
+    items = document.get("messages") if isinstance(document, dict) else document
+    if not (isinstance(items, list) and any(map(_is_message, items))):
+        return None
+    if isinstance(document, dict) and (others := [key for key in document if key != "messages"]):
+        cure = "remove them, and pass settings with --model and --param"
+        raise UsageError(
+            f"{source}: the keys beside 'messages' ({one_line(', '.join(others), 100)}) are not read; {cure}"
+        )
+    return [_chat_message(item, f"{source}: message {number}") for number, item in enumerate(items, 1)]
+
+
+def _is_message(item: object) -> bool:
+    return isinstance(item, dict) and "content" in item and str(item.get("role")).lower() in ROLES
+
+
+def _chat_message(item: object, place: str) -> Message:
+    if not isinstance(item, dict) or (role := ROLES.get(str(item.get("role")).lower())) is None:
+        raise UsageError(f"{place} needs a 'role' of system, user or assistant")
+    if others := item.keys() - {"role", "content"}:
+        raise UsageError(f"{place} has '{one_line(min(others), 40)}', which cannot be sent; keep 'role' and 'content'")
+    content = item.get("content")
+    parts = (
+        [part.get("text") if isinstance(part, dict) else part for part in content]
+        if isinstance(content, list)
+        else [content]
+    )
+    if not all(isinstance(part, str) for part in parts):
+        raise UsageError(f"{place} has a 'content' that is not text; {_CHAT_CURE}")
+    return Message(role, "\n".join(map(str, parts)).rstrip("\n"))

@@ -94,3 +94,35 @@ def test_a_glob_that_the_shell_expanded_is_told_to_be_quoted(workspace):
     said = workspace.run("run", "--dataset", "a.yaml", "b.yaml", expect=2).stderr
     assert "'b.yaml' belongs to no flag" in said
     assert "quote a glob" in said
+
+
+def test_a_repeated_flag_keeps_its_last_value_with_a_warning(workspace):
+    flags = [*write_sums(workspace, 1), "--mock-response", "0", "--mock-response", "1", "--param", "a=1"]
+    workspace.run("run", *flags, "--param", "a=2", "--check", "contains", "--check", "number", expect=0)
+    assert [warning.split()[0] for warning in workspace.json()["warnings"]] == ["--mock-response", "--param"]
+
+
+def test_a_parameter_comes_from_a_file_beside_the_config_and_other_at_signs_stay_text(workspace):
+    workspace.write("suite/tools.json", '\ufeff[{"name": "refund", "n": 0.5}]')
+    workspace.write("suite/stop.yaml", "- END")
+    workspace.write("suite/ana", "not a parameter")
+    text = "params: {tools: '@tools.json', user: '@ana', gone: '@gone.json'}\njudge-param: {stop: '@stop.yaml'}"
+    settings = settings_from(workspace, text)
+    assert settings.param == {"tools": [{"name": "refund", "n": 0.5}], "user": "@ana", "gone": "@gone.json"}
+    assert settings.judge_param == {"stop": ["END"]}
+    [warning] = settings.warnings
+    assert "'gone'" in warning
+
+
+def test_a_change_in_a_parameters_file_is_a_change_of_the_request(workspace, model):
+    flags = [*write_sums(workspace, 2), *model(adder()).flags, "--param", "stop=@stop.json"]
+    workspace.write("stop.json", ["a"])
+    workspace.run("run", *flags, "--out", "base.json", expect=0)
+    workspace.write("stop.json", ["b"])
+    workspace.run("regression", *flags, "--baseline", "base.json", "--out", "head.json", "--reuse", expect=0)
+    assert not any(result.get("reused") for result in workspace.json("head.json")["results"])
+    assert workspace.json("head.json")["setup"]["params"] == {"stop": ["b"]}
+
+
+def test_a_watched_variable_is_no_path(workspace):
+    assert settings_from(workspace, "watch: [env:MODE, app]").watch == ("env:MODE", str(workspace.path / "suite/app"))

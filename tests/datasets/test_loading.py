@@ -126,7 +126,7 @@ def test_ordinary_names_are_metadata(tmp_path):
         ("a.yaml", "- expected: x", "a.yaml:1: the case has no query"),
         ("a.yaml", "- query:\n  expected: x", "a.yaml:1: the case's 'query' is empty"),
         ("a.yaml", "- query: {a: b}", "the query is neither text nor a list of messages"),
-        ("a.yaml", "- {query: q, critical: maybe}", "'critical' is 'maybe'; write true or false"),
+        ("a.yaml", "- {query: q, critical: maybe}", "'critical' must be true or false"),
         ("a.yaml", "- {query: q, vars: x}", "'vars' is not a mapping"),
         ("a.yaml", "- {query: q, id: [1]}", "'id' is not text"),
         ("a.jsonl", '{"query": "a"}\n{"query": "b",}', "a.jsonl:2: not valid JSON"),

@@ -5,7 +5,8 @@ from ciel_eval.datasets import load_cases
 from ciel_eval.templates import Prompt
 from tests.support.dataset_files import load, pairs, refusal, write
 
-EXACT = {"case_sensitive": True}
+PLAIN = {"verbatim": True}
+EXACT = {"case_sensitive": True, **PLAIN}
 
 
 @pytest.mark.parametrize(
@@ -45,11 +46,11 @@ def test_a_golden_set_is_held_to_its_reference_and_its_own_format(tmp_path):
     [
         ("{type: equals, value: '{{ n }}'}", CheckSpec("exact_match", "3.10", EXACT)),
         ("{type: equals, value: {a: 1}}", CheckSpec("json_schema", options={"value": {"const": {"a": 1}}})),
-        ("{type: not-icontains, value: 007}", CheckSpec("contains", "007", negate=True)),
+        ("{type: not-icontains, value: 007}", CheckSpec("contains", "007", PLAIN, negate=True)),
         ("{type: contains-all, value: [a, 1]}", CheckSpec("contains_all", options={"value": ["a", "1"], **EXACT})),
-        ("{type: icontains-any, value: 'a, b'}", CheckSpec("contains_any", options={"value": ["a", "b"]})),
-        ("{type: regex, value: 'a{2}'}", CheckSpec("regex", "a{2}")),
-        ("{type: starts-with, value: a.}", CheckSpec("regex", r"\Aa\.")),
+        ("{type: icontains-any, value: 'a, b'}", CheckSpec("contains_any", options={"value": ["a", "b"], **PLAIN})),
+        ("{type: regex, value: 'a{2}'}", CheckSpec("regex", "a{2}", PLAIN)),
+        ("{type: starts-with, value: a.}", CheckSpec("regex", r"\Aa\.", PLAIN)),
         ("{type: is-json}", CheckSpec("json")),
         ("{type: is-json, value: {minItems: 1}}", CheckSpec("json_schema", options={"value": {"minItems": 1}})),
         ("{type: similar, value: x, threshold: 0.9}", CheckSpec("similarity", "0.9", {"reference": "x"})),
@@ -118,8 +119,39 @@ def test_a_promptfoo_configuration_with_defaults_lists_and_a_linked_sheet(tmp_pa
 defaultTest: {assert: [{type: icontains, value: '{{city}}'}]}
 tests: [file://more.csv, {vars: {input: [France, la France], city: Paris}}]
 """
-    found = [(case.query, str(*case.checks)) for case in load(tmp_path, "a.yaml", text)]
-    assert found == [("Italy", "contains:Rome"), ("France", "contains:Paris"), ("la France", "contains:Paris")]
+    found = [(case.query, case.checks[0].argument) for case in load(tmp_path, "a.yaml", text)]
+    assert found == [("Italy", "Rome"), ("France", "Paris"), ("la France", "Paris")]
+
+
+def test_promptfoo_links_need_no_scheme_and_refs_are_followed(tmp_path):
+    write(tmp_path, "more.csv", "input\nItaly")
+    text = """
+assertionTemplates: {polite: {type: not-icontains, value: idiot}, both: [{$ref: '#/assertionTemplates/polite'}]}
+shared: {a/b: {input: France}, schema: {type: array}}
+defaultTest: {assert: [{$ref: '#/assertionTemplates/polite'}]}
+tests:
+- more.csv
+- vars: {$ref: '#/shared/a~1b'}
+  assert: [{$ref: '#/assertionTemplates/polite', value: fool}, {type: is-json, value: {$ref: '#/shared/schema'}}]
+- {vars: {input: Peru}, assert: {$ref: '#/assertionTemplates/both'}}
+"""
+    cases = load(tmp_path, "a.yaml", text)
+    assert {case.query: [check.argument or check.options["value"] for check in case.checks] for case in cases} == {
+        "Italy": ["idiot"],
+        "France": ["idiot", "fool", {"type": "array"}],
+        "Peru": ["idiot", "idiot"],
+    }
+    assert pairs(load(tmp_path, "a.yaml", "tests: more.csv")) == [("Italy", None)]
+
+
+@pytest.mark.parametrize(
+    ("pointer", "problem"),
+    [("other.yaml#/a", "another file"), ("#/gone", "names nothing"), ("#/tests/0/assert/0", "circle")],
+)
+def test_a_ref_that_cannot_be_followed_is_named(tmp_path, pointer, problem):
+    refused = refusal(tmp_path, "a.yaml", f"tests:\n- query: q\n  assert: [{{$ref: '{pointer}'}}]")
+    assert refused.startswith(f"a.yaml:3: the $ref '{pointer}'")
+    assert problem in refused
 
 
 def test_a_link_to_itself_does_not_loop(tmp_path):

@@ -110,6 +110,8 @@ def test_workbook_cells_are_read_as_shown(tmp_path):
         (datetime(2024, 1, 2, 15, 4), "dd/mm/yyyy h:mm AM/PM", "02/01/2024 3:04 PM"),
         (time(14, 0), "hh:mm", "14:00"),
         (timedelta(hours=30), "[h]:mm", "30:00"),
+        (timedelta(minutes=90, seconds=5), "[mm]:ss", "90:05"),
+        (timedelta(hours=30, seconds=5), '[h]"h "mm"m "ss', "30h 00m 05"),
         ("a_x000D_\nb", "@", "a\nb"),
     ]
     book = workbook(["Title"], [], ["query", "expected"], *[["q", value] for value, _, _ in cells])

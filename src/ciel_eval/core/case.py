@@ -10,6 +10,15 @@ from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.digest import digest
 from ciel_eval.core.text import one_line
 
+# The roles that can be sent, by the names that files give them.
+ROLES = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "ai": "assistant",
+}
 # Words in a column's name that suggest it holds the right answer, the likeliest first.
 _REFERENCE_WORDS = (
     "truth",
@@ -48,6 +57,7 @@ class Rereading:
 
     fingerprint: str
     checks_digest: str
+    metadata_digest: str
     differences: tuple[str, ...]  # in our own words: they quote nothing of the case
 
 

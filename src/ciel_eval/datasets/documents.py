@@ -5,8 +5,8 @@ from typing import Any
 
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.text import one_line
+from ciel_eval.datasets.cells import listed
 from ciel_eval.datasets.fields import field_of, is_near_miss, plain
-from ciel_eval.datasets.values import listed
 from ciel_eval.datasets.yaml_text import LinedMapping, line_of
 
 _OWN_KEYS = ("cases", "tests")
@@ -50,6 +50,8 @@ def _records_under(root: Mapping[str, Any], key: str, file: str) -> list[Any]:
         raise UsageError(f"{file}:{line_of(root, key)}: '{key}' is written twice; join the two lists")
     records = root[key]
     if isinstance(records, Mapping):
+        if "$ref" in records:
+            raise UsageError(f"{file}:{line_of(root, key)}: '{key}' is a $ref; write the list there, or name its file")
         raise UsageError(f"{file}:{line_of(root, key)}: '{key}' is not a list; start each case with '- '")
     return listed(records)
 

@@ -1,8 +1,9 @@
-"""The names that other tools give to the fields of a case, and what counts as a misspelling of one."""
+"""The fields of a case: their names in other tools, their misspellings, and their JSON Schema."""
 
 import re
 import unicodedata
 from functools import lru_cache
+from typing import Any
 
 # In order of precedence: when a record has two names of one field, the later one is metadata.
 NAMES = {
@@ -26,6 +27,7 @@ NAMES = {
     "categoria": "categoria",
     "dificultad": "dificultad",
 }
+ANSWER_NAMES = ("answer", "respuesta")  # the reference in most files, but the model's own answer beside another one
 
 # The names whose misspelling would silently weaken a case.
 _GUARDED = (
@@ -90,3 +92,44 @@ def _edits(first: str, second: str) -> int:
             row.append(best)
         rows.append(row)
     return rows[-1][-1]
+
+
+def case_schema() -> dict[str, Any]:
+    text = {"type": ["string", "number", "boolean"]}
+    message = {
+        "type": "object",
+        "properties": {"role": {"enum": ["system", "user", "assistant"]}, "content": text},
+        "required": ["role", "content"],
+    }
+    messages = {"type": "array", "items": message, "minItems": 1}
+    texts = {"anyOf": [text, {"type": "array", "items": text}, {"type": "null"}]}
+    reference = {"type": ["string", "number", "boolean", "array", "object", "null"]}
+    check = {"type": ["string", "object"]}
+    fields: dict[str, tuple[dict[str, Any], str]] = {
+        "id": (text, "Pairs the case with the baseline's. By default, a digest of its inputs."),
+        "query": ({"anyOf": [text, messages]}, "What is asked: a text, or a list of messages."),
+        "messages": (messages, "The conversation; without a query, its last user message is asked."),
+        "expected": (reference, "The right answer, or a list of acceptable answers."),
+        "gold": (reference, "Overrides 'expected' as the reference."),
+        "context": (texts, "The passage or passages that the answer should rest on."),
+        "response": (text, "An answer recorded earlier, for the 'recorded' provider."),
+        "metadata": ({"type": ["object", "null"]}, "Copied to the results, and available to prompts."),
+        "vars": ({"type": ["object", "null"]}, "Prompt variables that are part of the case's identity."),
+        "tags": (texts, "Groups for the report's breakdown and for limits by tag."),
+        "critical": ({"type": "boolean"}, "Breaking this case always blocks."),
+        "checks": ({"anyOf": [check, {"type": "array", "items": check}]}, "Checks on top of the suite's."),
+    }
+    cases = {"$ref": "#/$defs/cases"}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "ciel-eval dataset",
+        "anyOf": [cases, {"type": "object", "properties": {"cases": cases}, "required": ["cases"]}],
+        "$defs": {
+            "cases": {"type": "array", "items": {"$ref": "#/$defs/case"}, "minItems": 1},
+            "case": {
+                "type": "object",
+                "properties": {name: {**shape, "description": about} for name, (shape, about) in fields.items()},
+                "anyOf": [{"required": [name]} for name in ("query", "messages", "vars")],
+            },
+        },
+    }

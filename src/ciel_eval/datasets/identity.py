@@ -1,12 +1,15 @@
-"""Gives every case an id that does not depend on where it stands in its file."""
+"""Keeps a case the same case: when it moves in its file, and when a release reads its record differently."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from ciel_eval.core.case import Case
 from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import UsageError
-from ciel_eval.core.text import one_line
+from ciel_eval.core.run import Run
+from ciel_eval.core.text import count, one_line
+
+_STALE = "reread"  # equal to no digest of checks, so the answers are graded again
 
 
 def assign_ids(cases: Iterable[Case]) -> None:
@@ -30,6 +33,42 @@ def assign_ids(cases: Iterable[Case]) -> None:
 
 def _order_among_twins(case: Case) -> tuple[str, ...]:
     """What is least likely to change between two runs comes first, and the recorded answer last."""
-    checks = [(check.name, check.argument, check.options, check.negate) for check in case.checks]
-    parts = (case.metadata, (case.expected, case.gold), checks, (case.tags, case.critical), case.recorded)
-    return tuple(map(digest, parts))
+    references, marks = digest((case.expected, case.gold)), digest((case.tags, case.critical))
+    return digest(case.metadata), references, checks_digest(case), marks, digest(case.recorded)
+
+
+def checks_digest(case: Case) -> str:
+    return digest([(check.name, check.argument, check.options, check.negate) for check in case.checks])
+
+
+def adopt_readings(baseline: Run, head: Run) -> list[str]:
+    """Gives today's reading to the baseline's cases that hold the first release's, and returns warnings that say so.
+
+    Nobody edited those cases, so they are compared. Where the reference changed, the stored answers are marked to be
+    scored again. Where only the inputs did, main's grade stands: its answer was given to the old ones. A case
+    that cannot be shown to be unedited keeps its fingerprint, and counts as edited.
+    """
+    reread = {result.case.id: result for result in head.results if result.case.rereading}
+    differences: Counter[str] = Counter()
+    for old in baseline.results if reread else ():
+        new = reread.get(old.case.id)
+        first = new and new.case.rereading
+        if not new or not first or old.case.rereading or old.fingerprint != first.fingerprint:
+            continue
+        was, now = old.case, new.case
+        differences.update(first.differences)
+        if old.fingerprint != new.fingerprint:
+            graded_alike = was.references == now.references and head.setup.kind != "recorded"
+            # The new reference may come from a column that was metadata, where the fingerprint shows no edit.
+            if not graded_alike and (baseline.redacted or digest(was.metadata) != first.metadata_digest):
+                continue
+            old.fingerprint, old.grading = new.fingerprint, old.grading if graded_alike else _STALE
+            if not baseline.redacted:
+                was.query, was.turns, was.context, was.vars = now.query, now.turns, now.context, now.vars
+                was.expected, was.gold = now.expected, now.gold
+        if checks_digest(was) == first.checks_digest:
+            was.checks = now.checks
+    return [
+        f"The baseline read {count(cases, 'case')} differently: in this run, {difference}."
+        for difference, cases in differences.items()
+    ]

@@ -11,14 +11,15 @@ from typing import Any, NoReturn
 from ciel_eval.core.case import Case, Location, Message
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.text import count, one_line
-from ciel_eval.datasets import promptfoo
+from ciel_eval.datasets import doubts, promptfoo
+from ciel_eval.datasets.columns import ColumnMapper, column_paths, read_columns
+from ciel_eval.datasets.corrections import corrected
 from ciel_eval.datasets.documents import find_records, task_prefix
 from ciel_eval.datasets.fields import field_of
 from ciel_eval.datasets.identity import assign_ids
 from ciel_eval.datasets.json_text import parse_json
-from ciel_eval.datasets.layout import Layout, read_columns
 from ciel_eval.datasets.records import build_case
-from ciel_eval.datasets.tables import Row, Table, delimited_rows
+from ciel_eval.datasets.tables import Row, Table, as_first_shown, delimited_rows
 from ciel_eval.datasets.yaml_text import LinedMapping, line_of, parse_yaml
 from ciel_eval.files import MEGABYTE, read_text
 
@@ -29,6 +30,7 @@ _JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
 _UNREADABLE = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".arrow", ".gz", ".zip")
 _ENCODING_CURE = "save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16"
 
+_Readings = tuple[Case, Case]  # as the first release read a record, which gives the id, and as it is read today
 _Defaults = Mapping[str, Any] | None  # promptfoo's defaultTest; None outside a promptfoo configuration
 
 
@@ -49,26 +51,18 @@ def load_cases(
     if not patterns:
         raise UsageError("no dataset was given; pass --dataset FILE")
     reader = _Reader(read_columns(columns), encoding, has_prompt)
-    cases: list[Case] = []
+    readings: list[_Readings] = []
     for file in _files(patterns):
-        before = len(cases)
-        cases += islice(reader.read(file), MAX_CASES + 1 - before)
-        if len(cases) == before:
+        before = len(readings)
+        readings += islice(reader.read(file), MAX_CASES + 1 - before)
+        if len(readings) == before:
             raise UsageError(f"{file}: the dataset has no cases; add one, with a 'query' and its 'expected' answer")
-        if len(cases) > MAX_CASES:
+        if len(readings) > MAX_CASES:
             raise UsageError(f"{file}: the dataset is past the limit of {MAX_CASES:,} cases; split it into suites")
-    assign_ids(cases)
-    if not has_prompt and (choosing := next(filter(_offers_choices, cases), None)):
-        reader.warnings.append(f"{choosing.place}: 'choices' are not sent; pass a --prompt that uses {{{{ choices }}}}")
-    warnings = [one_line(warning) for warning in reader.warnings[:_MAX_WARNINGS]]
-    if unsaid := len(reader.warnings) - len(warnings):
-        warnings.append(f"{count(unsaid, 'more warning')} about the dataset")
-    return Dataset(cases, warnings)
-
-
-def _offers_choices(case: Case) -> bool:
-    """As in Inspect's and BIG-Bench's multiple-choice tasks, whose questions do not list them."""
-    return case.recorded is None and isinstance(case.metadata.get("choices"), list)
+    assign_ids(first for first, _ in readings)
+    for first, case in readings:
+        case.id = first.id
+    return Dataset([case for _, case in readings], reader.summary())
 
 
 def _files(patterns: Iterable[str]) -> list[str]:
@@ -94,9 +88,10 @@ class _Reader:
         self._columns = columns
         self._encoding = encoding
         self._has_prompt = has_prompt
+        self._doubts: dict[str, list[Location]] = {}
         self.warnings: list[str] = []
 
-    def read(self, file: str, defaults: _Defaults = None) -> Iterator[Case]:
+    def read(self, file: str, defaults: _Defaults = None) -> Iterator[_Readings]:
         suffix = Path(file).suffix.lower()
         if suffix in _UNREADABLE:
             raise UsageError(f"{file}: {suffix} files cannot be read; save it as .xlsx, .csv or .jsonl")
@@ -118,43 +113,75 @@ class _Reader:
             return self._document(first[0][1], file, defaults)
         return self._cases(chain(first, values), file, self._columns, defaults)
 
-    def _table(self, rows: Iterable[Row], file: str, defaults: _Defaults) -> Iterator[Case]:
+    def _table(self, rows: Iterable[Row], file: str, defaults: _Defaults) -> Iterator[_Readings]:
         table = Table(rows, file, self._columns, self.warnings)
         records = (promptfoo.from_row(row, f"{file}:{row.line}") for row in table) if defaults is not None else table
         return self._cases(((record.line, record) for record in records), file, table.columns, defaults)
 
-    def _document(self, root: object, file: str, inherited: _Defaults) -> Iterator[Case]:
+    def _document(self, root: object, file: str, inherited: _Defaults) -> Iterator[_Readings]:
         defaults = promptfoo.defaults_of(root, file) if inherited is None else inherited
         records = find_records(root, file)
-        links = [item for item in records if isinstance(item, str) and item.startswith("file://")]
+        for key, doubt in doubts.about_document(root, records) if isinstance(root, dict) else ():
+            self._note(doubt, Location(file, line_of(root, key)))
+        links = [link for item in records if (link := promptfoo.linked_file(item))]
         if links and inherited is None:  # a linked file links no further, so links cannot loop
-            records = [item for item in records if not (isinstance(item, str) and item.startswith("file://"))]
-            for linked in _files(str(Path(file).parent / link.removeprefix("file://")) for link in links):
+            records = [item for item in records if not promptfoo.linked_file(item)]
+            for linked in _files(str(Path(file).parent / link) for link in links):
                 yield from self.read(linked, defaults or {})
-        instructions = (Message("system", prefix),) if (prefix := task_prefix(root)) else ()
-        for case in self._cases(((line_of(record), record) for record in records), file, self._columns, defaults):
-            case.turns = instructions + case.turns
-            yield case
+        lined = ((line_of(record), promptfoo.resolve_refs(record, root, file)) for record in records)
+        yield from self._cases(lined, file, self._columns, defaults, task_prefix(root))
 
     def _cases(
-        self, records: Iterable[tuple[int | None, object]], file: str, columns: Mapping[str, str], defaults: _Defaults
-    ) -> Iterator[Case]:
-        layout = Layout(file, columns)
-        record = None
+        self,
+        records: Iterable[tuple[int | None, object]],
+        file: str,
+        columns: Mapping[str, str],
+        defaults: _Defaults,
+        instructions: str = "",
+    ) -> Iterator[_Readings]:
+        mapper = ColumnMapper(file, columns)
+        values = None
         for number, (line, written) in enumerate(records, 1):
             location = Location(file, line)
             if not isinstance(written, LinedMapping):
                 raise UsageError(f"{location}: case {number} is not a mapping; give it keys such as 'query'")
             for key in written.repeated:
                 self.warnings.append(f"{file}:{line_of(written, key)}: '{key}' is written twice; the last one is used")
-            for record in _native(written, defaults, location):
-                case, has_query = build_case(*layout.split(record), location)
-                if not has_query and ("query" in columns or not (self._has_prompt and (case.vars or case.context))):
-                    layout.require_columns(record, "query")
+            for values in _native(written, defaults, location):
+                record = mapper.split(values)
+                case, has_query = build_case(record, location)
+                first = (
+                    case
+                    if (shown := as_first_shown(values)) is values
+                    else build_case(mapper.split(shown), location)[0]
+                )
+                if instructions:
+                    first.turns = case.turns = (Message("system", instructions), *case.turns)
+                case = corrected(first, case, record)
+                fills_prompt = self._has_prompt and (case.vars or case.context)
+                if not (has_query or case.query) and ("query" in columns or not fills_prompt):
+                    mapper.require_columns(values, "query")
                     _refuse_for_no_query(written, location)
-                yield case
-        if record is not None:
-            layout.require_columns(record)
+                for doubt in dict.fromkeys(doubts.about_case(case, record, has_prompt=self._has_prompt)):
+                    self._note(doubt, location)
+                yield case if case == first else first, case
+        if values is not None:
+            mapper.require_columns(values)
+
+    def _note(self, doubt: str, location: Location) -> None:
+        self._doubts.setdefault(doubt, []).append(location)
+
+    def summary(self) -> list[str]:
+        """The warnings, with each doubt once however many cases raised it."""
+        found = [
+            f"{first}{f' and {len(more):,} more' if more else ''}: {doubt}"
+            for doubt, (first, *more) in self._doubts.items()
+        ]
+        found += self.warnings
+        warnings = [one_line(warning) for warning in found[:_MAX_WARNINGS]]
+        if unsaid := len(found) - len(warnings):
+            warnings.append(f"{count(unsaid, 'more warning')} about the dataset")
+        return warnings
 
 
 def _native(record: LinedMapping, defaults: _Defaults, location: Location) -> Iterable[LinedMapping]:
@@ -167,9 +194,9 @@ def _native(record: LinedMapping, defaults: _Defaults, location: Location) -> It
 
 def _refuse_for_no_query(record: Mapping[str, Any], location: Location) -> NoReturn:
     for key in record:
-        if field_of(key) == "query":
+        if field_of(key) == "query" and not isinstance(record[key], dict):
             raise UsageError(f"{location}: the case's '{key}' is empty; fill it in, or remove the case")
-    keys = ", ".join(one_line(key, 30) for key in islice(record, 12)) or "none"
+    keys = ", ".join(one_line(key, 30) for key in column_paths(record)[:12]) or "none"
     raise UsageError(
         f"{location}: the case has no query (its keys: {keys}); add 'query', pass --column query=HEADER "
         "(query=1 for a table with no header), or pass a --prompt that uses its variables"

@@ -1,21 +1,64 @@
-"""Rewrites promptfoo's tests and sheet rows as records of our own."""
+"""Reads promptfoo's tests, sheets and assertions, and refuses by name whatever has no counterpart here."""
 
 import math
 import re
 from collections.abc import Iterator, Mapping
+from copy import copy
+from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NoReturn
+from urllib.parse import unquote
 
+from ciel_eval.core.case import Case
+from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.errors import UsageError
-from ciel_eval.datasets.assertions import assertion_in_cell, refuse
+from ciel_eval.core.text import one_line
+from ciel_eval.datasets.cells import listed, unpacked
 from ciel_eval.datasets.fields import field_of
-from ciel_eval.datasets.values import listed, unpacked
-from ciel_eval.datasets.yaml_text import LinedMapping, line_of, typed
+from ciel_eval.datasets.yaml_text import LinedMapping, as_typed, line_of, parse_yaml, typed
+from ciel_eval.templates import Template, template_values
 
 MAX_COMBINATIONS = 1000
+_MAX_REF_CHAIN = 20
+_DATASET_FILE = re.compile(r".+\.(?:csv|tsv|xlsx|ya?ml|jsonl?)", re.IGNORECASE)
 _NOT_VARIABLES = ("id", "tags", "critical", "checks", "response", "metadata")
 _HARMLESS_OPTIONS = ("provider", "runSerially", "disableVarExpansion", "disableDefaultAsserts")
 _LABELS = {"__description": "description", "__metric": "metric", "__providerOutput": "provider_output"}
+
+_TEXT_CHECKS = {
+    "equals": ("exact_match", {"case_sensitive": True}),
+    "contains": ("contains", {"case_sensitive": True}),
+    "icontains": ("contains", {}),
+    "regex": ("regex", {}),
+    "llm-rubric": ("rubric", {}),
+    "model-graded-closedqa": ("rubric", {}),
+}
+_VERBATIM = ("exact_match", "contains", "contains_any", "contains_all", "regex")  # promptfoo forgives no spelling
+_LIST_ITEM = re.compile(r'\s*+"((?:\\.|""|[^"\\])*+)"\s*+(?=,|$)|([^,]+)')
+_PATTERN_PART = re.compile(r"\\.|\[(?:\\.|[^\]\\])*+\]?|\$", re.DOTALL)
+_ASCII_CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_"}
+_JAVASCRIPT_PARTS = {
+    "$": r"\Z",
+    r"\b": r"(?a:\b)",
+    r"\B": r"(?a:\B)",
+    "[^]": r"[\s\S]",
+    **{escape: f"[{members}]" for escape, members in _ASCII_CLASSES.items()},
+    **{escape.upper(): f"[^{members}]" for escape, members in _ASCII_CLASSES.items()},
+}
+_PYTHON_FLAGS = re.compile(r"\(\?[a-zA-Z]+\)")
+_JUDGED = ("rubric", "judged_faithfulness", "judged_correctness")
+_LIST_CHECKS = ("contains-any", "contains-all", "icontains-any", "icontains-all")
+# In a cell, text that starts with none of promptfoo's types is an answer to equal, so all of them must be known.
+_TYPES = (
+    r"equals|i?contains(?:-[a-z]+)?|is-(?:json|html|sql|xml|refusal|valid-[a-z-]+)|regex|starts-with|word-count|similar"
+    r"|llm-rubric|search-rubric|agent-rubric|grade|g-eval|factuality|model-graded-[a-z]+|answer-relevance|select-best"
+    r"|context-(?:faithfulness|recall|relevance)|conversation-relevance|classifier|moderation|guardrails|max-score"
+    r"|latency|cost|bleu|gleu|meteor|rouge-[nls]|levenshtein|perplexity(?:-score)?|finish-reason|tool-call-f1"
+    r"|trace-[a-z-]+|trajectory:[a-z-]+|skill-used|javascript|fn|eval|python|ruby|webhook|file(?=://)"
+)
+_CELL = re.compile(rf"((?:not-)?(?:{_TYPES}))(?:\(([\d.]+)\))?(?::(.*))?", re.DOTALL)
+_NUNJUCKS = re.compile(r"\{%|\{\{\s*[\w.]+\s*[|(\[]")
+_CHANGES_THE_VERDICT = ("transform", "contextTransform", "rubricPrompt")
 
 
 def defaults_of(root: object, file: str) -> Mapping[str, Any] | None:
@@ -26,7 +69,56 @@ def defaults_of(root: object, file: str) -> Mapping[str, Any] | None:
         return None
     if root.get("scenarios"):
         refuse(f"{file}:{line_of(root, 'scenarios')}", "'scenarios'")
-    return _mapping(root, "defaultTest", f"{file}:{line_of(root, 'defaultTest')}")
+    defaults = {"defaultTest": resolve_refs(root.get("defaultTest"), root, file)}
+    return _mapping(defaults, "defaultTest", f"{file}:{line_of(root, 'defaultTest')}")
+
+
+def linked_file(test: object) -> str | None:
+    """The file or glob that an item of `tests` names. `file://` is optional."""
+    if isinstance(test, str) and (test.startswith("file://") or _DATASET_FILE.fullmatch(test)):
+        return test.removeprefix("file://")
+    return None
+
+
+def resolve_refs(test: Any, root: object, file: str) -> Any:
+    """Follows `$ref` where promptfoo's users write it: for a test, its `vars`, its assertions and their values."""
+    test = _referred(test, root, file)
+    if not isinstance(test, LinedMapping) or not test.keys() & {"vars", "assert"}:
+        return test
+    resolved = copy(test)
+    if "vars" in test:
+        resolved["vars"] = _referred(test["vars"], root, file)
+    if isinstance(test.get("assert"), list | dict):
+        assertions = [_referred(item, root, file) for item in listed(_referred(test["assert"], root, file))]
+        resolved["assert"] = [
+            # A schema's own $ref points into the schema.
+            {**item, "value": _referred(item["value"], root, file)}
+            if isinstance(item, dict) and isinstance(item.get("value"), dict) and len(item["value"]) == 1
+            else item
+            for item in assertions
+        ]
+    return resolved
+
+
+def _referred(value: Any, root: object, file: str) -> Any:
+    """What `{$ref: '#/a/b'}` points to, with the keys that stand beside `$ref` on top."""
+    for _ in range(_MAX_REF_CHAIN):
+        if not isinstance(value, LinedMapping) or not isinstance(pointer := value.get("$ref"), str):
+            return value
+        problem = f"{file}:{line_of(value, '$ref')}: the $ref '{one_line(pointer, 80)}'"
+        if not pointer.startswith("#/"):
+            raise UsageError(f"{problem} points to another file; copy its content here, or refer to it as '#/KEY'")
+        target: Any = root
+        try:
+            for step in unquote(pointer[2:]).split("/"):
+                target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]
+        except (LookupError, TypeError, ValueError):
+            raise UsageError(f"{problem} names nothing in this file; check its path") from None
+        if isinstance(target, LinedMapping):
+            target = copy(target)
+            target.update({key: item for key, item in value.items() if key != "$ref"})
+        value = target
+    raise UsageError(f"{problem} leads round in a circle; point it at a value")
 
 
 def is_row(record: Mapping[str, Any]) -> bool:
@@ -100,3 +192,142 @@ def _mapping(test: Mapping[str, Any], key: str, place: str) -> Mapping[str, Any]
 
 def _split_list(text: str) -> list[str]:
     return [item.replace("\\,", ",").strip() for item in re.split(r"(?<!\\),", text)]
+
+
+def assertion_in_cell(text: str) -> dict[str, Any]:
+    """Reads `contains: x`, `similar(0.8):x` or a bare answer from an `__expected` column."""
+    match = _CELL.fullmatch(text)
+    if not match:
+        return {"type": "equals", "value": str(text)}
+    kind = "llm-rubric" if match[1] == "grade" else match[1]
+    threshold = match[2] or ("0.8" if kind.endswith("similar") else None)
+    return {"type": kind, "threshold": threshold, "value": (match[3] or "").strip() or None}
+
+
+def read_assertions(written: object, case: Case, *, exact: bool) -> list[CheckSpec]:
+    """Without `exact`, the looser checks of the first release, which only serve to number identical cases."""
+    checks = []
+    for assertion in listed(unpacked(written)):
+        if isinstance(assertion, Mapping) and "$ref" in assertion:
+            refuse(case.place, "'$ref' in this position")
+        if not isinstance(assertion, Mapping) or not isinstance(assertion.get("type"), str):
+            raise UsageError(f"{case.place}: an assertion has no 'type'; write it as {{type: contains, value: x}}")
+        if assertion["type"] == "assert-set" and assertion.get("threshold") is None:
+            checks += read_assertions(assertion.get("assert"), case, exact=exact)
+        else:
+            checks.append(_Assertion(assertion, case, exact).check())
+    return checks
+
+
+def refuse(place: str, what: str) -> NoReturn:
+    cure = "remove it, or write one of ciel-eval's checks in its place"
+    raise UsageError(f"{place}: promptfoo's {one_line(what, 120)} has no counterpart here; {cure}")
+
+
+def _from_javascript(pattern: str) -> str:
+    """In JavaScript, `\\d`, `\\w` and `\\b` know only ASCII, and `$` does not match before a final line break."""
+    if _PYTHON_FLAGS.match(pattern):  # JavaScript refuses these, so the pattern was written for us
+        return pattern
+
+    def translate(part: re.Match[str]) -> str:
+        if part[0].startswith("[") and part[0] != "[^]":
+            return re.sub(r"\\.", lambda escape: _ASCII_CLASSES.get(escape[0], escape[0]), part[0])
+        return _JAVASCRIPT_PARTS.get(part[0], part[0])
+
+    return _PATTERN_PART.sub(translate, pattern)
+
+
+class _Assertion:
+    def __init__(self, written: Mapping[str, Any], case: Case, exact: bool) -> None:
+        self._exact = exact
+        self._written = written
+        self._case = case
+        self._type = written["type"].strip()
+        self._kind = self._type.removeprefix("not-")
+
+    def check(self) -> CheckSpec:
+        for option in _CHANGES_THE_VERDICT:
+            if self._written.get(option):
+                self._refuse(f" with '{option}'")
+        if typed(self._written.get("weight")) == 0:
+            self._refuse(" with a weight of 0")
+        check = self._text_check() or self._other_check() or self._refuse()
+        if check.name in _JUDGED and (threshold := self._written.get("threshold")) is not None:
+            check = replace(check, options={**check.options, "threshold": typed(threshold)})
+        if self._exact and check.name in _VERBATIM:
+            check = replace(check, options={**check.options, "verbatim": True})
+        return replace(check, negate=self._kind != self._type)
+
+    def _text_check(self) -> CheckSpec | None:
+        kind = self._kind
+        if kind == "regex" and self._exact:
+            return CheckSpec("regex", _from_javascript(as_typed(self._value())))
+        if kind == "equals" and isinstance(self._written.get("value"), (dict, list) if self._exact else dict):
+            return CheckSpec("json_schema", options={"value": {"const": typed(self._value())}})
+        if kind in _TEXT_CHECKS:
+            name, options = _TEXT_CHECKS[kind]
+            return CheckSpec(name, as_typed(self._value()), options)
+        if kind in _LIST_CHECKS:
+            value = self._value()
+            texts = self._comma_separated(value) if isinstance(value, str) else listed(value)
+            case_option = {} if kind.startswith("i") else {"case_sensitive": True}
+            return CheckSpec(f"contains_{kind[-3:]}", options={"value": list(map(as_typed, texts)), **case_option})
+        if kind == "starts-with":
+            return CheckSpec("regex", rf"\A{re.escape(as_typed(self._value()))}")
+        if kind in ("factuality", "model-graded-factuality"):
+            return CheckSpec("judged_correctness", options={"reference": as_typed(self._value())})
+        return None
+
+    def _comma_separated(self, text: str) -> list[str]:
+        if not self._exact:
+            return [item.strip() for item in text.split(",")]
+        items = [
+            re.sub(r'\\(["\\])|"(")', r"\1\2", quoted) or bare.strip() for quoted, bare in _LIST_ITEM.findall(text)
+        ]
+        return [item for item in items if item]
+
+    def _other_check(self) -> CheckSpec | None:
+        threshold = self._written.get("threshold")
+        match self._kind:
+            case "is-json" if self._written.get("value") is None:
+                return CheckSpec("json")
+            case "is-json":
+                schema = self._value()
+                schema = parse_yaml(schema, f"{self._case.place}: is-json") if isinstance(schema, str) else schema
+                return CheckSpec("json_schema", options={"value": typed(schema)})
+            case "similar":
+                reference = typed(self._value(), lossless=True)
+                return CheckSpec("similarity", as_typed(threshold or "0.75"), {"reference": reference})
+            case "latency" | "cost":
+                return CheckSpec(self._kind, as_typed(self._value() if threshold is None else threshold))
+            case "word-count":
+                value = self._value()
+                bounds = value if isinstance(value, Mapping) else {"min": value, "max": value}
+                return CheckSpec("length", options={**typed(bounds), "unit": "words"})
+            case "context-faithfulness":
+                return CheckSpec("judged_faithfulness")
+        return None
+
+    def _value(self) -> Any:
+        if self._written.get("value") is None:
+            raise UsageError(f"{self._case.place}: the assertion '{self._type}' has no 'value'; give it one")
+        return self._filled(self._written["value"])
+
+    def _filled(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._filled(item) for item in value]
+        if isinstance(value, Mapping):
+            return {key: self._filled(item) for key, item in value.items()}
+        if not isinstance(value, str):
+            return value
+        if value.startswith(("file://", "package:")):
+            self._refuse(f" with the value '{value}'")
+        if "{" not in value:
+            return value
+        if _NUNJUCKS.search(value):
+            self._refuse(" with a Nunjucks filter or block")
+        template = Template(value, f"the assertion '{self._type}'")
+        return template.render(template_values(self._case), self._case.place) if "{{" in value else value
+
+    def _refuse(self, detail: str = "") -> NoReturn:
+        refuse(self._case.place, f"assertion '{self._type}'{detail}")

@@ -1,50 +1,60 @@
-"""Turns one record, in whichever tool's words, into a case."""
+"""Turns one record into a case, as the first release read it. Ids are made from this reading, so it must not change.
+
+Whatever is read differently today is in `corrections`.
+"""
 
 from typing import Any
 
 from ciel_eval.core.case import Case, Location
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.errors import UsageError
-from ciel_eval.datasets.assertions import read_assertions
-from ciel_eval.datasets.conversation import Conversation, is_conversation, read_conversation
-from ciel_eval.datasets.fields import field_of, precedence
-from ciel_eval.datasets.values import (
+from ciel_eval.datasets.cells import (
+    Conversation,
     is_blank,
+    is_conversation,
     read_checks,
     read_context,
+    read_conversation,
     read_flag,
     read_reference,
     read_tags,
+    read_tool_calls,
     unpacked,
 )
+from ciel_eval.datasets.columns import Record
+from ciel_eval.datasets.fields import field_of, precedence
+from ciel_eval.datasets.promptfoo import read_assertions
 from ciel_eval.datasets.yaml_text import as_typed, typed
 
-_COURSE_TAGS = ("categoria", "dificultad")
+TOOL_CALL_KEYS = ("tool_calls", "tools_called")
+_TAG_FIELDS = ("categoria", "dificultad")
 
 
-def build_case(fields: dict[str, Any], others: dict[str, Any], location: Location) -> tuple[Case, bool]:
+def build_case(record: Record, location: Location) -> tuple[Case, bool]:
     """The case, with an empty id unless it has its own, and whether the record has a query."""
-    place = str(location)
+    fields, others, place = record.fields, record.others, str(location)
     variables = _part(fields, "vars")
     if "vars" in variables:
         raise UsageError(f"{place}: 'vars' is not a mapping; write it as vars: {{topic: whales}}")
     if variables:
         _lift_from_variables(fields, variables)
-    turns, query, reply = _conversation(fields, place)
+    turns, query, reply, calls = conversation_of(fields, place)
     metadata = {**others, **_part(fields, "metadata")}
-    course_tags = {name: fields[name] for name in _COURSE_TAGS if name in fields and not is_blank(fields[name])}
-    metadata.update(course_tags)
-    if query is None:  # its columns are all that tells this row from the next
+    tag_fields = {name: fields[name] for name in _TAG_FIELDS if name in fields and not is_blank(fields[name])}
+    metadata.update(tag_fields)
+    if query is None:  # only its columns can identify a row that has no query
         variables = variables or dict(metadata)
     expected = read_reference(fields.get("expected"))
     if not is_blank(fields.get("target_scores")):
         metadata["choices"], best = _choices(unpacked(fields["target_scores"]), place)
         expected = best if expected is None else expected
     recorded = fields.get("response")
-    if expected is None:
-        expected = reply
+    if expected is None and reply is not None:
+        expected, calls = reply, None
     elif recorded is None:
         recorded = reply
+    if key := record.other(*TOOL_CALL_KEYS):  # the column stays in the metadata too, where prompts may use it
+        calls = read_tool_calls(others[key])
     case = Case(
         id=_id(fields.get("id"), place),
         query=query or "",
@@ -54,12 +64,13 @@ def build_case(fields: dict[str, Any], others: dict[str, Any], location: Locatio
         turns=turns,
         vars=typed(variables, lossless=True),
         metadata=typed(metadata, lossless=True),
-        tags=_tags(fields.get("tags"), metadata.get("tags"), [*course_tags.values()]),
+        tags=_tags(fields.get("tags"), metadata.get("tags"), [*tag_fields.values()]),
         critical="critical" in fields and read_flag(fields["critical"], "critical", place),
         recorded=None if recorded is None else as_typed(recorded),
         location=location,
+        recorded_tools=calls,
     )
-    case.checks = _checks(fields, case)
+    case.checks = case_checks(fields, case, exact=False)
     return case, query is not None
 
 
@@ -82,7 +93,7 @@ def _lift_from_variables(fields: dict[str, Any], variables: dict[str, Any]) -> N
             fields[name] = variables[key]
 
 
-def _conversation(fields: dict[str, Any], place: str) -> Conversation:
+def conversation_of(fields: dict[str, Any], place: str) -> Conversation:
     query = fields.get("query")
     if is_conversation(inside := unpacked(query)) and (inside is query or "role" in inside[0]):
         return read_conversation(inside, None, place)
@@ -118,12 +129,12 @@ def _tags(*sources: object) -> tuple[str, ...]:
     return tuple({tag: None for source in sources if source for tag in read_tags(source)})
 
 
-def _checks(fields: dict[str, Any], case: Case) -> tuple[CheckSpec, ...]:
+def case_checks(fields: dict[str, Any], case: Case, *, exact: bool) -> tuple[CheckSpec, ...]:
     checks = read_checks(fields["checks"], case.place) if "checks" in fields else []
     if "assert" in fields:
-        checks += read_assertions(fields["assert"], case)
+        checks += read_assertions(fields["assert"], case, exact=exact)
     if fields.get("format"):
-        # Naming a check turns off the default one, and the course holds every answer to its reference too.
+        # Naming a check turns off the default one, and a golden set holds every answer to its reference too.
         checks += [CheckSpec("accuracy")] if case.references else []
         checks.append(CheckSpec("format", as_typed(fields["format"]).strip()))
     return tuple(checks)

@@ -1,10 +1,14 @@
 """Reads the rows of a table as people keep them: under a title, with gaps, with or without a header."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
+from contextlib import suppress
+from copy import copy
+from itertools import chain, islice, zip_longest
+from typing import Any
 
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.text import one_line
@@ -15,31 +19,36 @@ Row = tuple[int, list[str]]  # the line it starts on, and its cells
 
 TOP_ROWS = 30  # the header is among these
 MAX_COLUMNS = 2000
-_DELIMITERS = (",", ";", "\t", "|")
-_LINE = re.compile(r".*\n|.+")
+_TOP_CHARACTERS = 1_000_000
+_QUOTED_TSV_CELL = re.compile(r'(?<![^\t\n]) *+"((?:[^"]++|"")*+"(?![^\t\n]))?')  # group 1: it is closed properly
 _EXCEL_HINT = re.compile(r'"?sep=([,;\t|])"?\n', re.IGNORECASE)
 
 
-def delimited_rows(text: str, file: str, columns: Mapping[str, str], *, tabs: bool) -> Iterable[Row]:
+class Duration(Unquoted):
+    """A workbook's cell that the first release showed as `first_shown`. Ids are made from that text."""
+
+    first_shown: str
+
+
+def as_first_shown(record: LinedMapping) -> LinedMapping:
+    """The record itself, unless it holds a `Duration`."""
+    if Duration not in map(type, record.values()):
+        return record
+    first = copy(record)
+    first.update({key: Unquoted(cell.first_shown) for key, cell in record.items() if isinstance(cell, Duration)})
+    return first
+
+
+def delimited_rows(text: str, file: str, columns: Mapping[str, str], *, tabs: bool) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     if hint := _EXCEL_HINT.match(text):
-        return _rows(text[hint.end() - 1 :], file, hint[1])
-    delimiters = ("\t", ",", ";") if tabs else _DELIMITERS
-    delimiter = max(delimiters, key=lambda delimiter: _fit(text, delimiter, columns, only_by_name=tabs))
-    if delimiter != "\t":
-        return _rows(text, file, delimiter)
-    try:
-        return list(_rows(text, file, "\t"))
-    except UsageError:  # spreadsheets quote the cells of a TSV file; elsewhere a quote is just text
-        return ((number, line.split("\t")) for number, line in enumerate(text.split("\n"), 1))
-
-
-def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in _LINE.finditer(text))
-
-
-def _rows(text: str, file: str, delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+        text, separator = text[hint.end() - 1 :], hint[1]
+    else:
+        separator = _separator(text[:_TOP_CHARACTERS], columns, "\t,;" if tabs else ",;\t|")
+    # Spreadsheets quote the cells of a TSV file. Other programs do not, and there a quote is just text.
+    quotes_are_text = separator == "\t" and not all(cell[1] for cell in _QUOTED_TSV_CELL.finditer(text))
+    quoting: Any = csv.QUOTE_NONE if quotes_are_text else csv.QUOTE_MINIMAL
+    reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:
@@ -50,21 +59,24 @@ def _rows(text: str, file: str, delimiter: str) -> Iterator[Row]:
         raise UsageError(f"{file}:{line}: a cell starts with a quote and does not end with one; {cure}") from None
 
 
-def _fit(text: str, delimiter: str, columns: Mapping[str, str], *, only_by_name: bool) -> tuple[int, int]:
-    """How many field names a delimiter brings out, then how many rows it splits alike."""
-    rows = enumerate(csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True))
-    top = [cells for _, cells in islice(filled_rows(rows), TOP_ROWS)]
-    widths = Counter(len(cells) for cells in top if len(cells) > 1)
-    names = max((known_names(cells, columns) for cells in top), default=0)
-    alike = 0 if only_by_name else max(widths.values(), default=0)
-    # A header that stands alone on its line, or commas in a few rows of one column, prove nothing.
-    return names, alike if alike * 2 > len(top) else 0
+def _separator(top: str, columns: Mapping[str, str], candidates: str) -> str:
+    """The one that splits a header into names we know or, with no such header, the one that `csv` finds."""
+
+    def names(separator: str) -> int:
+        rows = filled_rows(enumerate(csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True)))
+        return max((known_names(cells, columns) for _, cells in islice(rows, TOP_ROWS)), default=0)
+
+    best = max(candidates, key=names)
+    if not names(best) and best != "\t":
+        with suppress(csv.Error):  # a single column has no separator
+            return csv.Sniffer().sniff(top[:4096], candidates).delimiter
+    return best
 
 
 def filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
     """Drops empty rows, padding, and the empty cells that end a row. A cell of several lines keeps its indentation."""
     for line, padded in rows:
-        cells = [cell if "\n" in cell.strip() else cell.strip() for cell in padded]
+        cells = [cell if "\n" in (bare := cell.strip()) or bare == cell else bare for cell in padded]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
@@ -107,7 +119,8 @@ class Table:
                 continue
             record = LinedMapping(line)
             record.key_lines = header_lines
-            record.update(zip(headers, map(Unquoted, chain(cells, [""] * (len(headers) - len(cells)))), strict=True))
+            for header, cell in zip_longest(headers, cells, fillvalue=""):
+                record[header] = cell if isinstance(cell, Duration) else Unquoted(cell)
             unnamed = bool(record.pop("", None)) or unnamed
             yield record
         if unnamed:

@@ -1,4 +1,4 @@
-"""Reads the rows of an Excel workbook."""
+"""Reads the rows of an Excel workbook, with each cell as its number format shows it."""
 
 import io
 import re
@@ -6,19 +6,31 @@ import warnings as python_warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import ROUND_HALF_UP, Context, Decimal
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.text import one_line
-from ciel_eval.datasets.cell_text import shown
-from ciel_eval.datasets.tables import TOP_ROWS, Row, filled_rows, known_names
+from ciel_eval.datasets.tables import TOP_ROWS, Duration, Row, filled_rows, known_names
 from ciel_eval.files import MEGABYTE, read_bytes
 
 MAX_UNPACKED = 256 * MEGABYTE
 MAX_CELLS = 10_000_000
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
+
+_LITERAL = r'"[^"]*"|\\.|[_*].|\[[^\]]*\]'
+_NUMBER_PART = re.compile(rf"{_LITERAL}|(?P<digits>[#0][#0,]*(?:\.[#0]*)?|\.[#0]+)(?:[eE][-+](?P<exponent>0+))?")
+_DATE_PART = re.compile(rf"{_LITERAL}|(?P<code>am/pm|y+|m+|d+|h+|s+)", re.IGNORECASE)
+_ELAPSED = re.compile(r"\[(h+|m+|s+)\]", re.IGNORECASE)
+_SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
+_ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
+# These two formats follow the settings of the reader's computer, which a file does not hold.
+_LOCAL_FORMATS = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}
+_STRFTIME = {"yy": "%y", "yyyy": "%Y", "mmm": "%b", "mmmm": "%B", "ddd": "%a", "dddd": "%A", "am/pm": "%p"}
+_ROUNDING = Context(prec=1000, rounding=ROUND_HALF_UP)
 
 
 def workbook_rows(file: str, columns: Mapping[str, str], warnings: list[str]) -> list[Row]:
@@ -48,17 +60,21 @@ def workbook_rows(file: str, columns: Mapping[str, str], warnings: list[str]) ->
 
 def _read_sheets(content: bytes, file: str) -> dict[str, list[Row]]:
     from openpyxl import load_workbook
+    from openpyxl.reader.excel import ExcelReader
 
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         # zipfile never unpacks more than an entry declares.
         if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED:
             raise UsageError(f"{file}: the workbook unpacks past the limit of {MAX_UNPACKED // MEGABYTE} MB; split it")
         sheets = {}
-        for sheet in load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
+        reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=True)
+        reader.read()
+        parts = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+        for sheet in reader.wb.worksheets:
             if sheet.sheet_state != "visible":
                 continue
             # Reading row by row, openpyxl tells neither of merged cells nor of formulas that have no value.
-            xml = archive.read(sheet._worksheet_path)  # type: ignore[attr-defined]
+            xml = archive.read(parts[sheet.title])
             formulas = load_workbook(io.BytesIO(content), read_only=True)[sheet.title] if b"</f>" in xml else None
             sheets[sheet.title] = list(filled_rows(_unmerged(_rows(sheet, formulas, file), xml)))
     return {title: rows for title, rows in sheets.items() if rows}
@@ -93,9 +109,101 @@ def _rows(sheet: Any, formulas: Any, file: str) -> Iterator[Row]:
                 cure = "open the workbook in a spreadsheet and save it"
                 raise UsageError(f"{file}:{line}: the formula in {source.coordinate} has no saved value; {cure}")
         if cells:
-            yield line, ["" if cell.value is None else shown(cell.value, cell.number_format) for cell in cells]
+            yield line, ["" if cell.value is None else _text(cell, sheet.parent.epoch) for cell in cells]
 
 
 def _cells(sheet: Any) -> Any:
     sheet.reset_dimensions()  # the size that a sheet declares is often wrong
     return sheet.iter_rows()
+
+
+def _text(cell: Any, epoch: datetime) -> str:
+    value, number_format = cell.value, cell.number_format
+    text = _shown(value, number_format)
+    if not (isinstance(value, timedelta | datetime | time) and _ELAPSED.search(number_format)):
+        return text
+    from openpyxl.utils.datetime import to_excel
+
+    # Before 3.1.3, openpyxl gives a duration as a date or a time of day.
+    duration = Duration(_elapsed(round(to_excel(value, epoch) * 86_400), number_format))
+    duration.first_shown = text
+    return text if duration == text else duration
+
+
+def _elapsed(seconds: int, number_format: str) -> str:
+    """In a format such as `[h]:mm`, the unit in brackets counts on past 24 hours or 60 minutes."""
+
+    def fill(part: re.Match[str]) -> str:
+        total = _ELAPSED.fullmatch(part[0])
+        code = (total[1] if total else part["code"] or "").lower()
+        if code[:1] not in _SECONDS_IN:
+            return _literal(part[0])
+        amount = abs(seconds) // _SECONDS_IN[code[0]]
+        return str(amount if total else amount % 60).zfill(len(code))
+
+    return ("-" if seconds < 0 else "") + _DATE_PART.sub(fill, re.sub(r"\.0+", "", number_format.split(";")[0]))
+
+
+def _shown(value: object, number_format: str) -> str:
+    if isinstance(value, str):
+        text = _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), value)
+        return text.replace("\r\n", "\n")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        return _number(Decimal(f"{value:.15g}" if isinstance(value, float) else value), number_format)
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(round(value.total_seconds()), 60)
+        return f"{minutes // 60}:{minutes % 60:02}" + (f":{seconds:02}" if "s" in number_format else "")
+    if isinstance(value, time):
+        value = datetime.combine(date(1900, 1, 1), value)
+    return _moment(value, number_format) if isinstance(value, datetime) else str(value)
+
+
+def _number(number: Decimal, number_format: str) -> str:
+    sections = number_format.split(";")
+    own_sign = number < 0 and len(sections) > 1
+    section = sections[1 if own_sign else 0]
+    bare = re.sub(_LITERAL, "", section)
+    if sum(bool(part["digits"]) for part in _NUMBER_PART.finditer(section)) != 1 or "/" in bare:
+        return f"{number:f}"  # General, or a pattern such as a fraction or a telephone number
+    size = abs(number) * 100 ** bare.count("%")
+    text = _NUMBER_PART.sub(lambda part: _digits(size, part) if part["digits"] else _literal(part[0]), section)
+    return f"{'-' if number < 0 and not own_sign else ''}{text.strip()}"
+
+
+def _digits(size: Decimal, part: re.Match[str]) -> str:
+    whole_pattern, _, fraction_pattern = part["digits"].partition(".")
+    places, required = len(fraction_pattern), fraction_pattern.count("0")
+    if part["exponent"]:
+        return f"{float(size):.{places}E}"
+    size /= 1000 ** (len(whole_pattern) - len(whole_pattern.rstrip(",")))
+    whole, _, fraction = f"{size.quantize(Decimal(10) ** -places, context=_ROUNDING):f}".partition(".")
+    whole = f"{int(whole):,}" if "," in whole_pattern.rstrip(",") else whole.zfill(whole_pattern.count("0"))
+    fraction = fraction[:required] + fraction[required:].rstrip("0")
+    return f"{whole}.{fraction}" if fraction else whole
+
+
+def _moment(moment: datetime, number_format: str) -> str:
+    pattern = _LOCAL_FORMATS.get(number_format, number_format).split(";")[0]
+    hour = (moment.hour % 12 or 12) if "am/pm" in pattern.lower() else moment.hour
+
+    def fill(part: re.Match[str]) -> str:
+        code = (part["code"] or "").lower()
+        if not code:
+            return _literal(part[0])
+        if code in _STRFTIME:
+            return moment.strftime(_STRFTIME[code])
+        # An `m` beside hours or seconds is minutes; anywhere else it is the month.
+        minutes = re.search(r"[hH]\W*$", pattern[: part.start()]) or re.match(r"\W*[sS]", pattern[part.end() :])
+        numbers = {"y": moment.year, "m": moment.minute if minutes else moment.month, "d": moment.day, "h": hour}
+        return str(numbers.get(code[0], moment.second)).zfill(min(2, len(code)))
+
+    return _DATE_PART.sub(fill, pattern)
+
+
+def _literal(written: str) -> str:
+    """Quoted or escaped text, or the symbol in `[$€-407]`; padding and colours show nothing."""
+    if written.startswith("[$"):
+        return written[2:-1].partition("-")[0]
+    return {'"': written[1:-1], "\\": written[1:]}.get(written[0], "")

@@ -124,3 +124,20 @@ def _parse(option: Option, raw: object, place: str) -> Any:
         raise UsageError(f"{place}: {error}") from None
     except UsageError as error:
         raise UsageError(f"{place}: {str(error).removeprefix(f'{option.name}: ').removeprefix(f'{place}: ')}") from None
+
+
+def config_schema() -> dict[str, Any]:
+    """The config file's JSON Schema, for editors."""
+    spellings = {**{key: key for key in OPTIONS}, **PLURALS}
+    properties = {
+        written: {"description": OPTIONS[key].help, **OPTIONS[key].kind.schema}
+        for spelling, key in spellings.items()
+        for written in (spelling.replace("_", "-"), spelling)
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "ciel-eval.yaml",
+        "type": "object",
+        "properties": properties,
+        "additionalProperties": False,
+    }

@@ -6,8 +6,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
 
-from ciel_eval.config import kinds
-from ciel_eval.config.kinds import FILE, NUMBER, SHARE, SWITCH, Kind, choice, many, pairs, text, whole
+from ciel_eval.config import value_types
+from ciel_eval.config.value_types import FILE, NUMBER, SHARE, SWITCH, ValueType, choice, many, pairs, text, whole
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.policy import DEFAULT_THRESHOLD
 from ciel_eval.providers.prices import Price
@@ -30,7 +30,7 @@ _NO_PAIRS: Mapping[str, Any] = MappingProxyType({})
 class Option:
     key: str  # the attribute of Settings
     group: Group
-    kind: Kind
+    kind: ValueType
     help: str
     default: Any
 
@@ -41,7 +41,7 @@ class Option:
 
 
 def _in(group: Group) -> Any:
-    def option(kind: Kind, help: str, default: Any = None) -> Any:
+    def option(kind: ValueType, help: str, default: Any = None) -> Any:
         empty = {"list": (), "map": _NO_PAIRS}.get(kind.shape, default)
         return field(default_factory=lambda: empty, metadata={"option": (group, kind, help, default)})
 
@@ -56,13 +56,13 @@ _running, _output, _alerts, _redteam = _in("running"), _in("output"), _in("alert
 class Settings:
     name: str | None = _suite(text("NAME"), "The suite's name. By default, the dataset's path in the repository.")
     version_label: str | None = _suite(text("TEXT"), "A label for this version of the prompt or application.")
-    dataset: tuple[str, ...] = _suite(many(kinds.GLOB), "A file of cases, or a glob.")
+    dataset: tuple[str, ...] = _suite(many(value_types.GLOB), "A file of cases, or a glob.")
     column: Mapping[str, str] = _suite(pairs("FIELD", text("HEADER")), "Where a field is: a header, position or path.")
     encoding: str = _suite(text("NAME"), "The dataset's text encoding.", "utf-8")
     prompt: Path | None = _suite(FILE, "The prompt template.")
     system: Path | None = _suite(FILE, "The system prompt template.")
-    check: tuple[CheckSpec, ...] = _suite(many(kinds.CHECK), "A check for every case: NAME or NAME:ARGUMENT.")
-    extract: str | None = _suite(kinds.VERBATIM, "A pattern that picks the final answer out of a reply.")
+    check: tuple[CheckSpec, ...] = _suite(many(value_types.CHECK), "A check for every case: NAME or NAME:ARGUMENT.")
+    extract: str | None = _suite(value_types.VERBATIM, "A pattern that picks the final answer out of a reply.")
     only: tuple[str, ...] = _suite(many(text("ID|TAG")), "Run only the cases with this id or tag.")
 
     provider: str | None = _provider(text("NAME"), "Who answers. By default, the mock.")
@@ -70,17 +70,19 @@ class Settings:
     base_url: str | None = _provider(text("URL"), "The server's address, in place of the provider's own.")
     api_key_env: str | None = _provider(text("VARIABLE"), "The variable that holds the key, if not the usual one.")
     param: Mapping[str, Any] = _provider(
-        kinds.PARAMETERS, "A request parameter, such as temperature=0 or tools=@tools.json."
+        value_types.PARAMETERS, "A request parameter, such as temperature=0 or tools=@tools.json."
     )
-    price: Price | None = _provider(kinds.PRICE, "USD per million tokens, in place of the published price.")
+    price: Price | None = _provider(value_types.PRICE, "USD per million tokens, in place of the published price.")
     target: str | None = _provider(text("TARGET"), "The function, command or URL of your application.")
     python: str | None = _provider(text("PROGRAM"), "The interpreter for your Python code. By default, ours.")
     header: Mapping[str, str] = _provider(pairs("NAME", text("VALUE")), "A request header; may hold ${VARIABLE}.")
-    body: Any = _provider(kinds.BODY, "The http target's body template.")
+    body: Any = _provider(value_types.BODY, "The http target's body template.")
     answer_path: str | None = _provider(text("PATH"), "Where the answer is in the http target's reply.")
     context_path: str | None = _provider(text("PATH"), "Where the retrieved context is in the http target's reply.")
-    mock_response: str | None = _provider(kinds.VERBATIM, "What the mock answers.")
-    mock_map: Mapping[str, str] | None = _provider(kinds.MOCK_MAP, "What the mock answers, by text in the prompt.")
+    mock_response: str | None = _provider(value_types.VERBATIM, "What the mock answers.")
+    mock_map: Mapping[str, str] | None = _provider(
+        value_types.MOCK_MAP, "What the mock answers, by text in the prompt."
+    )
     tenant_id: str | None = _provider(text("ID"), "The tenant that asks.")
 
     judge_provider: str | None = _judge(text("NAME"), "Who judges. By default, the provider that answers.")
@@ -88,8 +90,8 @@ class Settings:
     judge_base_url: str | None = _judge(text("URL"), "The judge's server.")
     judge_api_key_env: str | None = _judge(text("VARIABLE"), "The variable that holds the judge's key.")
     judge_target: str | None = _judge(text("TARGET"), "The function, command or URL of your own judge.")
-    judge_param: Mapping[str, Any] = _judge(kinds.PARAMETERS, "A request parameter for the judge.")
-    judge_price: Price | None = _judge(kinds.PRICE, "The judge's USD per million tokens.")
+    judge_param: Mapping[str, Any] = _judge(value_types.PARAMETERS, "A request parameter for the judge.")
+    judge_price: Price | None = _judge(value_types.PRICE, "The judge's USD per million tokens.")
     judge_sample: float = _judge(SHARE, "The share of cases that the judge sees.", 1.0)
     embedding_model: str | None = _judge(text("NAME"), "The model for the similarity check.")
     embedding_base_url: str | None = _judge(text("URL"), "The OpenAI-compatible server of that model.")
@@ -114,15 +116,15 @@ class Settings:
     tag_test: bool = _gate(SWITCH, "Block when one tag's cases fall, whatever the rest of the suite does.", True)
 
     concurrency: int = _running(whole(1, 1000), "How many calls run at once.", 10)
-    timeout: float = _running(kinds.SECONDS, "How long one call may take.", 60.0)
+    timeout: float = _running(value_types.SECONDS, "How long one call may take.", 60.0)
     retries: int = _running(whole(0, 20), "How often a transient failure is retried.", 4)
     repeats: int | None = _running(whole(1, 100), "Answers to take for each case. By default, one.")
     reuse: bool | None = _running(SWITCH, "Take the baseline's answer to an unchanged request. By default, where safe.")
     watch: tuple[str, ...] = _running(
-        many(kinds.WATCHED), "Files, folders or env:NAME variables that shape the target's answers."
+        many(value_types.WATCHED), "Files, folders or env:NAME variables that shape the target's answers."
     )
     resume: bool = _running(SWITCH, "Ask only for what an interrupted run left missing or errored.", False)
-    shard: tuple[int, int] | None = _running(kinds.SHARD, "Run one part of the cases, for `merge` to join.")
+    shard: tuple[int, int] | None = _running(value_types.SHARD, "Run one part of the cases, for `merge` to join.")
     dry_run: bool = _running(SWITCH, "Print the calls and their estimated cost, and make none.", False)
     max_calls: int | None = _running(whole(0), "Stop with an error rather than make more calls than this.")
     max_cost: float | None = _running(NUMBER, "Stop with an error once this many USD are spent.")

@@ -125,7 +125,7 @@ def _text(cell: Any, epoch: datetime) -> str:
     from openpyxl.utils.datetime import to_excel
 
     # Before 3.1.3, openpyxl gives a duration as a date or a time of day.
-    duration = Duration(_elapsed(round(to_excel(value, epoch) * 86_400), number_format))
+    duration = Duration(_elapsed(round(to_excel(value, epoch) * 86_400), number_format))  # type: ignore[no-untyped-call]
     duration.first_shown = text
     return text if duration == text else duration
 

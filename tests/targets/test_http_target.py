@@ -8,7 +8,7 @@ from ciel_eval.core.errors import CallFailed, MissingKey, RunAborted, UsageError
 from ciel_eval.core.provider import ProviderSpec, Usage
 from ciel_eval.datasets.yaml_text import parse_yaml, typed
 from ciel_eval.providers.http_target import HttpTarget
-from ciel_eval.providers.target_body import Body
+from ciel_eval.providers.http_target import Body
 from tests.support.loopback import Respond, completion
 from tests.support.usercode import request, runtime_in
 

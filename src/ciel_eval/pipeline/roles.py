@@ -91,7 +91,7 @@ def require_prices(settings: Settings, main: Role, judge: Role | None, embedding
     """Refuses a budget or a limit on cost that no price is known for, before any call is paid for."""
     if settings.max_cost is not None:
         for role, cure in ((main, "set --price"), (judge, "set --judge-price"), (embedding, "use --max-calls")):
-            if role and role.traits.kind in ("model", "target") and not role.is_priced:
+            if role and role.traits.kind in ("model", "target") and not (role.traits.states_cost or role.is_priced):
                 raise UsageError(f"--max-cost: the price of {role.label} is unknown; {cure}")
     if main.traits.kind != "model" or main.traits.states_cost:  # a target too may say what each answer cost
         return

@@ -6,25 +6,22 @@ from typing import Any, Protocol
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.plugins import load_plugin
 from ciel_eval.core.provider import Embedder, Provider, ProviderSpec, Runtime, Traits
-
-_COMPATIBLE = ("openai", "azure", "gemini", "ollama", "vllm", "openrouter", "groq", "mistral", "bedrock")
-_MODELS = (*_COMPATIBLE, "anthropic")
+from ciel_eval.providers.presets import PRESETS
 
 BUILT_IN = {
     "mock": "ciel_eval.providers.mock:Mock",
     "recorded": "ciel_eval.providers.recorded:Recorded",
-    **dict.fromkeys(_COMPATIBLE, "ciel_eval.providers.openai:OpenAI"),
-    "anthropic": "ciel_eval.providers.anthropic:Anthropic",
+    **dict.fromkeys(PRESETS, "ciel_eval.providers.model:Model"),
     "python": "ciel_eval.providers.python_target:PythonTarget",
     "command": "ciel_eval.providers.command_target:CommandTarget",
     "http": "ciel_eval.providers.http_target:HttpTarget",
 }
 
-# A ProviderSpec field: its flag, and the built-in providers that take it.
+# A ProviderSpec field: its flag, and the built-in providers that take it. "openai" stands for every preset.
 _OPTIONS = {
-    "base_url": ("base-url", _MODELS),
-    "api_key_env": ("api-key-env", _MODELS),
-    "headers": ("header", (*_MODELS, "http")),
+    "base_url": ("base-url", ("openai",)),
+    "api_key_env": ("api-key-env", ("openai",)),
+    "headers": ("header", ("openai", "http")),
     "target": ("target", ("python", "command", "http")),
     "body": ("body", ("http",)),
     "answer_path": ("answer-path", ("http", "command")),
@@ -53,19 +50,24 @@ def connect(spec: ProviderSpec, runtime: Runtime) -> Provider:
 
 
 def connect_embedder(spec: ProviderSpec, runtime: Runtime) -> Embedder:
-    if spec.name not in _COMPATIBLE:
+    if spec.name not in PRESETS or not PRESETS[spec.name].embeds:
         raise UsageError(f"the {spec.name} provider has no embeddings; name a server with --embedding-base-url")
-    from ciel_eval.providers.openai import Embeddings
+    from ciel_eval.providers.model import Embeddings
 
     return Embeddings(spec, runtime)
 
 
 def check_params(spec: ProviderSpec, params: Mapping[str, Any]) -> None:
     """Refuses the request parameters that would replace the question, or change the form of the reply."""
-    if spec.name not in _MODELS:
+    if spec.name not in PRESETS:
         return
-    cures = {"model": f"use --{spec.flag_prefix}model", "messages": "use --prompt", "system": "use --system"}
-    for name, cure in {**cures, "stream": "remove it, as answers are read whole"}.items():
+    cures = {
+        "model": f"use --{spec.flag_prefix}model",
+        "system": "use --system",
+        **dict.fromkeys(("messages", "input"), "use --prompt"),
+        **dict.fromkeys(("stream", "background"), "remove it, as answers are read whole"),
+    }
+    for name, cure in cures.items():
         if params.get(name):
             raise UsageError(f"--{spec.flag_prefix}param: '{name}' cannot be set here; {cure}")
 
@@ -74,8 +76,8 @@ def _type_of(spec: ProviderSpec) -> ProviderType:
     name = "mock" if _names_the_mock(spec) else spec.name
     if name in BUILT_IN:
         for field, (flag, takers) in _OPTIONS.items():
-            if getattr(spec, field) and name not in takers:
-                choices = " or ".join(taker for taker in takers if taker not in _COMPATIBLE[1:])
+            if getattr(spec, field) and ("openai" if name in PRESETS else name) not in takers:
+                choices = " or ".join(takers)
                 raise UsageError(
                     f"--{spec.flag_prefix}{flag} does nothing for the {name} provider; "
                     f"remove it, or set --{spec.flag_prefix}provider to {choices}"
@@ -86,4 +88,4 @@ def _type_of(spec: ProviderSpec) -> ProviderType:
 
 def _names_the_mock(spec: ProviderSpec) -> bool:
     """As in ciel.eval, a `mock/` model is the mock whatever the provider."""
-    return spec.name in _MODELS and not spec.base_url and (spec.model or "").startswith("mock/")
+    return spec.name in PRESETS and not spec.base_url and (spec.model or "").startswith("mock/")

@@ -1,26 +1,36 @@
-"""Where a model is served, and the headers that open it."""
+"""Applies a preset to what the user typed: where the model is served, and how to sign in there."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
+from typing import Any
+from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from ciel_eval.core.errors import MissingKey, UsageError
 from ciel_eval.core.provider import ProviderSpec, Runtime, Traits
-from ciel_eval.providers.headers import check_headers, expand_headers, read_secret, refuse_variables
-from ciel_eval.providers.presets import PRESETS, Preset
+from ciel_eval.providers.aws import Signer
+from ciel_eval.providers.credentials import check_headers, expand_headers, read_secret, refuse_variables
+from ciel_eval.providers.presets import PRESETS, OpenAI, Preset, Route
 
-_ROUTE = re.compile(r"/(chat/completions|completions|embeddings|messages|responses|models)$")
 _LOCAL = re.compile(r"[^.]+|[\d.]+|.+\.(local|internal|localhost)")
-_KEY_HEADERS = frozenset({"authorization", "api-key", "x-api-key"})
+_KEY_HEADERS = frozenset({"authorization", "api-key", "x-api-key", "x-goog-api-key"})
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class SignIn:
+    headers: Mapping[str, str]
+    signer: Signer | None
+    what: str  # for the message when the service refuses it
+    cure: str
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Endpoint:
     spec: ProviderSpec
-    base: SplitResult
-    guessed_path: bool  # the user gave only a host, so the API may yet be at its root
+    preset: Preset
     owner: Preset | None  # the vendor whose host this is, whichever provider was named
+    base: SplitResult
+    typed_path: str
 
     @property
     def shown(self) -> str:
@@ -28,89 +38,84 @@ class Endpoint:
 
     @property
     def traits(self) -> Traits:
-        named = PRESETS[self.spec.name]
-        prices = (self.owner or named).price_source
-        embeds = self.spec.name != "anthropic"
-        return Traits("model", self.shown, self.owner is named, prices, prices == "openrouter", embeds)
+        biller = self.owner or self.preset
+        return Traits(
+            "model",
+            self.shown,
+            vendor=self.owner is self.preset,
+            price_source=biller.price_source,
+            states_cost=biller.states_cost,
+            embeds=self.preset.embeds,
+        )
 
     @property
     def renames(self) -> Mapping[str, str]:
-        """An unknown server behind `openai` gets the parameters as they were typed."""
-        if self.spec.name == "openai":
+        """`openai` stands for any compatible server. One that we do not know gets the parameters as they were typed."""
+        if isinstance(self.preset, OpenAI):
             return self.owner.renames if self.owner else {}
-        return PRESETS[self.spec.name].renames
+        return self.preset.renames
 
-    def url(self, route: str, *, at_root: bool = False) -> str:
-        return self.base._replace(path=f"{'' if at_root else self.base.path}/{route}").geturl()
+    @property
+    def bases(self) -> list[SplitResult]:
+        """When the user gave only a host, the API may be under the usual path or at the root."""
+        if self.typed_path or self.owner:
+            return [self.base]
+        return [self.base._replace(path=path) for path in dict.fromkeys((self.base.path, self.preset.path, ""))]
 
-    def key_variable(self, env: Mapping[str, str]) -> str:
-        names = (self.spec.api_key_env,) if self.spec.api_key_env else PRESETS[self.spec.name].keys
-        return next((name for name in names if env.get(name, "").strip()), names[0])
+    def routes(self, model: str, params: Mapping[str, Any]) -> list[Route]:
+        prefers_responses = self.typed_path.endswith("/responses")
+        return [route for base in self.bases for route in self.preset.routes(base, model, params, prefers_responses)]
 
-    def headers(self, runtime: Runtime) -> dict[str, str]:
-        given = expand_headers(self.spec, runtime)
+    def sign_in(self, runtime: Runtime) -> SignIn:
+        """Raises MissingKey for a vendor's host. Any other server may need no key."""
+        spec, env = self.spec, runtime.env
+        given = expand_headers(spec, runtime)
         for name, value in parse_qsl(self.base.query):
             if name != "api-version":
                 runtime.secrets.add(value)
-        variable = self.key_variable(runtime.env)
-        names = {name.lower() for name in given}
-        ours = _account_headers(self, runtime.env)
+        variables = (spec.api_key_env,) if spec.api_key_env else self.preset.keys
+        variable = next((name for name in variables if env.get(name, "").strip()), variables[0])
+        ours = self.preset.account_headers(env)
         if key := read_secret(variable, runtime):
-            ours |= self._key_header(variable, key)
-        elif self.spec.api_key_env or (self.owner and not names & _KEY_HEADERS):
-            # What is not written like a variable may be the key itself.
-            named = variable if variable.isupper() else f"the variable named by --{self.spec.flag_prefix}api-key-env"
-            raise MissingKey(f"{named} is not set; put the key for {self.base.hostname} in it")
-        return {**{name: value for name, value in ours.items() if name.lower() not in names}, **given}
+            ours |= self.preset.key_header(variable, key, self.base)
+        elif spec.api_key_env:
+            raise self._missing(variable)
+        elif _KEY_HEADERS.isdisjoint(map(str.lower, given)):
+            if signer := self.preset.signer(self.base, runtime):
+                cure = "check that they are current, and that their role may call this model"
+                return SignIn(overlay(ours, given), signer, "the AWS credentials", cure)
+            if self.owner:
+                raise self._missing(variable)
+        return SignIn(overlay(ours, given), None, "the API key", f"{'check' if key else 'set'} {variable}")
 
-    def _key_header(self, variable: str, key: str) -> dict[str, str]:
-        if self.spec.name == "anthropic" and variable != "ANTHROPIC_AUTH_TOKEN":
-            return {"x-api-key": key}
-        if self.spec.name == "azure" and _is_deployment(self.base) and variable != "AZURE_OPENAI_AD_TOKEN":
-            return {"api-key": key}
-        return {"Authorization": f"Bearer {key}"}
+    def _missing(self, variable: str) -> MissingKey:
+        # What is not written like a variable may be the key itself.
+        named = variable if variable.isupper() else f"the variable named by --{self.spec.flag_prefix}api-key-env"
+        return MissingKey(f"{named} is not set; put the key for {self.base.hostname} in it")
+
+
+def overlay(ours: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """Joins two sets of headers. The given ones win, in any letter case."""
+    names = {name.lower() for name in given}
+    return {**{name: value for name, value in ours.items() if name.lower() not in names}, **given}
 
 
 def locate(spec: ProviderSpec, env: Mapping[str, str]) -> Endpoint:
     """Validates what a model's provider was told."""
-    flag = f"--{spec.flag_prefix}"
+    flag, preset = f"--{spec.flag_prefix}", PRESETS[spec.name]
     if not spec.model:
-        what = "deployment" if spec.name == "azure" else "model"
-        raise UsageError(f"{flag}model: the {spec.name} provider needs the name of a {what}")
+        raise UsageError(f"{flag}model: the {spec.name} provider needs the name of a model or a deployment")
     if spec.api_key_env and not re.fullmatch(r"[A-Za-z_][\w-]*", spec.api_key_env):
         raise UsageError(f"{flag}api-key-env takes the name of a variable, such as MY_API_KEY, and never the key")
     check_headers(spec)
-    base = _parse(*_address(spec, env))
-    owner = _owner(base)
-    typed = base.path.rstrip("/")
-    path = _ROUTE.sub("", typed)
-    if not typed or (spec.name == "azure" and path == "/openai"):
-        path = (owner or PRESETS[spec.name]).path
-    elif spec.name == "anthropic" and path == typed and not path.endswith("/v1"):
-        path += "/v1"  # Anthropic's own clients take a base URL without it
-    base = base._replace(path=path, fragment="")
-    if spec.name == "azure" and _is_deployment(base) and "api-version=" not in base.query:
-        if not (version := env.get("OPENAI_API_VERSION", "").strip()):
-            raise UsageError(
-                f"{flag}base-url: a deployment's URL needs ?api-version=; or give just the resource's host"
-            )
-        base = base._replace(query=urlencode([*parse_qsl(base.query), ("api-version", version)]))
-    return Endpoint(spec, base, guessed_path=not typed and owner is None, owner=owner)
-
-
-def _address(spec: ProviderSpec, env: Mapping[str, str]) -> tuple[str, str]:
-    """The base URL as it was written, and where."""
-    preset, flag = PRESETS[spec.name], f"--{spec.flag_prefix}base-url"
-    if spec.base_url:
-        return spec.base_url, flag
-    if preset.url_variable and env.get(preset.url_variable, "").strip():
-        return env[preset.url_variable], preset.url_variable
-    if preset.base_url is None:
-        raise UsageError(f"{flag}: give your resource, https://NAME.openai.azure.com, here or in {preset.url_variable}")
-    region = (env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION", "")).strip()
-    if "{region}" in preset.base_url and not re.fullmatch("[a-z0-9-]+", region):
-        raise UsageError(f"AWS_REGION: the bedrock provider needs a region, such as us-east-1, or else {flag}")
-    return preset.base_url.format(region=region), flag
+    if not spec.base_url and preset.url_variable and env.get(preset.url_variable, "").strip():
+        typed = _parse(env[preset.url_variable], preset.url_variable)
+    else:
+        typed = _parse(spec.base_url or preset.default_url(spec, env), f"{flag}base-url")
+    owner = _owner(typed)
+    if owner and owner is not preset and not typed.path:
+        return Endpoint(spec, preset, owner, typed._replace(path=owner.path), "")
+    return Endpoint(spec, preset, owner, preset.api_base(typed, spec, env), typed.path)
 
 
 def _parse(text: str, source: str) -> SplitResult:
@@ -122,7 +127,7 @@ def _parse(text: str, source: str) -> SplitResult:
         if not url.scheme:
             url = url._replace(scheme="http" if port != 443 and _LOCAL.fullmatch(host) else "https")
         if url.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", host) and not re.search(r"\s", text):
-            return url
+            return url._replace(path=url.path.rstrip("/"), fragment="")
     except ValueError:
         pass
     raise UsageError(f"{source}: the address is not an http or https URL; write it like http://localhost:8000/v1")
@@ -133,15 +138,3 @@ def _owner(base: SplitResult) -> Preset | None:
         return None
     host = base.hostname or ""
     return next((preset for preset in PRESETS.values() if preset.hosts and re.fullmatch(preset.hosts, host)), None)
-
-
-def _is_deployment(base: SplitResult) -> bool:
-    return "/deployments/" in base.path
-
-
-def _account_headers(endpoint: Endpoint, env: Mapping[str, str]) -> dict[str, str]:
-    if endpoint.spec.name == "anthropic":
-        return {"anthropic-version": "2023-06-01"}  # later versions refuse a temperature for every model
-    variables = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
-    wanted = variables.items() if endpoint.spec.name == "openai" else ()
-    return {header: value for header, name in wanted if (value := env.get(name, "").strip())}

@@ -2,26 +2,28 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ciel_eval.http import Response, Retry, transient
 
 # key, credit, model, address: no call can succeed. input: too long or filtered. request: refused for another reason.
-Kind = Literal["key", "credit", "model", "address", "input", "request", "outage"]
+FaultKind = Literal["key", "credit", "model", "address", "input", "request", "outage"]
 
 # In order: the first to match the error's type, code and message decides, whatever the status.
-_SIGNS: tuple[tuple[Kind, str], ...] = (
+_SIGNS: tuple[tuple[FaultKind, str], ...] = (
     (
         "credit",
-        r"insufficient[_ ](quota|credits|balance)|credit_balance_exhausted|spend_limit_exceeded|billing_error"
-        r"|billing_hard_limit|credit balance is too low",
+        r"insufficient[_ ](quota|credits|balance)|credit_balance_exhausted|spend_limit_(exceeded|reached)"
+        r"|budget_exceeded|billing_error|billing_hard_limit|credit balance is too low",
     ),
     (
         "input",
         r"context[_ ](length|size|window|limit)|(prompt|input) is too long|string_above_max_length"
         r"|request[_ ]too[_ ]large|exceeds the maximum number of tokens|maximum model length|output limit was reached"
-        r"|content[_ ](filter|policy)|ResponsibleAIPolicyViolation|invalid_prompt|was flagged",
+        r"|content[_ ](filter|policy)|ResponsibleAIPolicyViolation|invalid_prompt|was flagged"
+        r"|bio_policy|policy_violation",
     ),
     ("key", r"invalid_api_key|api_key_invalid|authentication_error|api key (not valid|expired)|pass a valid api key"),
     (
@@ -30,22 +32,50 @@ _SIGNS: tuple[tuple[Kind, str], ...] = (
         r"|model\b[^\n]{0,100}(not found|does not exist)|not_found_error.* model:|model identifier is invalid",
     ),
 )
-_BY_STATUS: dict[int, Kind] = {
+_BY_STATUS: dict[int, FaultKind] = {
     **dict.fromkeys((401, 403), "key"),
     **dict.fromkeys((*range(300, 400), 404, 405, 407, 410, 501), "address"),
     402: "credit",
     413: "input",
 }
 _WAIT = r"(?:try again|retry) in (\d+(?:\.\d+)?) ?(ms|s)"
+_SCHEMA_WORDS = r"response_format|output_config|text\.format|schema|grammar|structured"
+# OpenAI names the other API. Azure says only that this one does not suit the deployment.
+_RESPONSES_WORDS = (
+    r"v1/responses|responses (api|endpoint)|not a chat model|chatCompletion operation does not work"
+    r"|requested operation is unsupported|does not support the '[\w/]*/chat/completions'"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    kind: Kind
+    kind: FaultKind
     status: int
     message: str  # the server's own words: not yet masked
     retry: Retry | None = None
     param: str | None = None
+
+    @property
+    def is_about_schema(self) -> bool:
+        return self.status not in (200, 429) and bool(re.search(_SCHEMA_WORDS, self.message, re.IGNORECASE))
+
+    @property
+    def points_to_responses(self) -> bool:
+        return self.status in (400, 404) and bool(re.search(_RESPONSES_WORDS, self.message, re.IGNORECASE))
+
+    @property
+    def wants_newer_limit(self) -> bool:
+        """A gateway in front of OpenAI refuses `max_tokens` for newer models, and names its successor."""
+        return self.kind == "request" and "max_completion_tokens" in self.message
+
+    def parameter_among(self, names: Iterable[str]) -> str | None:
+        """The one that was refused. Names such as `n`, `stop` and `store` are also words, so they need quotes."""
+        for name in names:
+            edge = r"\b" if len(name) > 4 and name != "store" else "[`'\"]"
+            is_param = name == (self.param or "").partition(".")[0]
+            if is_param or re.search(f"{edge}{re.escape(name)}{edge}", self.message):
+                return name
+        return None
 
 
 def error_in(data: Any) -> Any:
@@ -62,9 +92,11 @@ def diagnose(response: Response, data: Any) -> Fault:
     """`data` is the parsed body, or None. A response of status 200 comes here only when its body holds an error."""
     error = error_in(data) or data or response.text
     fields = error if isinstance(error, dict) else {"message": error}
-    said = fields.get("message") or fields.get("detail") or fields
+    said = fields.get("message") or fields.get("Message") or fields.get("detail") or fields
     message = (said if isinstance(said, str) else json.dumps(said))[:100_000]
-    labels = f"{fields.get('type')} {fields.get('code')}"
+    details = fields.get("details")
+    anthropic_code = details.get("error_code") if isinstance(details, dict) else None
+    labels = f"{fields.get('type')} {fields.get('code')} {anthropic_code}"
     status = response.status if response.status >= 300 else _status_within(fields.get("code"), labels)
     retry = transient(replace(response, status=status))
     words = f"{labels} {said[:2000] if isinstance(said, str) else ''}"  # a structured complaint may quote the prompt
@@ -83,4 +115,4 @@ def _status_within(code: object, labels: str) -> int:
         return int(str(code))
     if "rate_limit" in labels:
         return 429
-    return 400 if re.search("invalid_|not_found", labels) else 502
+    return 400 if re.search("invalid_|not_found|_mismatch", labels) else 502

@@ -1,5 +1,6 @@
 """The user's own service answers: a POST of JSON for each case."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -10,8 +11,10 @@ from ciel_eval.core.errors import CallFailed, CielEvalError, RunAborted, UsageEr
 from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, Traits
 from ciel_eval.files import MEGABYTE
 from ciel_eval.http import Http, Limiter, Response, Unreachable, origin, transient
-from ciel_eval.providers.headers import check_headers, expand_headers, refuse_variables
-from ciel_eval.providers.target_body import Body
+from ciel_eval.providers.credentials import check_headers, expand_headers, refuse_variables
+from ciel_eval.providers.target_exchange import offered_by, prompt_of
+from ciel_eval.templates import Template, require_query, template_values, value_at
+from ciel_eval.usercode.shapes import plain
 from ciel_eval.providers.target_exchange import fields_in, quote, reply_from, required_target
 
 _EXAMPLE = "http://localhost:8000/answer"
@@ -25,6 +28,9 @@ _SETUP_CURES = {
     405: "the target must accept POST",
     **dict.fromkeys((301, 302, 303, 307, 308), "redirects are not followed, so give the final address as --target"),
 }
+_PLACEHOLDER = r"\{\{\s*[\w. -]+\}\}|\{(?:input|context)\}"
+_STRING_OR_PLACEHOLDER = re.compile(rf'"(?:[^"\\]|\\.)*+"|({_PLACEHOLDER})')
+_BODY_EXAMPLE = '{"question": "{input}"}'
 
 
 class HttpTarget:
@@ -108,3 +114,92 @@ def _url(spec: ProviderSpec) -> str:
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return url
     raise UsageError(f"--target is not an http:// or https:// address; write it like {_EXAMPLE}")
+
+
+class Body:
+    """The JSON that is sent. Values are put into the parsed template, so none can change its shape."""
+
+    def __init__(self, template: Any, tenant_id: str | None) -> None:
+        self._tenant_id = tenant_id
+        self._names: set[str] = set()
+        self._shape = None if template is None else self._compile(_parse(template))
+        refuse_variables(str(template), "--body")
+        if self._names.isdisjoint(("prompt", "messages")):
+            require_query(str(template), self._names, "--body")
+        if template is not None and not self._names:
+            raise UsageError(f"--body uses nothing of the case, so every request would be the same; write {_BODY_EXAMPLE}")
+
+    @property
+    def inputs(self) -> frozenset[str] | None:
+        """The variables that the template uses. With no template it is unknown what the service reads."""
+        if self._shape is None:
+            return None
+        return frozenset(self._names | ({"context"} if "passages" in self._names else set()))
+
+    def fill(self, request: Request) -> Any:
+        """Raises UsageError when the case lacks a variable."""
+        offered, case = offered_by(request, self._tenant_id), request.case
+        if self._shape is None:
+            return _default(request, offered)
+        prompt = prompt_of(request, gets_messages="messages" in self._names)
+        values = {
+            **offered,
+            "prompt": prompt,
+            "passages": (case and case.context) or (),
+            **(template_values(case) if case else {}),
+            "input": prompt,
+        }
+        return _fill(self._shape, values, case.place if case else "the request")
+
+    def _compile(self, node: Any) -> Any:
+        if node in ({"input": None}, {"context": None}):  # how YAML reads {input} without quotes
+            node = f"{{{next(iter(node))}}}"
+        if isinstance(node, Mapping):
+            return {str(key): self._compile(item) for key, item in node.items()}
+        if isinstance(node, list):
+            return [self._compile(item) for item in node]
+        if not isinstance(node, str):
+            return node
+        slot = _Slot(node)
+        self._names |= slot.template.variables
+        return slot
+
+
+class _Slot:
+    """A string of the template. One that is nothing but a placeholder can stand for a list or an object."""
+
+    def __init__(self, text: str) -> None:
+        self.template = Template(text, "--body")
+        self._only = next(iter(self.template.variables), None) if re.fullmatch(_PLACEHOLDER, text) else None
+
+    def fill(self, values: Mapping[str, Any], place: str) -> Any:
+        text = self.template.render(values, place)
+        if self._only is None or " " in self._only or (value := value_at(values, self._only)) is None:
+            return text
+        return plain(value)
+
+
+def _parse(template: Any) -> Any:
+    if not isinstance(template, str):
+        return template
+    quoted = _STRING_OR_PLACEHOLDER.sub(lambda match: json.dumps(match[1]) if match[1] else match[0], template)
+    try:
+        return json.loads(quoted)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"--body is not JSON ({error}); write it like {_BODY_EXAMPLE}") from None
+
+
+def _fill(node: Any, values: Mapping[str, Any], place: str) -> Any:
+    if isinstance(node, dict):
+        return {key: _fill(item, values, place) for key, item in node.items()}
+    if isinstance(node, list):
+        return [_fill(item, values, place) for item in node]
+    return node.fill(values, place) if isinstance(node, _Slot) else node
+
+
+def _default(request: Request, offered: Mapping[str, Any]) -> Any:
+    """Only what this case has, as a strict service refuses fields that it does not know."""
+    body = {name: offered[name] for name in ("context", "system", "tenant_id", "vars") if offered[name]}
+    if request.case and request.case.turns:
+        body["messages"] = offered["messages"]
+    return plain({"query": request.messages[-1].content, **body})

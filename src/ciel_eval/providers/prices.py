@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from ciel_eval.core.provider import Usage
 
@@ -44,12 +45,30 @@ class Tariff:
         return _listed_cost(self.listed_as, model, usage) if usage and model and self.listed_as else None
 
 
+def stated_cost(usage: Any) -> float | None:
+    """What OpenRouter says that a call cost. With the user's own key (BYOK) `cost` is only its fee."""
+    charged = _amount(usage, "cost")
+    if charged is None:
+        return None
+    upstream = _amount(usage.get("cost_details"), "upstream_inference_cost")
+    if usage.get("is_byok", bool(upstream and upstream > charged)):
+        return None if upstream is None else charged + upstream
+    return charged  # the upstream cost is part of it
+
+
+def _amount(fields: Any, name: str) -> float | None:
+    amount = fields.get(name) if isinstance(fields, dict) else None
+    return float(amount) if isinstance(amount, int | float) and 0 <= amount < 1e6 else None
+
+
 @lru_cache(maxsize=4096)
 def _listed_cost(provider_id: str, model: str, usage: Usage) -> float | None:
     import genai_prices
 
     if provider_id in ("openai", "anthropic"):  # a gateway that speaks one's format often serves the other's models
         provider_id = "anthropic" if "claude" in model.lower() else "openai"
+    if provider_id == "google":  # Vertex AI also takes PUBLISHER/MODEL
+        model = model.removeprefix("google/").removeprefix("anthropic/")
     try:
         counts = genai_prices.Usage(
             input_tokens=usage.input_tokens,

@@ -1,4 +1,4 @@
-"""The user's request headers, with `${VARIABLE}` filled in from the environment."""
+"""Reads keys and the user's headers from the environment, for models and http targets, and has them masked."""
 
 import re
 

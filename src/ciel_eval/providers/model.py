@@ -1,0 +1,226 @@
+"""Asks a model: finds the route that serves it, sends the request, and turns a refusal into one of the run's errors."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ciel_eval.core.errors import CallFailed, CielEvalError, RunAborted, UsageError
+from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, Traits, UnusableReply, Usage
+from ciel_eval.core.reasoning import without_reasoning
+from ciel_eval.core.text import one_line
+from ciel_eval.http import Http, Limiter, Response, Retry, TooLarge, Unreachable, origin
+from ciel_eval.providers.endpoint import locate, overlay
+from ciel_eval.providers.faults import Fault, diagnose, error_in
+from ciel_eval.providers.presets import Route, url_under
+from ciel_eval.providers.prices import stated_cost
+from ciel_eval.providers.wire import MALFORMED, Json, responses, tokens
+
+T = TypeVar("T")
+
+_NEWER_LIMIT = "max_completion_tokens"
+_QUESTION_FIELDS = ("model", "messages", "input", "system")
+
+
+class Answered(NamedTuple, Generic[T]):
+    value: T
+    latency_ms: float
+
+
+class Service:
+    """The connection to one model service, with its own limiter."""
+
+    def __init__(self, spec: ProviderSpec, runtime: Runtime) -> None:
+        self.endpoint = locate(spec, runtime.env)
+        self._secrets = runtime.secrets
+        self._sign_in = self.endpoint.sign_in(runtime)
+        self._http = Http(runtime, limiter=Limiter(runtime))
+        try:
+            self._http.prepare(self.endpoint.base.geturl())
+        except Unreachable as error:
+            raise UsageError(f"--{spec.flag_prefix}base-url: {error}") from None
+
+    def post(
+        self,
+        url: str,
+        body: Json,
+        read: Callable[[Any], T],
+        headers: Mapping[str, str] | None = None,
+        *,
+        has_schema: bool = False,
+    ) -> Answered[T] | Fault:
+        """Retries what is transient. A complaint about a schema is not, whatever its status."""
+        results: list[T | Fault] = []
+
+        def triage(response: Response) -> Retry | None:
+            results.append(result := _interpret(response, read))
+            return result.retry if isinstance(result, Fault) and not (has_schema and result.is_about_schema) else None
+
+        sent = overlay(headers, self._sign_in.headers) if headers else self._sign_in.headers
+        try:
+            response = self._http.request("POST", url, headers=sent, json=body, triage=triage, sign=self._sign_in.signer)
+        except Unreachable as error:
+            raise CallFailed(str(error), "case" if isinstance(error, TooLarge) else "outage") from None
+        return last if isinstance(last := results[-1], Fault) else Answered(last, response.elapsed_ms)
+
+    def error(self, fault: Fault, model: str | None, params: Iterable[str] = ()) -> CielEvalError:
+        flag, host = f"--{self.endpoint.spec.flag_prefix}", origin(self.endpoint.shown)
+        words = one_line(self._secrets.mask(fault.message), 300)
+        said = f"HTTP {fault.status}: {words}" if words else f"HTTP {fault.status}"
+        if fault.kind == "key":
+            return RunAborted(f"{host} refused {self._sign_in.what} ({said}); {self._sign_in.cure}")
+        if fault.kind == "credit":
+            return RunAborted(f"the account at {host} has no credit left ({said}); add credit or raise its limit")
+        if fault.kind == "model":
+            return RunAborted(f"{host} does not know the model '{model}' ({said}); check {flag}model")
+        if fault.kind == "address":
+            shown = self._secrets.mask(self.endpoint.shown)
+            return RunAborted(f"{shown} does not serve this request ({said}); check {flag}base-url and {flag}model")
+        if fault.kind == "request" and (name := fault.parameter_among(params)):
+            return RunAborted(f"{host} refused the parameter '{name}' ({said}); change or remove that {flag}param")
+        if fault.kind == "outage":
+            return CallFailed(f"{host} did not answer ({said})", "outage")
+        return CallFailed(f"{host} refused the request ({said})", "case")
+
+    def close(self) -> None:
+        self._http.close()
+
+
+def _interpret(response: Response, read: Callable[[Any], T]) -> T | Fault:
+    try:
+        data = response.json()
+    except ValueError:
+        data = None
+    if response.status >= 300 or error_in(data):
+        return diagnose(response, data)
+    try:
+        return read(data)
+    except MALFORMED:
+        return Fault("outage", response.status, f"the reply holds no answer: {response.text[:100_000]}", Retry())
+
+
+class Model:
+    """The provider behind every preset. What a refusal teaches it about the server holds for the rest of the run."""
+
+    @staticmethod
+    def describe(spec: ProviderSpec, env: Mapping[str, str]) -> Traits:
+        return locate(spec, env).traits
+
+    @classmethod
+    def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "Model":
+        return cls(Service(spec, runtime))
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._endpoint = service.endpoint
+        self._states_cost = service.endpoint.traits.states_cost
+        self._renames = service.endpoint.renames
+        self._takes_schema = True
+        self._routes: dict[tuple[str, ...], list[Route]] = {}  # the one that last answered comes first
+
+    def answer(self, request: Request) -> Reply:
+        reply, latency_ms = self._ask(request)
+        if isinstance(reply, UnusableReply):
+            if request.case is not None:
+                raise reply
+            reply = reply.reply  # a judge is asked again by whoever reads its verdict
+        reply.latency_ms = latency_ms
+        return reply
+
+    def close(self) -> None:
+        self._service.close()
+
+    def _ask(self, request: Request) -> Answered[Reply | UnusableReply]:
+        model = request.model or self._endpoint.spec.model
+        params = {self._renames.get(name, name): value for name, value in request.params.items()}
+        schema = request.json_schema if self._takes_schema else None
+        result, body = self._try_routes(Request(request.messages, model, params, request.case, schema))
+        if not isinstance(result, Fault):
+            return result
+        if result.wants_newer_limit and "max_tokens" in params:
+            self._renames = {**self._renames, **dict.fromkeys(("max_tokens", _NEWER_LIMIT), _NEWER_LIMIT)}
+            return self._ask(request)
+        if schema and (result.kind == "request" or result.is_about_schema):
+            answered = self._ask(replace(request, json_schema=None))
+            self._takes_schema = False  # only now is it known that the schema was the cause
+            return answered
+        raise self._service.error(result, model, [name for name in body if name not in _QUESTION_FIELDS])
+
+    def _try_routes(self, request: Request) -> tuple[Answered[Reply | UnusableReply] | Fault, Json]:
+        """The answer, or else the refusal that says most, with the body that was sent."""
+        model = request.model or ""
+        key = (model, *request.params)
+        routes = self._routes.get(key) or self._routes.setdefault(key, self._endpoint.routes(model, request.params))
+        refusals: list[tuple[Fault, Json]] = []
+        for route in routes:
+            if refusals and not _may_cure(route, [fault for fault, _ in refusals]):
+                continue
+            body = {name: value for name, value in (route.wire.write(request) | route.fields).items() if value is not None}
+            read = partial(self._read, route, request)
+            result = self._service.post(route.url, body, read, route.headers, has_schema=bool(request.json_schema))
+            if not isinstance(result, Fault):
+                if refusals:
+                    self._routes[key] = [route, *(other for other in routes if other is not route)]
+                return result, body
+            refusals.append((result, body))
+            # A key or a gateway that allows Chat Completions may forbid Responses.
+            forbidden = result.status == 403 and route.wire is responses
+            if not (result.kind == "address" or result.points_to_responses or forbidden):
+                return result, body
+        return min(refusals, key=lambda refusal: (refusal[0].kind == "address", refusal[0].points_to_responses))
+
+    def _read(self, route: Route, request: Request, data: Any) -> Reply | UnusableReply:
+        cost = stated_cost(data.get("usage")) if self._states_cost else None
+        try:
+            reply = route.wire.read(data, request)
+        except UnusableReply as unusable:
+            unusable.reply.cost = cost
+            return unusable
+        reply.cost = cost
+        # A model that was offered no tools can call none, so a check that forbids a call could not fail.
+        offered = request.params.get("tools") or request.params.get("functions")
+        reply.reports_tools |= bool(offered or reply.tool_calls)
+        if reply.finish == "length" and not reply.tool_calls and not without_reasoning(reply.text).strip():
+            cure = "thinking counts against the limit, so raise it with --param max_tokens=N"
+            return UnusableReply(f"the model was cut off before it began its answer; {cure}", reply)
+        return reply
+
+
+def _may_cure(route: Route, faults: Sequence[Fault]) -> bool:
+    if any(fault.points_to_responses for fault in faults):
+        return route.wire is responses
+    return not route.on_advice
+
+
+class Embeddings:
+    """OpenAI's embeddings call, which the compatible servers share."""
+
+    def __init__(self, spec: ProviderSpec, runtime: Runtime) -> None:
+        self._model = spec.model
+        self._service = Service(spec, runtime)
+        self._urls = [url_under(base, "embeddings") for base in self._service.endpoint.bases]
+
+    def embed(self, texts: Sequence[str]) -> tuple[list[list[float]], Usage | None]:
+        body, read = {"model": self._model, "input": list(texts)}, partial(_read_vectors, count=len(texts))
+        faults = []
+        for url in self._urls:
+            result = self._service.post(url, body, read)
+            if not isinstance(result, Fault):
+                self._urls = [url]
+                return result.value
+            if result.kind != "address":
+                raise self._service.error(result, self._model)
+            faults.append(result)
+        raise self._service.error(faults[0], self._model)
+
+    def close(self) -> None:
+        self._service.close()
+
+
+def _read_vectors(data: Any, *, count: int) -> tuple[list[list[float]], Usage | None]:
+    items = sorted(data["data"], key=lambda item: item.get("index") or 0)
+    vectors = [[float(number) for number in item["embedding"]] for item in items]
+    if len(vectors) != count or not all(vectors) or len(set(map(len, vectors))) > 1:
+        raise ValueError("not one vector a text")
+    sent = tokens(data.get("usage"), "prompt_tokens") or tokens(data.get("usage"), "total_tokens")
+    return vectors, Usage(sent) if sent else None

@@ -2,20 +2,24 @@
 
 import pytest
 
-from ciel_eval.core.case import Message
+from ciel_eval.core.case import Case, Message
 from ciel_eval.core.errors import CallFailed
-from ciel_eval.core.provider import ProviderSpec, Request, ToolCall, Usage
+from ciel_eval.core.provider import ProviderSpec, Request, ToolCall, UnusableReply, Usage
 from ciel_eval.providers import connect_embedder
-from tests.support.calling import api_error, provider_at, question, runtime
+from tests.support.calling import CLOSED, TOOL, api_error, provider_at, question, runtime
 from tests.support.loopback import Respond, chat, completion
 
-CLOSED = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"], "additionalProperties": False}
+CASE = Case("c1", "Hello?")
 
 
 @pytest.fixture
 def read(serve):
     """`read(body)` is the Reply made of a server's body."""
-    return lambda body, name="openai": provider_at(serve(lambda call: Respond(body)), name).answer(question())
+
+    def read(body, name="openai", **fields):
+        return provider_at(serve(lambda call: Respond(body)), name).answer(question(**fields))
+
+    return read
 
 
 @pytest.fixture
@@ -110,6 +114,8 @@ def test_one_refused_case_does_not_switch_schemas_off(serve):
         (choice("model_length", content="Par"), "Par", "length"),
         (choice(content=None, refusal="I cannot."), "I cannot.", "refusal"),
         ({"choices": [{"finish_reason": "content_filter"}]}, "", "refusal"),
+        ({"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT", "index": 0}]}, "", "refusal"),
+        (choice("RECITATION", content="It was the"), "It was the", "refusal"),
         (choice(content=[{"type": "thinking", "thinking": []}, {"type": "text", "text": "Paris"}]), "Paris", "stop"),
         (choice(content="\n<think>Lyon?\nNo.</think>\n\nParis"), "Paris", "stop"),
         (choice("length", content="<think>Paris, or"), "", "length"),
@@ -147,9 +153,96 @@ def test_usage_is_read_and_is_unknown_when_absent(read, counts, usage):
     assert read({**choice(content="a"), "usage": counts}).usage == usage
 
 
-@pytest.mark.parametrize(("name", "cost"), [("openrouter", 0.25), ("openai", None)])
-def test_a_stated_cost_is_taken_only_where_its_unit_is_known(read, name, cost):
-    assert read({**choice(content="a"), "usage": {"prompt_tokens": 1, "cost": 0.25}}, name).cost == cost
+@pytest.mark.parametrize(
+    ("name", "stated", "cost"),
+    [
+        ("openai", {"cost": 0.25}, None),  # in an unknown unit
+        ("openrouter", {"cost": 0.25}, 0.25),
+        ("openrouter", {"cost": 0.25, "is_byok": False, "cost_details": {"upstream_inference_cost": 0.25}}, 0.25),
+        ("openrouter", {"cost": 0, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.5}}, 0.5),
+        ("openrouter", {"cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.5}}, 0.75),
+        ("openrouter", {"cost": 0, "cost_details": {"upstream_inference_cost": 0.5}}, 0.5),
+        ("openrouter", {"cost": 0, "is_byok": True, "cost_details": None}, None),
+    ],
+)
+def test_a_stated_cost_includes_what_the_users_own_key_was_charged(read, name, stated, cost):
+    assert read({**choice(content="a"), "usage": {"prompt_tokens": 1, **stated}}, name).cost == cost
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "params", "reports"),
+    [
+        ("openai", choice(content="a"), {}, False),
+        ("openai", choice(content="a"), {"tools": []}, False),
+        ("openai", choice(content="a"), {"tools": [TOOL]}, True),
+        ("openai", choice(content="a", tool_calls=[]), {}, True),
+        ("anthropic", {"content": []}, {}, False),
+        ("anthropic", {"content": []}, {"tools": [TOOL]}, True),
+        ("anthropic", {"content": [{"type": "mcp_tool_use", "name": "f"}]}, {}, True),
+    ],
+)
+def test_no_calls_means_none_only_when_the_model_could_have_made_one(read, name, body, params, reports):
+    assert read(body, name, params=params).reports_tools is reports
+
+
+THOUGHT = {"type": "thinking", "thinking": "Lyon?"}
+PAR = {"type": "text", "text": "Par"}
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "params"),
+    [
+        ("openai", choice("length", content=None, reasoning="Hmm"), {}),
+        ("openai", choice("length", content="<think>Paris, or"), {"max_tokens": 9}),
+        ("openai", choice("length", content="<reasoning>Paris, or"), {}),
+        ("openai", {"choices": [{"finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"}]}, {}),
+        ("anthropic", {"content": [THOUGHT], "stop_reason": "max_tokens"}, {"max_tokens": 9}),
+        ("anthropic", {"content": [THOUGHT, PAR], "stop_reason": "max_tokens"}, {}),
+        ("anthropic", {"content": [PAR], "stop_reason": "schema_enforcement_failed"}, {}),
+    ],
+)
+def test_a_reply_with_no_answer_to_grade_fails_its_case_once_and_keeps_its_usage(serve, name, body, params):
+    server = serve(lambda call: Respond({**body, "usage": {"output_tokens": 9, "completion_tokens": 9}}))
+    with pytest.raises(UnusableReply) as failure:
+        provider_at(server, name).answer(question(case=CASE, params=params))
+    assert (failure.value.kind, failure.value.reply.usage, len(server.calls)) == ("case", Usage(0, 9), 1)
+
+
+def test_an_answer_cut_off_by_the_users_own_limit_is_graded(read):
+    body = {"content": [THOUGHT, PAR], "stop_reason": "max_tokens"}
+    reply = read(body, "anthropic", case=CASE, params={"max_tokens": 9})
+    assert (reply.text, reply.finish) == ("Par", "length")
+
+
+def test_a_verdict_that_failed_its_schema_is_not_passed_to_the_judges_reader(read):
+    body = {"content": [{"type": "text", "text": '{"pass": true}'}], "stop_reason": "schema_enforcement_failed"}
+    assert read(body, "anthropic", json_schema=CLOSED).text == ""
+
+
+@pytest.mark.parametrize(
+    ("model", "thinking", "limit"),
+    [
+        ("claude-haiku-4-5", None, 4096),
+        ("claude-3-haiku@20240307", None, 4096),
+        ("claude-opus-4-7", {"type": "adaptive"}, 20480),
+        ("claude-sonnet-5", None, 20480),
+        ("anthropic.claude-fable-5", None, 20480),
+        ("claude-sonnet-5", {"type": "disabled"}, 4096),
+    ],
+)
+def test_claudes_default_limit_leaves_room_for_thinking(sent, model, thinking, limit):
+    assert sent("anthropic", question(model=model, params={"thinking": thinking}))["max_tokens"] == limit
+
+
+def test_the_users_output_config_and_the_judges_schema_are_both_sent(sent):
+    body = sent("anthropic", question(json_schema=CLOSED, params={"output_config": {"effort": "low"}}))
+    assert body["output_config"] == {"effort": "low", "format": {"type": "json_schema", "schema": CLOSED}}
+
+
+def test_claude_takes_tools_in_its_own_form_or_in_openais(sent):
+    own = {"name": "refund", "description": "Pays back.", "input_schema": CLOSED}
+    body = sent("anthropic", question(params={"tools": [TOOL, own], "tool_choice": "required"}))
+    assert (body["tools"], body["tool_choice"]) == ([own, own], {"type": "any"})
 
 
 @pytest.mark.parametrize(("reason", "finish"), [("tool_use", "stop"), ("max_tokens", "length"), ("refusal", "refusal")])

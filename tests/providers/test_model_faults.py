@@ -15,6 +15,11 @@ from tests.support.loopback import Respond, completion
         (Respond([{"error": {"code": 400, "message": "API key not valid."}}], 400), "refused the API key"),
         (api_error(429, "Over quota", type="insufficient_quota", code=None), "no credit"),
         (api_error(429, "Over", code="project_spend_limit_exceeded"), "no credit"),
+        *[
+            (api_error(429, "Over", type="rate_limit_error", details={"error_code": code}), "no credit")
+            for code in ("enforced_spend_limit_reached", "contract_spend_limit_reached")
+        ],
+        (api_error(429, "Budget has been exceeded!", type="budget_exceeded"), "no credit"),
         (api_error(400, "Your credit balance is too low to access the API"), "no credit"),
         (api_error(200, "Pay up", code=402), "no credit"),
         (api_error(404, "No access", code="model_not_found"), "model 'a-model'.*--model"),

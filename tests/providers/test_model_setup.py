@@ -27,7 +27,7 @@ def server(serve):
         ("openrouter", "https://openrouter.ai/api/v1", "openrouter"),
         ("groq", "https://api.groq.com/openai/v1", "groq"),
         ("mistral", "https://api.mistral.ai/v1", "mistral"),
-        ("bedrock", "https://bedrock-mantle.eu-west-1.api.aws/openai/v1", "aws"),
+        ("bedrock", "https://bedrock-mantle.eu-west-1.api.aws/v1", "aws"),
         ("ollama", "http://localhost:11434/v1", None),
         ("vllm", "http://localhost:8000/v1", None),
     ],
@@ -108,7 +108,7 @@ def test_a_provider_without_embeddings_says_so():
         connect_embedder(ProviderSpec("anthropic", "m"), runtime())
 
 
-@pytest.mark.parametrize("params", [{"stream": True}, {"model": "other"}, {"messages": [{}]}])
+@pytest.mark.parametrize("params", [{"stream": True}, {"model": "other"}, {"messages": [{}]}, {"input": "a"}])
 def test_a_parameter_cannot_replace_the_request(params):
     with pytest.raises(UsageError, match=next(iter(params))):
         check_params(ProviderSpec("openai", "m"), {"temperature": 0, **params})
@@ -120,7 +120,7 @@ def test_openais_own_endpoint_takes_the_newer_name_for_the_token_limit():
 
 def test_a_vendor_needs_its_key():
     with pytest.raises(MissingKey, match="OPENAI_API_KEY"):
-        locate(ProviderSpec("openai", "m"), {}).headers(runtime({"OPENAI_API_KEY": " \n"}))
+        locate(ProviderSpec("openai", "m"), {}).sign_in(runtime({"OPENAI_API_KEY": " \n"}))
 
 
 def test_a_custom_server_needs_no_key_and_can_come_from_the_environment(server):
@@ -137,7 +137,7 @@ def test_a_custom_server_needs_no_key_and_can_come_from_the_environment(server):
         ("openrouter", "OPENROUTER_API_KEY", "/api/v1/chat/completions", "Authorization", f"Bearer {KEY}"),
         ("groq", "GROQ_API_KEY", "/openai/v1/chat/completions", "Authorization", f"Bearer {KEY}"),
         ("mistral", "MISTRAL_API_KEY", "/v1/chat/completions", "Authorization", f"Bearer {KEY}"),
-        ("bedrock", "AWS_BEARER_TOKEN_BEDROCK", "/openai/v1/chat/completions", "Authorization", f"Bearer {KEY}"),
+        ("bedrock", "AWS_BEARER_TOKEN_BEDROCK", "/v1/chat/completions", "Authorization", f"Bearer {KEY}"),
         ("vllm", "VLLM_API_KEY", "/v1/chat/completions", "Authorization", f"Bearer {KEY}"),
         ("ollama", "OPENAI_API_KEY", "/v1/chat/completions", "Authorization", None),
         ("anthropic", "ANTHROPIC_API_KEY", "/v1/messages", "x-api-key", KEY),

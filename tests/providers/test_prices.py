@@ -8,6 +8,7 @@ from genai_prices.data import providers
 from ciel_eval.core.provider import Usage
 from ciel_eval.providers.presets import PRESETS
 from ciel_eval.providers.prices import Price, Tariff
+from tests.support.loopback import Respond, completion
 
 MILLION = 1_000_000
 
@@ -55,3 +56,28 @@ def test_a_plain_run_imports_nothing_heavy():
     heavy = {"genai_prices", "pydantic", "urllib3", "jinja2", "jsonschema", "rich", "asyncio"}
     program = f"import sys, ciel_eval.cli.gating, ciel_eval.providers.model; print(*sys.modules.keys() & {heavy})"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
+@pytest.mark.parametrize("limit", [("--max", "cost=1"), ("--max-rise", "cost_per_request=10%"), ("--max-cost", "1")])
+def test_a_limit_on_cost_needs_a_price_before_the_first_call(workspace, serve, limit):
+    server = serve(lambda call: completion("hi"))
+    workspace.write("cases.json", [{"query": "Hello?", "expected": "hi"}])
+    run = ("run", "--dataset", "cases.json", "--provider", "openai", "--base-url", server.url, "--model", "m", *limit)
+    assert "--price" in workspace.run(*run, expect=2).output
+    assert not server.calls
+
+
+def test_what_a_users_own_key_pays_through_openrouter_meets_the_limit(workspace, serve):
+    usage = {"prompt_tokens": 1, "cost": 0, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}
+    server = serve(lambda call: Respond({**completion("hi").body, "usage": usage}))
+    workspace.write("cases.json", [{"query": "Hello?", "expected": "hi"}])
+    flags = ("--provider", "openrouter", "--base-url", server.url, "--model", "m", "--max", "cost=1")
+    workspace.run("run", "--dataset", "cases.json", *flags, expect=1)
+
+
+def test_replies_that_went_wholly_on_thinking_use_up_the_budget(workspace, serve):
+    server = serve(lambda call: completion(None, "length"))  # 15 tokens, at USD 1 each
+    workspace.write("cases.json", [{"query": f"Question {n}", "expected": "hi"} for n in range(5)])
+    flags = ("--provider", "openai", "--base-url", server.url, "--model", "m", "--price", f"{MILLION},{MILLION}")
+    workspace.run("run", "--dataset", "cases.json", *flags, "--max-cost", "20", expect=3)
+    assert len(server.calls) == 2

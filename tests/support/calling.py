@@ -10,9 +10,11 @@ from ciel_eval.core.errors import CielEvalError
 from ciel_eval.core.provider import ProviderSpec, Request, Runtime
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.providers import connect
-from tests.support.loopback import Respond
+from tests.support.loopback import Respond, completion
 
 AT_ONCE = {"Retry-After": "0"}
+CLOSED = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"], "additionalProperties": False}
+TOOL = {"type": "function", "function": {"name": "refund", "description": "Pays back.", "parameters": CLOSED}}
 
 
 def runtime(env=None, **fields):
@@ -29,8 +31,29 @@ def api_error(status, message, **fields):
     return Respond({"error": {"message": message, **fields}}, status, AT_ONCE)
 
 
-def provider_at(server, name="openai", env=None, path="/v1", **spec):
-    return connect(ProviderSpec(name, "a-model", server.url + path, **spec), runtime(env, retries=2))
+def output(*items, **fields):
+    """A reply in OpenAI's Responses format. An item that is text stands for a message."""
+    items = [said(item) if isinstance(item, str) else item for item in items]
+    return Respond({"object": "response", "status": "completed", "error": None, "output": items, **fields})
+
+
+def said(text, **fields):
+    return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}], **fields}
+
+
+def any_format(call):
+    """A handler that says "hi" in the wire format that it was asked in."""
+    if "input" in call.json:
+        return output("hi")
+    return Respond({"content": [{"type": "text", "text": "hi"}]}) if _is_for_claude(call.path) else completion("hi")
+
+
+def _is_for_claude(path):
+    return path.endswith(("/messages", "/invoke", ":rawPredict"))
+
+
+def provider_at(server, name="openai", env=None, path="/v1", model="a-model", **spec):
+    return connect(ProviderSpec(name, model, server.url + path, **spec), runtime(env, retries=2))
 
 
 def question(text="Hello?", **fields):

@@ -14,7 +14,7 @@ from ciel_eval.providers.endpoint import locate, overlay
 from ciel_eval.providers.faults import Fault, diagnose, error_in
 from ciel_eval.providers.presets import Route, url_under
 from ciel_eval.providers.prices import stated_cost
-from ciel_eval.providers.wire import MALFORMED, Json, responses, tokens
+from ciel_eval.providers.wire import MALFORMED, Json, chat, responses, tokens
 
 T = TypeVar("T")
 
@@ -152,22 +152,25 @@ class Model:
         key = (model, *request.params)
         routes = self._routes.get(key) or self._routes.setdefault(key, self._endpoint.routes(model, request.params))
         refusals: list[tuple[Fault, Json]] = []
+        advised = False  # Chat Completions has said to use Responses
         for route in routes:
-            if refusals and not _may_cure(route, [fault for fault, _ in refusals]):
+            if refusals and (route.wire is not responses if advised else route.on_advice):
                 continue
-            body = {name: value for name, value in (route.wire.write(request) | route.fields).items() if value is not None}
+            fields = {**route.wire.write(request), **route.fields}
+            body = {name: value for name, value in fields.items() if value is not None}
             read = partial(self._read, route, request)
             result = self._service.post(route.url, body, read, route.headers, has_schema=bool(request.json_schema))
             if not isinstance(result, Fault):
                 if refusals:
                     self._routes[key] = [route, *(other for other in routes if other is not route)]
                 return result, body
-            refusals.append((result, body))
-            # A key or a gateway that allows Chat Completions may forbid Responses.
-            forbidden = result.status == 403 and route.wire is responses
-            if not (result.kind == "address" or result.points_to_responses or forbidden):
+            advice = route.wire is chat and result.points_to_responses
+            forbidden = route.wire is responses and result.status == 403  # a key may allow Chat Completions alone
+            if not (advice or forbidden or result.kind == "address"):
                 return result, body
-        return min(refusals, key=lambda refusal: (refusal[0].kind == "address", refusal[0].points_to_responses))
+            advised |= advice
+            refusals.append((result, body))
+        return next((refusal for refusal in refusals if refusal[0].kind != "address"), refusals[0])
 
     def _read(self, route: Route, request: Request, data: Any) -> Reply | UnusableReply:
         cost = stated_cost(data.get("usage")) if self._states_cost else None
@@ -184,12 +187,6 @@ class Model:
             cure = "thinking counts against the limit, so raise it with --param max_tokens=N"
             return UnusableReply(f"the model was cut off before it began its answer; {cure}", reply)
         return reply
-
-
-def _may_cure(route: Route, faults: Sequence[Fault]) -> bool:
-    if any(fault.points_to_responses for fault in faults):
-        return route.wire is responses
-    return not route.on_advice
 
 
 class Embeddings:

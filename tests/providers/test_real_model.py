@@ -1,4 +1,4 @@
-"""The providers against llama.cpp's server, which speaks both OpenAI's format and Anthropic's."""
+"""The providers against llama.cpp's server, which speaks both of OpenAI's formats and Anthropic's."""
 
 import json
 import math
@@ -24,9 +24,10 @@ def server():
         yield model
 
 
-@pytest.fixture(params=["openai", "anthropic", "ollama"])
+@pytest.fixture(params=[("openai", ""), ("openai", "/responses"), ("anthropic", ""), ("ollama", "")], ids="".join)
 def provider(request, server):
-    return connect(ProviderSpec(request.param, server.name, server.base_url), RUNTIME)
+    name, path = request.param
+    return connect(ProviderSpec(name, server.name, server.base_url + path), RUNTIME)
 
 
 def test_a_question_is_answered_with_its_tokens_and_latency(provider):

@@ -97,7 +97,10 @@ def test_a_key_wins_over_credentials_and_a_gateway_needs_neither(serve, env, hea
 
 @pytest.mark.parametrize(
     ("env", "error", "message"),
-    [(AWS, MissingKey, "AWS_BEARER_TOKEN_BEDROCK"), ({**AWS, "AWS_ACCESS_KEY_ID": KEY_ID}, UsageError, "SECRET_ACCESS")],
+    [
+        (AWS, MissingKey, "AWS_BEARER_TOKEN_BEDROCK"),
+        ({**AWS, "AWS_ACCESS_KEY_ID": KEY_ID}, UsageError, "SECRET_ACCESS"),
+    ],
 )
 def test_aws_itself_needs_whole_credentials(env, error, message):
     with pytest.raises(error, match=message):
@@ -160,7 +163,10 @@ def test_a_role_that_cannot_be_assumed_stops_the_run(workspace, serve):
 )
 def test_vertexs_address_depends_on_the_location(location, host):
     traits = describe(ProviderSpec("vertex", "m"), {**GOOGLE, "GOOGLE_CLOUD_LOCATION": location})
-    assert (traits.endpoint, traits.vendor) == (f"https://{host}/v1/projects/acme/locations/{location or 'global'}", True)
+    assert (traits.endpoint, traits.vendor) == (
+        f"https://{host}/v1/projects/acme/locations/{location or 'global'}",
+        True,
+    )
 
 
 @pytest.mark.parametrize("typed", ["", "/v1/projects/acme/locations/global/endpoints/openapi"])

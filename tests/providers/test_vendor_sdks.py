@@ -60,7 +60,7 @@ def fits(value, hint):
         return has_keys and all(fits(item, fields[name]) for name, item in value.items())
     if origin is dict:
         return isinstance(value, dict) and all(fits(item, arguments[1]) for item in value.values())
-    if origin and issubclass(origin, Iterable) or getattr(origin, "__name__", "") == "SequenceNotStr":
+    if (origin and issubclass(origin, Iterable)) or getattr(origin, "__name__", "") == "SequenceNotStr":
         return isinstance(value, list) and all(fits(item, arguments[0]) for item in value)
     return isinstance(value, int | float if hint is float else hint)
 
@@ -137,7 +137,11 @@ def test_every_chat_completion_is_read(sdk, serve):
     finishes = {"stop": "stop", "tool_calls": "stop", "function_call": "stop"}
     finishes |= {"length": "length", "content_filter": "refusal"}
     assert finishes.keys() == values_of(sdk("openai.types.chat.chat_completion:Choice"), "finish_reason")
-    message = {"role": "assistant", "content": "Paris", "tool_calls": [{"id": "1", "type": "function", "function": CALL}]}
+    message = {
+        "role": "assistant",
+        "content": "Paris",
+        "tool_calls": [{"id": "1", "type": "function", "function": CALL}],
+    }
     usage = {"prompt_tokens": 9, "completion_tokens": 5, "total_tokens": 14, "prompt_tokens_details": CACHE}
     for reason, finish in finishes.items():
         choice = {"index": 0, "finish_reason": reason, "message": message}
@@ -164,7 +168,9 @@ def test_every_response_is_read(sdk, serve):
     body |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     reasons = values_of(sdk("openai.types.responses.response:IncompleteDetails"), "reason")
     for reason in (None, *reasons):
-        state = {"status": "incomplete", "incomplete_details": {"reason": reason}} if reason else {"status": "completed"}
+        state = (
+            {"status": "incomplete", "incomplete_details": {"reason": reason}} if reason else {"status": "completed"}
+        )
         reply = read(sdk, serve, "responses", "openai.types.responses:Response", body | state)
         finish = {None: "stop", "content_filter": "refusal"}.get(reason, "length")
         assert (reply.text, reply.tool_calls, reply.usage, reply.finish) == (*WHOLE, finish)

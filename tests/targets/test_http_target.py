@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from ciel_eval.core.errors import CallFailed, MissingKey, RunAborted, UsageError
 from ciel_eval.core.provider import ProviderSpec, Usage
 from ciel_eval.datasets.yaml_text import parse_yaml, typed
-from ciel_eval.providers.http_target import HttpTarget
-from ciel_eval.providers.http_target import Body
+from ciel_eval.providers.http_target import Body, HttpTarget
 from tests.support.loopback import Respond, completion
 from tests.support.usercode import request, runtime_in
 

@@ -16,7 +16,9 @@ from ciel_eval.core.text import one_line
 MANTLE = "bedrock-mantle"
 RUNTIME = "bedrock"
 
-_HOST = re.compile(r"(?:[\w-]+\.)?bedrock-(mantle|runtime)(?:-fips)?\.([a-z0-9-]+)\.(?:vpce\.)?(?:api\.aws|amazonaws\.com)")
+_HOST = re.compile(
+    r"(?:[\w-]+\.)?bedrock-(mantle|runtime)(?:-fips)?\.([a-z0-9-]+)\.(?:vpce\.)?(?:api\.aws|amazonaws\.com)"
+)
 _CREDENTIAL_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
     "AWS_PROFILE",

@@ -12,10 +12,9 @@ from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, Trait
 from ciel_eval.files import MEGABYTE
 from ciel_eval.http import Http, Limiter, Response, Unreachable, origin, transient
 from ciel_eval.providers.credentials import check_headers, expand_headers, refuse_variables
-from ciel_eval.providers.target_exchange import offered_by, prompt_of
+from ciel_eval.providers.target_exchange import fields_in, offered_by, prompt_of, quote, reply_from, required_target
 from ciel_eval.templates import Template, require_query, template_values, value_at
 from ciel_eval.usercode.shapes import plain
-from ciel_eval.providers.target_exchange import fields_in, quote, reply_from, required_target
 
 _EXAMPLE = "http://localhost:8000/answer"
 _LARGEST_REPLY = 16 * MEGABYTE
@@ -127,7 +126,9 @@ class Body:
         if self._names.isdisjoint(("prompt", "messages")):
             require_query(str(template), self._names, "--body")
         if template is not None and not self._names:
-            raise UsageError(f"--body uses nothing of the case, so every request would be the same; write {_BODY_EXAMPLE}")
+            raise UsageError(
+                f"--body uses nothing of the case, so every request would be the same; write {_BODY_EXAMPLE}"
+            )
 
     @property
     def inputs(self) -> frozenset[str] | None:

@@ -58,7 +58,9 @@ class Service:
 
         sent = overlay(headers, self._sign_in.headers) if headers else self._sign_in.headers
         try:
-            response = self._http.request("POST", url, headers=sent, json=body, triage=triage, sign=self._sign_in.signer)
+            response = self._http.request(
+                "POST", url, headers=sent, json=body, triage=triage, sign=self._sign_in.signer
+            )
         except Unreachable as error:
             raise CallFailed(str(error), "case" if isinstance(error, TooLarge) else "outage") from None
         return last if isinstance(last := results[-1], Fault) else Answered(last, response.elapsed_ms)

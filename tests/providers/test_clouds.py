@@ -134,7 +134,7 @@ def by_role(workspace, serve, status=200):
 
 
 def run_on_bedrock(workspace, server, env, expect):
-    workspace.write("cases.json", [{"query": "Hello?", "expected": "hi"}])
+    workspace.write("cases.json", [{"query": "Hello?", "checks": ["regex:^hi"]}])
     flags = ("--provider", "bedrock", "--base-url", server.url, "--model", "qwen.qwen3-32b")
     return workspace.run("run", "--dataset", "cases.json", *flags, env={**AWS, **env}, expect=expect)
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from ciel_eval.core.case import Case, Location, Message
 from ciel_eval.core.errors import CallFailed, UsageError
-from ciel_eval.core.provider import ProviderSpec, Request
+from ciel_eval.core.provider import ProviderSpec, Request, ToolCall
 from ciel_eval.providers import connect, describe
 from ciel_eval.providers.mock import Mock, parse_mock_map
 from ciel_eval.providers.recorded import require_answers
@@ -90,3 +90,13 @@ def test_a_case_with_no_recorded_answer_is_named():
         require_answers([Case("b", "q", recorded=""), case])
     with pytest.raises(CallFailed):
         connect(ProviderSpec("recorded"), runtime()).answer(question(case=case))
+
+
+@pytest.mark.parametrize(
+    ("recorded", "calls", "reports"),
+    [(None, (), False), ((), (), True), ((("refund", {"order": 42}),), (ToolCall("refund", {"order": 42}),), True)],
+)
+def test_recorded_calls_are_reported_only_when_the_dataset_has_them(recorded, calls, reports):
+    case = Case("c1", "Refund it.", recorded="Done.", recorded_tools=recorded)
+    reply = connect(ProviderSpec("recorded"), runtime()).answer(question(case=case))
+    assert (reply.tool_calls, reply.reports_tools) == (calls, reports)

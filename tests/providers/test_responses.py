@@ -200,7 +200,7 @@ def test_a_run_is_answered_judged_and_priced_with_no_setting(workspace, serve):
         return output(verdict if "text" in call.json else "Paris", usage={"input_tokens": 9, "output_tokens": 2})
 
     server = serve(handle)
-    workspace.write("cases.json", [{"query": "Capital of France?", "checks": ["judge:It names a city."]}])
+    workspace.write("cases.json", [{"query": "Capital of France?", "checks": ["rubric:It names a city."]}])
     flags = ("--provider", "openai", "--base-url", f"{server.url}/v1", "--model", PRO)
     workspace.run("run", "--dataset", "cases.json", *flags, "--max", "cost=1", expect=0)
     assert [(call.path, call.json["store"]) for call in server.calls] == [(RESPONSES, False)] * 2

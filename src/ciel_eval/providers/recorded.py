@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from ciel_eval.core.case import Case
 from ciel_eval.core.errors import CallFailed, UsageError
-from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, Traits
+from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, ToolCall, Traits
 
 _CURE = "give it an 'actual_output', or name the column with --column response=HEADER"
 
@@ -24,7 +24,9 @@ class Recorded:
     def answer(self, request: Request) -> Reply:
         if request.case is None or request.case.recorded is None:
             raise CallFailed(f"the case has no recorded answer; {_CURE}", "case")
-        return Reply(request.case.recorded, cost=0.0)
+        calls = request.case.recorded_tools
+        tool_calls = tuple(ToolCall(name, arguments) for name, arguments in calls or ())
+        return Reply(request.case.recorded, tool_calls=tool_calls, cost=0.0, reports_tools=calls is not None)
 
 
 def require_answers(cases: Iterable[Case]) -> None:

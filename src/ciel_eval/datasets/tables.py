@@ -5,7 +5,6 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from copy import copy
 from itertools import chain, islice, zip_longest
 from typing import Any
@@ -59,18 +58,20 @@ def delimited_rows(text: str, file: str, columns: Mapping[str, str], *, tabs: bo
         raise UsageError(f"{file}:{line}: a cell starts with a quote and does not end with one; {cure}") from None
 
 
-def _separator(top: str, columns: Mapping[str, str], candidates: str) -> str:
-    """The one that splits a header into names we know or, with no such header, the one that `csv` finds."""
+def _separator(start: str, columns: Mapping[str, str], candidates: str) -> str:
+    """The one that splits a header into names we know; failing that, the one that splits most rows alike.
 
-    def names(separator: str) -> int:
-        rows = filled_rows(enumerate(csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True)))
-        return max((known_names(cells, columns) for _, cells in islice(rows, TOP_ROWS)), default=0)
+    `csv.Sniffer` misreads sheets that have a title, or sentences full of commas.
+    """
 
-    best = max(candidates, key=names)
-    if not names(best) and best != "\t":
-        with suppress(csv.Error):  # a single column has no separator
-            return csv.Sniffer().sniff(top[:4096], candidates).delimiter
-    return best
+    def fit(separator: str) -> tuple[int, int]:
+        rows = filled_rows(enumerate(csv.reader(io.StringIO(start), delimiter=separator, skipinitialspace=True)))
+        top = [cells for _, cells in islice(rows, TOP_ROWS)]
+        alike = max(Counter(len(cells) for cells in top if len(cells) > 1).values(), default=0)
+        counts = candidates[0] == "," and alike * 2 > len(top)  # only a header can overrule the extension .tsv
+        return max((known_names(cells, columns) for cells in top), default=0), alike if counts else 0
+
+    return max(candidates, key=fit)
 
 
 def filled_rows(rows: Iterable[Row]) -> Iterator[Row]:

@@ -10,7 +10,7 @@ import pytest
 from ciel_eval.store.history import append
 from tests.conftest import COMMAND
 from tests.support.loopback import Respond
-from tests.support.past_runs import course_line, entry
+from tests.support.past_runs import commit, committed, course_line, entry
 
 FILE = ("--history", "history.jsonl")
 
@@ -75,6 +75,16 @@ def test_several_suites_are_never_one_trend(workspace, course):
     assert "'faq'" in both.stderr and "--name" in both.stderr
     one = json.loads(workspace.run("history", *FILE, "--json", "--name", "clasificador").stdout)
     assert (len(one["runs"]), one["trends"]["pass_rate"]["trend"]) == (5, "improving")
+
+
+def test_a_step_is_named_with_its_run_and_commit_in_text_and_json(workspace):
+    for run in committed([0.99] * 6 + [0.39]):
+        append(workspace.path / "history.jsonl", run)
+    assert "from 99.0% to 39.0% at run run-6 (commit c000006)" in workspace.run("history", *FILE, expect=0).stdout
+    found = json.loads(workspace.run("history", *FILE, "--json", expect=0).stdout)["trends"]["pass_rate"]
+    assert (found["trend"], found["kind"], found["step"]["before"]) == ("worsening", "step", pytest.approx(0.99))
+    began = found["began"]
+    assert (began["run_id"], began["commit"], began["previous_commit"]) == ("run-6", commit(6), commit(5))
 
 
 def test_an_empty_history_is_no_error(workspace):

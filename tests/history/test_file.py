@@ -12,8 +12,7 @@ from ciel_eval.core.errors import UsageError
 from ciel_eval.core.run import Origin
 from ciel_eval.core.verdict import Limit
 from ciel_eval.files import MEGABYTE
-from ciel_eval.store.history import append, compact, read_history, unite
-from ciel_eval.store.history_line import Unreadable, decode, encode, to_record
+from ciel_eval.store.history import Unreadable, append, compact, decode, encode, read_history, to_record, unite
 from tests.support.past_runs import course_line, entry
 
 # Released: this line must open for ever.
@@ -200,7 +199,7 @@ def test_overlapping_runs_both_end_up_in_the_united_history_in_time_order():
     shared = [course_line(1, 0.9, short=True).encode(), entry(0)]
     late, early = BOM_UTF8 + lines(*UNREADABLE, *shared, entry(2)), lines(*shared, *UNREADABLE, entry(1))[:-1]
     united = unite([late, early, b""])
-    assert united == lines(*UNREADABLE, *shared, entry(1), entry(2))
+    assert united == BOM_UTF8 + lines(*UNREADABLE, *shared, entry(1), entry(2))
     assert unite([united, early]) == united
 
 
@@ -209,3 +208,33 @@ def test_a_united_history_drops_its_oldest_runs_to_stay_bounded():
     assert unite([lines(rare, *map(entry, range(1, 601)))]) == lines(rare, *map(entry, range(101, 601)))
     heavy = [entry(night, failing=("x" * MEGABYTE,)) for night in range(10)]
     assert unite([lines(*heavy)]) == lines(*heavy[3:])
+
+
+def test_locking_leaves_no_file_behind(path):
+    append(path, entry(0))
+    compact(path, keep=1)
+    assert ids(path) == ["run-0"]
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_files_joined_with_their_byte_order_marks_open_whole(path):
+    path.write_bytes(BOM_UTF8 + b"\r\n" + BOM_UTF8 + lines(entry(0)) + BOM_UTF8 + lines(entry(1)))
+    assert (ids(path), read_history(path).warnings) == (["run-0", "run-1"], [])
+
+
+WITHOUT_FCNTL = """
+import sys
+sys.modules["fcntl"] = None
+from pathlib import Path
+from ciel_eval.store.history import append, compact, read_history
+path = Path(sys.argv[1])
+append(path, read_history(path).entries[0])
+compact(path, keep=1)
+"""
+
+
+def test_where_nothing_can_be_locked_runs_are_recorded_and_only_compaction_is_refused(path):
+    path.write_bytes(lines(entry(0)))
+    done = subprocess.run([sys.executable, "-c", WITHOUT_FCNTL, path], capture_output=True, text=True)
+    assert "cannot lock the history" in done.stderr
+    assert ids(path) == ["run-0"] * 2

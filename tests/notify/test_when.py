@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -118,7 +120,7 @@ def test_a_slide_of_half_a_point_alerts_once_and_names_the_commits(nights, slack
     for failing in [10] * 5 + list(range(11, 22)):
         assert night(failing).verdict.status == "pass"
     [text] = slack.heard()
-    assert "pass_rate is worsening, 95.0% → 92.0% over 7 runs (-0.5 points a run): commits c000005..c000011" in text
+    assert "95.0% → 92.0%" in text and "since run run-6 (commit c000006): commits c000005..c000011" in text
     assert night.last.trend.startswith("Trend: pass_rate is worsening")
     assert story(night, slack, [10]) == ["recovered"]
 
@@ -128,6 +130,60 @@ def test_a_slide_that_ends_in_a_collapse_is_no_recovery(nights, slack):
     story(night, slack, range(10, 17))
     night(100)
     assert "As before: pass_rate has worsened, 94.5% → 50.0%" in slack.heard()[0]
+
+
+def test_a_step_within_the_limits_alerts_once_and_is_over_only_when_the_metric_is_back(nights, slack):
+    night = nights()
+    story(night, slack, [2] * 8)
+    night(30)
+    [text] = slack.heard()
+    assert "from 99.0% to 85.0% at run run-9 (commit c000009): commits c000008..c000009" in text
+    assert "(commit c000009)" in night.last.trend
+    assert story(night, slack, [31, 29, 30, 30, 30, 30, 30, 30, 20, 3, 2]) == [""] * 9 + ["recovered", ""]
+
+
+def test_a_second_step_alerts_and_a_level_that_lasts_gets_no_all_clear(nights, slack):
+    night = nights()
+    told = story(night, slack, [2] * 8 + [14] * 3 + [36] * 23)
+    assert {run: title for run, title in enumerate(told) if title} == {8: "pass_rate fell", 12: "pass_rate fell"}
+    assert read_history(night.history).entries[-1].problems == ()
+
+
+def test_under_a_noise_rule_a_step_must_last_three_runs(nights, slack):
+    told = story(nights(rule="mean-of-3"), slack, [2] * 8 + [30] * 3)
+    assert told == [""] * 10 + ["pass_rate fell"]
+
+
+def test_the_end_of_a_step_is_told_again_if_it_was_not_delivered(nights, slack):
+    night = nights()
+    story(night, slack, [2] * 8 + [30])
+    working, slack.handle = slack.handle, lambda call: Respond(b"no_service", 404)
+    story(night, slack, [2])
+    slack.handle = working
+    assert story(night, slack, [2, 2]) == ["recovered", ""]
+
+
+@pytest.mark.parametrize(
+    ("suite", "failing", "title"),
+    [("slid", 21, ""), ("slid", 10, "recovered"), ("broke", 60, ""), ("broke", 0, "recovered"), ("stepped", 30, "")],
+)
+def test_an_upgrade_sends_only_what_is_news(nights, slack, suite, failing, title):
+    """The first release wrote this history, and had told Slack of all that it found: a slide, a regression with a
+    breach, and a step that it took for a slide."""
+    night = nights(minimums={"pass_rate": 0.75})
+    shutil.copy(Path(__file__).with_name("history-1.0.0.jsonl"), night.history)
+    night.night = 100
+    baseline = suite == "broke" and Nights(None, {})(suite=suite)
+    assert story(night, slack, [failing], suite=suite, compare=baseline) == [title]
+
+
+def test_a_partial_run_is_no_point_and_ends_no_problem(nights, slack):
+    night = nights()
+    story(night, slack, [50])
+    before = night.history.read_bytes()
+    assert story(night, slack, [0], total_cases=900) == [""]
+    assert night.history.read_bytes() == before
+    assert "not recorded" in night.warnings[0]
 
 
 def test_a_run_that_could_not_evaluate_alerts_once_and_settles_nothing(nights, slack):
@@ -191,7 +247,7 @@ def test_runs_continue_the_courses_series(nights, slack):
     night = nights()
     night.history.write_text("\n".join(course_line(day, 0.96 - day / 100, name="faq") for day in range(1, 5)))
     night(18)
-    assert "pass_rate is worsening, 95.0% → 91.0% over 5 runs (-1.0 points a run): from 2026-01-01" in slack.heard()[0]
+    assert "95.0% → 91.0% over 5 runs (-1.0 points a run), since run run_2" in slack.heard()[0]
 
 
 def test_an_entry_carries_its_limits_and_at_most_50_ids(nights):

@@ -1,4 +1,4 @@
-"""Runs over time: as history entries, as the golden-set pipeline wrote them, and through a real Monitor."""
+"""Runs over time: as history entries, as the course's pipeline wrote them, and through a real Monitor."""
 
 import json
 
@@ -8,7 +8,8 @@ from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import BaselineRef, Origin
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.gate import Gate
-from ciel_eval.pipeline.monitor import Monitor
+from ciel_eval.notify.monitor import Monitor
+from ciel_eval.report.wording import put_into_words
 from tests.support import builders
 
 MARCH_1 = 1_772_323_200  # 2026
@@ -27,6 +28,11 @@ def entry(night, metrics=None, **fields):
 
 def entries(values, metric="pass_rate"):
     return [entry(night, {metric: value}) for night, value in enumerate(values)]
+
+
+def committed(values):
+    """Runs of 200 cases with these pass rates, each at a commit of its own."""
+    return [entry(n, {"pass_rate": value}, cases=200, origin=Origin(commit(n))) for n, value in enumerate(values)]
 
 
 def course_line(day, accuracy, *, short=False, name="clasificador"):
@@ -60,6 +66,7 @@ class Nights:
         baseline = self.last if compare is True else compare or None
         run.baseline = baseline and BaselineRef(baseline.id, "results.json", baseline.origin)
         run.verdict = Gate(run, baseline, can_ask=False).verdict()
+        put_into_words(run)
         monitor = Monitor(self.history, self.rules, Runtime(self.env, Secrets(self.env)))
         self.warnings = monitor.warnings + monitor.observe(run, record=record)
         self.last = run

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import click
 
+from ciel_eval.cli.options import Command
 from ciel_eval.cli.process import warn
 from ciel_eval.core.errors import UsageError, did_you_mean
-from ciel_eval.core.history import Entry, Series
+from ciel_eval.core.history import Entry, Series, Step
 from ciel_eval.core.metrics import higher_is_better, unit_of
 from ciel_eval.core.text import count, one_line
 from ciel_eval.files import write_text
 from ciel_eval.store import history as store
-from ciel_eval.store.history_line import to_record
 from ciel_eval.trends import analyse
 
 _FILE = click.Path(path_type=Path)
@@ -51,11 +51,11 @@ def history(
     entries = _entries(_locate(path, config), name)
     suites = analyse(entries)
     if as_json:
-        click.echo(json.dumps({"runs": list(map(to_record, entries)), "trends": _trends(suites)}, indent=1))
+        click.echo(json.dumps({"runs": list(map(store.to_record, entries)), "trends": _trends(suites)}, indent=1))
     elif not suites:
         click.echo("The history holds no runs yet.")
     elif sys.stdout.isatty() and not markdown:
-        from ciel_eval.report.history_rich import draw_history
+        from ciel_eval.report.history import draw_history
 
         draw_history(suites, last, sys.stdout)
     else:
@@ -64,7 +64,7 @@ def history(
         click.echo((history_markdown if markdown else history_text)(suites, last))
 
 
-@history.command()
+@history.command(cls=Command)
 @_history
 @_config
 @click.option("--keep", type=click.IntRange(1), default=90, show_default=True, help="Runs to keep for each suite.")
@@ -77,7 +77,7 @@ def compact(outer: tuple[Path | None, Path | None], path: Path | None, config: P
     click.echo(f"Kept {count(done.kept, 'run')} and {rest}")
 
 
-@click.command()
+@click.command(cls=Command)
 @_history
 @_config
 @_name
@@ -133,6 +133,24 @@ def _trends(suites: Sequence[Series]) -> dict[str, object]:
             "p_value": trend.p_value,
             "unit": unit_of(metric),
             "higher_is_better": higher_is_better(metric),
+            "kind": None if trend.began is None else "step" if trend.step else "slope",
+            "began": _began(trend.moved),
+            "step": _step(trend.step),
+            "decline": _step(series.decline if metric == "pass_rate" else None),
         }
         for metric, trend in series.trends.items()
     }
+
+
+def _step(step: Step | None) -> dict[str, object] | None:
+    if step is None:
+        return None
+    levels = {"before": step.before, "after": step.after}
+    return {**levels, "runs": len(step.runs) - 1, "p_value": step.p_value, "began": _began(step.runs)}
+
+
+def _began(moved: Sequence[Entry]) -> dict[str, object] | None:
+    if not moved:
+        return None
+    record = store.to_record(moved[1])
+    return {key: record[key] for key in ("run_id", "commit", "timestamp")} | {"previous_commit": moved[0].origin.commit}

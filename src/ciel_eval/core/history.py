@@ -23,7 +23,7 @@ class Entry:
     time: float  # Unix time of the run's start
     metrics: Mapping[str, float]  # only those that are known
     mode: Mode = "eval"
-    verdict: Status | None = None  # None in a golden-set pipeline's line, which has none
+    verdict: Status | None = None  # None in a line of an eval_history.jsonl, which has none
     version_label: str | None = None
     origin: Origin = field(default_factory=Origin)
     model: str | None = None  # such as "openai/gpt-5.4-mini", or "mock"
@@ -34,7 +34,7 @@ class Entry:
     flaky: tuple[str, ...] = ()
     broken: tuple[str, ...] = ()
     failing: tuple[str, ...] = ()
-    problems: tuple[str, ...] = ()  # keys of what was wrong once this run had ended
+    problems: tuple[str, ...] = ()  # keys (see notify.problems) of what was wrong once this run had ended
     # By channel: the problems it has been told of, and has not yet been told are over.
     alerted: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     extra: Mapping[str, Any] = field(default_factory=dict)  # fields that this version does not know
@@ -56,17 +56,43 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
+class Step:
+    """A metric's move from one level to another."""
+
+    before: float
+    after: float
+    # The last run at the old level, then each run up to the first at the new one. A sudden step has two.
+    runs: tuple[Entry, ...]
+    age: int  # runs since the old level, the latest included
+    p_value: float
+    alarming: bool = False  # for the worse, on evidence strong enough for an alert
+
+
+@dataclass(frozen=True, slots=True)
 class Trend:
     metric: str
     direction: Direction  # by the metric's own sense: rising latency is worsening
     runs: tuple[Entry, ...]  # those the line was fitted to, oldest first; never empty
     slope: float | None = None  # a run, in the metric's unit
     p_value: float | None = None  # of the slope, two-sided
-    alarming: bool = False  # worsening, on evidence strong enough for an alert
+    slope_alarming: bool = False  # worsening, on evidence strong enough for an alert
+    step: Step | None = None  # set when a step, and not the slope, gives the direction
+    # When it is improving or worsening: the last run before that began, and those in which it moved.
+    moved: tuple[Entry, ...] = ()
+    erratic: bool = False  # it has no direction, but swings widely
 
     @property
     def values(self) -> list[float]:
         return [entry.metrics[self.metric] for entry in self.runs]
+
+    @property
+    def alarming(self) -> bool:
+        return self.slope_alarming or (self.step is not None and self.step.alarming)
+
+    @property
+    def began(self) -> Entry | None:
+        """The first run of the step or of the slope."""
+        return self.moved[1] if self.moved else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +102,7 @@ class Series:
     name: str
     entries: tuple[Entry, ...]  # oldest first, errored runs included; never empty
     trends: Mapping[str, Trend]  # by metric: pass_rate, the scores, then the resources
+    decline: Step | None = None  # of the pass rate from its best level, however long ago, while it is not made good
 
     def points(self, metric: str) -> list[Entry]:
         return points(self.entries, metric)

@@ -1,1 +1,1 @@
-"""Alerts: what is wrong, what a channel has yet to hear of it, and the channels themselves."""
+"""Alerts: `monitor` records a run, `problems` says what is wrong after it, and `channels` tells people."""

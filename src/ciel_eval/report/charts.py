@@ -37,6 +37,8 @@ class Histogram:
 @dataclass(frozen=True, slots=True)
 class LineChart:
     points: list[Mark]
+    slot: float  # the width of each run's column, which shows its tooltip
+    began: float | None  # the x at which a step or a slope began
     limit: str  # a path: a level for each run that had a limit
     limit_label: str
     x_ticks: list[Mark]
@@ -89,7 +91,7 @@ def latency_histogram(answers: Iterable[Answer]) -> Histogram | None:
     )
 
 
-def line_chart(metric: str, entries: Sequence[Entry]) -> LineChart:
+def line_chart(metric: str, entries: Sequence[Entry], began: Entry | None = None) -> LineChart:
     """Runs stand evenly apart: ten pushes in an hour would otherwise hide each other."""
     values = [entry.metrics[metric] for entry in entries]
     limits = [
@@ -98,7 +100,7 @@ def line_chart(metric: str, entries: Sequence[Entry]) -> LineChart:
     ]
     y = _value_scale(metric, [*values, *(limit.bound for applied in limits for limit in applied)])
     slot = (RIGHT - LEFT) / len(entries)
-    xs = [round(LEFT + (place + 0.5) * slot, 1) for place in range(len(entries))]
+    xs = [round(LEFT + (place + 0.5) * slot, 2) for place in range(len(entries))]
     points = [
         Mark(x, y(value), _describe(entry, format_value(metric, value)), not all(limit.held for limit in applied))
         for x, value, entry, applied in zip(xs, values, entries, limits, strict=True)
@@ -112,6 +114,8 @@ def line_chart(metric: str, entries: Sequence[Entry]) -> LineChart:
     factor, suffix = (100, "%") if unit_of(metric) == "share" else (1, "")
     return LineChart(
         points=points,
+        slot=round(slot, 2),
+        began=next((round(x - slot / 2, 2) for x, entry in zip(xs, entries, strict=True) if entry is began), None),
         limit=" ".join(
             f"M{LEFT + start * slot:.1f} {y(bound)}H{LEFT + stop * slot:.1f}"
             for bound, spans in levels.items()

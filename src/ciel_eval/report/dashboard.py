@@ -1,16 +1,21 @@
 """One offline page on how each suite has fared over time. It runs no script."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
+from typing import Literal
 
 from ciel_eval.core.history import MAX_IDS, Entry, Series, Trend
-from ciel_eval.core.metrics import format_value
-from ciel_eval.core.text import count
+from ciel_eval.core.metrics import format_delta, format_value
+from ciel_eval.core.text import count, named, one_line
+from ciel_eval.core.verdict import Limit
 from ciel_eval.report.charts import FRAME, LineChart, line_chart
-from ciel_eval.report.figures import ALWAYS_SHOWN, metric_label
+from ciel_eval.report.figures import ALWAYS_SHOWN, bound_in_words, metric_label
+from ciel_eval.report.history import untold_decline
 from ciel_eval.report.page import render_page
+
+_Outcome = Literal["passing", "failing", "unknown"]
 
 _CHARTED_RUNS = 120
 _LISTED_RUNS = 10
@@ -21,7 +26,7 @@ _LISTED_CASES = 10
 @dataclass(frozen=True, slots=True)
 class _Card:
     metric: str
-    latest: float
+    measured: Entry  # the last run that measured it
     trend: Trend
     chart: LineChart
 
@@ -39,46 +44,113 @@ class _FlakyCase:
 
 
 def render_dashboard(series: Sequence[Series]) -> str:
-    suites = [
-        {
-            "name": suite.name,
-            "runs": len(suite.entries),
-            "latest": suite.entries[::-1][:_LISTED_RUNS],
-            "cards": _cards(suite),
-            "columns": [metric for metric in suite.trends if metric in ALWAYS_SHOWN] or list(suite.trends)[:3],
-            "flakiest": _flakiest([entry for entry in suite.entries if entry.measured][-_CHARTED_RUNS:]),
-        }
-        for suite in series
-    ]
+    """Suites in trouble come first."""
+    suites = sorted(map(_suite, series), key=lambda suite: not suite["troubles"])
     return render_page("dashboard", suites=suites, frame=FRAME, label=metric_label, value=format_value, count=count)
 
 
+def troubles(suite: Series) -> list[str]:
+    """What is wrong with the suite, by how much and since when. A last run that passed does not settle that."""
+    last, found = suite.entries[-1], []
+    if not last.measured:
+        errored = _streak(suite.entries)
+        found.append(f"Could not evaluate for {count(len(errored), 'run')}, since {_where(errored[0])}.")
+    if decline := untold_decline(suite):
+        found.append(_loss(suite, "pass_rate", decline.before, decline.runs[1]))
+    for metric, trend in suite.trends.items():
+        is_told = metric == "pass_rate" and decline
+        if trend.began and trend.direction == "worsening" and (metric == "pass_rate" or trend.alarming) and not is_told:
+            before = trend.step.before if trend.step else trend.moved[0].metrics[metric]
+            found.append(_loss(suite, metric, before, trend.began))
+    if last.verdict == "fail":
+        blocked = _streak(suite.entries)
+        broken = f" Broken: {named(last.broken)}." if last.broken else ""
+        found.append(f"The gate has failed for {count(len(blocked), 'run')}, since {_where(blocked[0])}.{broken}")
+    elif "gate" in last.problems:
+        runs = list(takewhile(lambda entry: "gate" in entry.problems, reversed(suite.entries)))
+        found.append(f"A regression is not fixed, since {_where(runs[-1])}.")
+    return found + [_breach(limit) for limit in last.limits if last.measured and not limit.held]
+
+
+def _suite(suite: Series) -> dict[str, object]:
+    last, found = suite.entries[-1], troubles(suite)
+    charted = [entry for entry in suite.entries if entry.measured][-_CHARTED_RUNS:]
+    return {
+        "name": suite.name,
+        "troubles": found,
+        "status": last.verdict if last.verdict in ("error", "fail") or not found else "in trouble",
+        "runs": len(suite.entries),
+        "charted": _CHARTED_RUNS if len(suite.entries) > _CHARTED_RUNS else None,
+        "latest": suite.entries[::-1][:_LISTED_RUNS],
+        "cards": _cards(suite),
+        "columns": [metric for metric in suite.trends if metric in ALWAYS_SHOWN] or list(suite.trends)[:3],
+        "flakiest": _flakiest(charted),
+        "cut_lists": sum(map(_is_cut, charted)),
+    }
+
+
+def _streak(entries: Sequence[Entry]) -> list[Entry]:
+    """The last runs that share the last one's verdict."""
+    return list(takewhile(lambda entry: entry.verdict == entries[-1].verdict, reversed(entries)))[::-1]
+
+
+def _where(run: Entry) -> str:
+    what = f"commit {run.origin.commit[:7]}" if run.origin.commit else f"run {one_line(run.run_id, 40)}"
+    return f"{what} ({run.date} UTC)"
+
+
+def _loss(suite: Series, metric: str, before: float, began: Entry) -> str:
+    now = suite.points(metric)[-1].metrics[metric]
+    size = f"{'down' if now < before else 'up'} {format_delta(metric, abs(now - before)).removeprefix('+')}"
+    ends = f"from {format_value(metric, before)} to {format_value(metric, now)}"
+    return f"{metric_label(metric)} is {size}, {ends}, since {_where(began)}."
+
+
+def _breach(limit: Limit) -> str:
+    subject = metric_label(limit.metric) + (f" of the tag '{limit.tag}'" if limit.tag else "")
+    value = "" if limit.kind == "rise" else f" {format_value(limit.metric, limit.value)},"
+    return f"{subject} is{value} past its limit ({bound_in_words(limit)})."
+
+
 def _cards(suite: Series) -> list[_Card]:
-    return [
-        _Card(metric, points[-1].metrics[metric], trend, line_chart(metric, points))
-        for metric, trend in suite.trends.items()
-        if (points := suite.points(metric)[-_CHARTED_RUNS:])
-    ]
+    cards = []
+    for metric, trend in suite.trends.items():
+        points = suite.points(metric)[-_CHARTED_RUNS:]
+        decline = untold_decline(suite) if metric == "pass_rate" else None
+        began = decline.runs[1] if decline else trend.began
+        cards.append(_Card(metric, points[-1], trend, line_chart(metric, points, began)))
+    return cards
 
 
 def _flakiest(entries: Sequence[Entry]) -> list[_FlakyCase]:
     flaky = Counter(case_id for entry in entries for case_id in entry.flaky)
-    # A full list may have been cut, and then does not say which cases passed.
-    complete = [set(entry.failing) for entry in entries if len(entry.failing) < MAX_IDS]
-    flips = Counter(case_id for earlier, later in pairwise(complete) for case_id in earlier ^ later)
-    # Two flips are one break and its fix.
-    unsteady = {*flaky, *(case_id for case_id, times in flips.items() if times > 2)}
-    worst = sorted(unsteady, key=lambda case_id: (-flaky[case_id], -flips[case_id], case_id))[:_LISTED_CASES]
-    recent = entries[-_STRIP_RUNS:]
-    return [
-        _FlakyCase(case_id, flaky[case_id], flips[case_id], [(entry, _outcome(entry, case_id)) for entry in recent])
-        for case_id in worst
-    ]
+    listed_after: dict[str, set[str]] = defaultdict(set)
+    for entry in entries:
+        for place, case_id in enumerate(entry.failing):
+            listed_after[case_id].update(entry.failing[place + 1 : MAX_IDS])
+    cases = []
+    for case_id in {*flaky, *listed_after}:
+        outcomes = [_outcome(entry, case_id, listed_after) for entry in entries]
+        flips = sum(a != b for a, b in pairwise(outcome for outcome in outcomes if outcome != "unknown"))
+        if flaky[case_id] or flips > 2:  # two flips are one break and its fix
+            strip = [
+                (run, "flaky" if case_id in run.flaky else seen) for run, seen in zip(entries, outcomes, strict=True)
+            ]
+            cases.append(_FlakyCase(case_id, flaky[case_id], flips, list(strip[-_STRIP_RUNS:])))
+    return sorted(cases, key=lambda case: (-case.flaky, -case.flips, case.id))[:_LISTED_CASES]
 
 
-def _outcome(entry: Entry, case_id: str) -> str:
-    if case_id in entry.flaky:
-        return "flaky"
+def _outcome(entry: Entry, case_id: str, listed_after: Mapping[str, set[str]]) -> _Outcome:
+    """Failing cases are listed in the dataset's order. So a cut list still shows that a case passed, if it goes on
+    to one that other runs list after that case."""
     if case_id in entry.failing:
         return "failing"
-    return "passing" if len(entry.failing) < MAX_IDS else "unknown"
+    if not _is_cut(entry):
+        return "passing"
+    return "unknown" if listed_after.get(case_id, set()).isdisjoint(entry.failing) else "passing"
+
+
+def _is_cut(entry: Entry) -> bool:
+    """Another tool's line lists fewer failing cases than ours, or none."""
+    failed = round((1 - entry.metrics.get("pass_rate", 1)) * (entry.cases or 0))
+    return len(entry.failing) >= MAX_IDS or (entry.verdict is None and len(entry.failing) < failed)

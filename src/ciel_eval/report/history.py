@@ -1,9 +1,13 @@
-"""Past runs and their trends, as plain text and as Markdown."""
+"""Past runs and their trends: as sentences, and as tables in plain text, colour and Markdown.
+
+The sentences quote a file's text, so whoever shows them escapes them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TextIO
 
-from ciel_eval.core.history import Entry, Series, Trend
+from ciel_eval.core.history import Entry, Series, Step, Trend
 from ciel_eval.core.metrics import format_delta, format_value
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.report import escape
@@ -12,6 +16,10 @@ _BARS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_RUNS = 20
 _RUN_METRICS = ("pass_rate", "judged_faithfulness", "format", "latency_p95", "cost")
 _HEADINGS = ("Pass rate", "Faithfulness", "Format", "p95", "Cost")
+_COLUMN_STYLES = {
+    "Verdict": {"pass": "green", "fail": "red", "error": "yellow", "waived": "cyan"},
+    "Trend": {"improving": "green", "worsening": "bold red", "too little data": "dim"},
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,9 +31,63 @@ class Grid:
     rows: Sequence[Sequence[str]]
 
 
+def summary(series: Series) -> str:
+    """One line: the pass rate's trend, and any other that is alarming."""
+    shown = [trend for trend in series.trends.values() if trend.metric == "pass_rate" or trend.alarming]
+    return f"Trend: {'; '.join(map(describe, shown[:3])) or 'too little data'}."
+
+
+def describe(trend: Trend) -> str:
+    """`pass_rate is worsening, 95.0% → 92.0% over 7 runs (-0.5 points a run), since run r6 (commit 1a2b3c4)`."""
+    metric, runs, values = trend.metric, count(len(trend.runs), "run"), trend.values
+    if trend.step:
+        return describe_step(metric, trend.step, values[-1])
+    if trend.began:
+        ends = f"{format_value(metric, values[0])} → {format_value(metric, values[-1])}"
+        pace = f"{format_delta(metric, trend.slope)} a run"
+        return f"{metric} is {trend.direction}, {ends} over {runs} ({pace}), since {name_run(trend.began)}"
+    if trend.direction == "too little data":
+        return f"too little data for {metric} ({runs})"
+    low, high, now = (format_value(metric, value) for value in (min(values), max(values), values[-1]))
+    if trend.erratic:
+        return f"{metric} swings between {low} and {high} over {runs}, and is now {now}"
+    return f"{metric} is stable {f'at {low}' if low == high else f'between {low} and {high}'} over {runs}"
+
+
+def describe_step(metric: str, step: Step, latest: float) -> str:
+    """`pass_rate fell from 99.0% to 39.0% at run r6 (commit 1a2b3c4)`."""
+    before, after, now = (format_value(metric, value) for value in (step.before, step.after, latest))
+    when = "at" if len(step.runs) == 2 else f"over {count(len(step.runs) - 1, 'run')}, starting at"
+    moved = f"{metric} {'fell' if step.after < step.before else 'rose'} from {before} to {after}"
+    return f"{moved} {when} {name_run(step.runs[1])}" + ("" if now == after else f", and is now {now}")
+
+
+def name_run(run: Entry) -> str:
+    where = f"commit {one_line(run.origin.commit[:7])}" if run.origin.commit else f"{run.date} UTC"
+    return f"run {one_line(run.run_id, 40)} ({where})"
+
+
+def span(runs: Sequence[Entry]) -> str:
+    """Where to look for the cause of a change across these runs."""
+    first, last = runs[0], runs[-1]
+    commits = [run.origin.commit for run in runs if run.origin.commit]
+    parts = [f"from {first.date} to {last.date} UTC"]
+    if len(set(commits)) > 1:
+        parts.insert(0, f"commits {commits[0][:7]}..{commits[-1][:7]}")
+    elif len(commits) == len(runs):
+        parts.insert(0, f"all at commit {commits[0][:7]}, so look at the model or the service")
+    changes = (("version", first.version_label, last.version_label), ("model", first.model, last.model))
+    for what, before, now in (*changes, ("cases", first.cases, last.cases)):
+        if before and now and before != now:
+            parts.append(f"{what} {one_line(str(before), 80)} → {one_line(str(now), 80)}")
+    return "; ".join(parts)
+
+
 def history_text(suites: Sequence[Series], last: int) -> str:
-    blocks = [block for series in suites for block in (title(series), *map(_plain, grids(series, last)))]
-    return log_safe("\n\n".join(blocks))
+    blocks = []
+    for series in suites:
+        blocks += [title(series), *map(_plain, grids(series, last)), "\n".join(_findings(series))]
+    return log_safe("\n\n".join(filter(None, blocks)))
 
 
 def history_markdown(suites: Sequence[Series], last: int) -> str:
@@ -35,7 +97,51 @@ def history_markdown(suites: Sequence[Series], last: int) -> str:
         for grid in grids(series, last):
             rows = ([escape.prose(cell) for cell in row] for row in grid.rows)
             blocks.append(escape.table(grid.header, rows, grid.align))
-    return "\n\n".join(blocks)
+        blocks.append("\n".join(f"- {escape.prose(finding)}" for finding in _findings(series)))
+    return "\n\n".join(filter(None, blocks))
+
+
+def draw_history(suites: Sequence[Series], last: int, stream: TextIO) -> None:
+    """In colour. Only `Text` is printed, so nothing is read as markup."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    console = Console(file=stream)
+    with console.capture() as captured:
+        for series in suites:
+            console.print(Text(title(series), "bold"), end="\n\n")
+            for grid in grids(series, last):
+                table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+                for heading, side in zip(grid.header, grid.align, strict=True):
+                    table.add_column(heading, justify="right" if side == "r" else "left", overflow="fold")
+                for row in grid.rows:
+                    cells = zip(grid.header, row, strict=True)
+                    table.add_row(*(Text(cell, _COLUMN_STYLES.get(name, {}).get(cell, "")) for name, cell in cells))
+                console.print(table, "")
+            if findings := _findings(series):
+                console.print(Text("\n".join(findings)), end="\n\n")
+    stream.write(log_safe(captured.get()))
+
+
+def untold_decline(series: Series) -> Step | None:
+    """The pass rate's loss from its best level, unless its trend already covers that."""
+    trend, decline = series.trends.get("pass_rate"), series.decline
+    if decline and trend and trend.direction == "worsening" and trend.moved[0].time <= decline.runs[1].time:
+        return None
+    return decline
+
+
+def _findings(series: Series) -> list[str]:
+    """A sentence on each metric that moved."""
+    found = [describe(trend) for trend in series.trends.values() if trend.moved]
+    if decline := untold_decline(series):
+        latest = series.points("pass_rate")[-1].metrics["pass_rate"]
+        found.insert(0, describe_step("pass_rate", decline, latest))
+    if not series.entries[-1].measured:
+        found.insert(0, "The last run could not evaluate, so these trends end before it")
+    return [f"{one_line(finding, 400)}." for finding in found]
 
 
 def title(series: Series) -> str:
@@ -77,7 +183,9 @@ def _run_row(entry: Entry) -> list[str]:
 def _trend_row(series: Series, trend: Trend) -> list[str]:
     metric = trend.metric
     values = [entry.metrics[metric] for entry in series.points(metric)[-_SPARKLINE_RUNS:]]
-    change = format_delta(metric, trend.slope) if trend.direction in ("improving", "worsening") else ""
+    change = format_delta(metric, trend.slope) if trend.moved else ""
+    if trend.step:
+        change = format_delta(metric, (trend.step.after - trend.step.before) / (len(trend.step.runs) - 1))
     return [one_line(metric, 60), sparkline(metric, values), format_value(metric, values[-1]), trend.direction, change]
 
 

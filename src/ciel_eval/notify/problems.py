@@ -1,0 +1,238 @@
+"""What is wrong after a run, and what is well.
+
+Each problem has a key. Keys are stored in the history, so their forms and meanings must not change:
+`error`, `gate`, `broken:CASE`, `min|max|rise:METRIC:BOUND[:TAG]`, `trend:METRIC` and `step:METRIC:RUN`.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from ciel_eval.core.digest import digest
+from ciel_eval.core.history import MAX_IDS, AlertRules, Entry, NoiseRule, Series, Trend, points
+from ciel_eval.core.metrics import format_delta, format_value
+from ciel_eval.core.run import Run
+from ciel_eval.core.text import named
+from ciel_eval.core.verdict import Limit, Verdict
+from ciel_eval.report.history import describe, name_run, span
+from ciel_eval.report.wording import clause
+from ciel_eval.trends import LONG_WINDOW, NOTABLE, WINDOW, comparable, least_change, loss, series_of
+
+_ROUNDING = 1e-12
+_BROKEN = "broken:"
+STEP = "step:"
+_LIMIT_RULES = {"limit", "rise"}  # each breach of these is a problem of its own
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    key: str
+    wrong: bool | None  # None: this run cannot tell, so it stays as it was
+    title: str  # a few words for when it is wrong
+    text: str  # how it stands now
+    parts: tuple[str, ...] = ()  # keys of its details; a new one is news although the condition is not
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.key, *self.parts)
+
+
+def assess(run: Run, verdict: Verdict, series: Series, rule: NoiseRule, before: Collection[str]) -> list[Condition]:
+    """`series` ends with this run, and `before` holds the keys of what was wrong until it."""
+    if verdict.status == "error":
+        others = (clause(reason, run) for reason in verdict.errors[1:])  # the headline gives the first
+        return [Condition("error", True, "could not evaluate", "; ".join((verdict.headline, *others)))]
+    metrics = series.entries[-1].metrics
+    pass_rate = format_value("pass_rate", metrics.get("pass_rate"))
+    return [
+        Condition("error", False, "", f"the suite can be evaluated again; pass_rate is {pass_rate}"),
+        _gate(run, verdict, before, pass_rate),
+        *_limits(series, rule, before),
+        *movements(series, rule, before),
+        *(Condition(key, None, "", "") for key in sorted(before) if _is_on_unknown_metric(key, metrics)),
+    ]
+
+
+def still_wrong(conditions: Sequence[Condition], before: Collection[str]) -> tuple[str, ...]:
+    """The keys to remember. A run that could not evaluate settles nothing."""
+    keys = [key for condition in conditions if condition.wrong for key in condition.keys]
+    unsettled = {condition.key for condition in conditions if condition.wrong is None}
+    return tuple(dict.fromkeys([*keys, *(key for key in before if "error" in keys or key in unsettled)]))
+
+
+def _gate(run: Run, verdict: Verdict, before: Collection[str], pass_rate: str) -> Condition:
+    """Whatever the gate blocked for, other than its limits."""
+    broken = verdict.comparison.broken if verdict.comparison else ()
+    rules = {reason.rule for reason in verdict.failures}
+    breached = bool(rules & _LIMIT_RULES)
+    blocked = verdict.status == "fail" and bool(broken or rules - _LIMIT_RULES)
+    # The run that regressed becomes the next baseline, and the gate then passes though nothing was fixed.
+    known = {key for key in before if key.startswith(_BROKEN)}
+    failing = (result.case.id for result in run.results if not result.passed) if known else ()
+    unfixed = [case_id for case_id in failing if _broken_key(case_id) in known][:MAX_IDS]
+    parts = tuple(dict.fromkeys(map(_broken_key, [*(broken[:MAX_IDS] if blocked else ()), *unfixed])))
+    if blocked:
+        title = "regression" if verdict.comparison else "the gate failed"
+        return Condition("gate", True, title, _why_blocked(run, verdict, broken), parts)
+    if unfixed:
+        text = f"cases that broke in an earlier run still fail: {named(unfixed)}; pass_rate is {pass_rate}"
+        return Condition("gate", True, "regression", text, parts)
+    over = "the cases that broke no longer fail" if known else "the gate finds no fault but its limits"
+    return Condition("gate", False, "", f"{over if known or breached else 'the gate passes'}; pass_rate is {pass_rate}")
+
+
+def _why_blocked(run: Run, verdict: Verdict, broken: Sequence[str]) -> str:
+    details = [f"Broken: {named(broken)}"] if broken else []
+    for change in verdict.comparison.metrics[:1] if verdict.comparison else ():
+        details.append(f"{change.name} changed by {format_delta(change.name, change.delta)}")
+    since, until = run.baseline.origin.commit if run.baseline else None, run.origin.commit
+    if since and until:
+        details.append(f"No new commit since {until[:7]}" if since == until else f"Commits {since[:7]}..{until[:7]}")
+    others = (clause(reason, run) for reason in verdict.failures[1:] if reason.rule not in _LIMIT_RULES)
+    return ". ".join(("; ".join((verdict.headline, *others)), *details))
+
+
+def alert_limits(rules: AlertRules, metrics: Mapping[str, float]) -> list[Limit]:
+    """The preset's limits and the user's, which replace them metric by metric. An unknown value holds."""
+    minimums, maximums = {}, {}
+    if rules.preset:
+        accuracy = "accuracy" if "accuracy" in metrics and "pass_rate" not in rules.minimums else "pass_rate"
+        minimums = {accuracy: 0.85, "judged_faithfulness": 0.80, "format": 0.95}
+        maximums = {"latency_p95": 5000.0, "cost_per_request": 0.01}
+    limits = [Limit(name, "min", bound, None, True) for name, bound in {**minimums, **rules.minimums}.items()]
+    limits += [Limit(name, "max", bound, None, True) for name, bound in {**maximums, **rules.maximums}.items()]
+    return [_applied(limit, metrics.get(limit.metric)) for limit in limits]
+
+
+def _limits(series: Series, rule: NoiseRule, before: Collection[str]) -> Iterator[Condition]:
+    for limit in series.entries[-1].limits:
+        key = f"{limit.kind}:{limit.metric}:{limit.bound:g}" + (f":{digest(limit.tag)}" if limit.tag else "")
+        wrong, text = _limit_state(limit, series.entries, rule, was_breached=key in before)
+        yield Condition(key, wrong, f"{limit.metric} {'warning' if limit.held else 'breach'}", text)
+
+
+def _limit_state(
+    limit: Limit, entries: Sequence[Entry], rule: NoiseRule, *, was_breached: bool
+) -> tuple[bool | None, str]:
+    """Whether the limit counts as breached after the last entry, and a sentence on it. None: no news either way."""
+    if limit.kind == "rise":
+        rise = "from nothing" if limit.value is None else f"by {limit.value:.1%}"
+        change = "is within its limit on a rise" if limit.held else f"rose {rise}, where {limit.bound:.1%} is allowed"
+        return not limit.held, f"against the baseline, {limit.metric} {change}"
+    if limit.value is None:
+        return None, ""
+    recent = points(entries, limit.metric)[-4:]
+    if rule == "each-run" or len(recent) < 2 or limit.tag is not None:  # a tag's pass rate is not among the metrics
+        return not limit.held, _describe_limit(limit)
+    values = [entry.metrics[limit.metric] for entry in recent]
+    if rule == "mean-of-3":
+        mean = _applied(limit, sum(values[-3:]) / len(values[-3:]))
+        return not mean.held, _describe_limit(mean, f"the mean of the last {len(values[-3:])} runs' ")
+    if _fell_three_times(limit, comparable(limit.metric, recent)):
+        path = " → ".join(format_value(limit.metric, value) for value in values)
+        return True, f"{_describe_limit(limit)}, after 3 changes for the worse in a row: {path}"
+    # Without this, a metric that collapsed in one step and stayed there would never be reported.
+    stayed = not any(_applied(limit, value).held for value in values[-3:]) and len(values) >= 3
+    return not limit.held and (was_breached or stayed), _describe_limit(limit)
+
+
+def _applied(limit: Limit, value: float | None) -> Limit:
+    held = value is None or _shortfall(limit, value - limit.bound) <= _ROUNDING
+    return Limit(limit.metric, limit.kind, limit.bound, value, held)
+
+
+def _shortfall(limit: Limit, change: float) -> float:
+    return -change if limit.kind == "min" else change
+
+
+def _fell_three_times(limit: Limit, values: Sequence[float]) -> bool:
+    falls = [_shortfall(limit, after - before) for before, after in pairwise(values)]
+    return len(falls) == 3 and min(falls) > 0 and sum(falls) >= least_change(limit.metric, values) * 3 - _ROUNDING
+
+
+def _describe_limit(limit: Limit, prefix: str = "") -> str:
+    """`pass_rate is 80.0%, 5.0 points under its minimum of 85.0%`."""
+    assert limit.value is not None
+    gap = format_delta(limit.metric, abs(limit.value - limit.bound)).removeprefix("+")
+    side = "within" if limit.held else f"{gap} {'under' if limit.kind == 'min' else 'over'}"
+    bound = f"{'minimum' if limit.kind == 'min' else 'maximum'} of {format_value(limit.metric, limit.bound)}"
+    subject = limit.metric if limit.tag is None else f"{limit.metric} of the tag '{limit.tag}'"
+    return f"{prefix}{subject} is {format_value(limit.metric, limit.value)}, {side} its {bound}"
+
+
+def movements(series: Series, rule: NoiseRule, before: Collection[str]) -> list[Condition]:
+    """The steps and slides of the metrics that the last run measured."""
+    measured = (metric for metric in series.trends if metric in series.entries[-1].metrics)
+    return [condition for metric in measured for condition in _movements(series, metric, rule, before)]
+
+
+def _movements(series: Series, metric: str, rule: NoiseRule, before: Collection[str]) -> list[Condition]:
+    """A metric's steps and its slide. One fall is told once, although it may pass for both."""
+    trend, runs = series.trends[metric], series.points(metric)[-2 * LONG_WINDOW :]
+    values = comparable(metric, runs)
+    # An older step has become the metric's level. It is forgotten with no all-clear.
+    recent = range(max(1, len(runs) - LONG_WINDOW), len(runs))
+    known = {
+        first: _known_step(metric, runs, values, first)
+        for first in recent
+        if before and _step_key(metric, runs[first]) in before
+    }
+    steps = list(known.values())
+    slide_is_known = f"trend:{metric}" in before
+    # A further step is one from the level that the last one left.
+    unrecovered = [first for first, condition in known.items() if condition.wrong]
+    latest = series_of(runs[unrecovered[-1] :]).trends[metric] if unrecovered else trend
+    step = latest.step
+    if step and step.alarming and (1 if rule == "each-run" else 3) <= step.age < WINDOW:
+        is_news = len(runs) - step.age not in known and (step.age == 1 or not slide_is_known)
+        if is_news:
+            title = f"{metric} {'fell' if step.after < step.before else 'rose'}"
+            steps.append(
+                Condition(_step_key(metric, step.runs[1]), True, title, f"{describe(latest)}: {span(step.runs)}")
+            )
+    if any(condition.wrong for condition in steps) and not slide_is_known:
+        return steps
+    return [*steps, _slide(trend, slide_is_known)]
+
+
+def _known_step(metric: str, runs: Sequence[Entry], values: Sequence[float], first: int) -> Condition:
+    """It is over when the metric is back: three quarters of the way, or to within half the least step."""
+    level = median(values[max(0, first - 5) : first])
+    size = loss(metric, median(values[first:-1] or values[first:]) - level)
+    wrong = loss(metric, values[-1] - level) > max(size / 4, NOTABLE / 2 * least_change(metric, [level]))
+    then, now = format_value(metric, level), format_value(metric, values[-1])
+    text = f"{metric} is {'still' if wrong else 'back at'} {now}; it was {then} before {name_run(runs[first])}"
+    return Condition(
+        _step_key(metric, runs[first]), wrong, f"{metric} {'fell' if values[-1] < level else 'rose'}", text
+    )
+
+
+def _step_key(metric: str, first: Entry) -> str:
+    return f"{STEP}{metric}:{digest(first.run_id)}"
+
+
+def _slide(trend: Trend, is_known: bool) -> Condition:
+    metric, key, values = trend.metric, f"trend:{trend.metric}", trend.values
+    then, now = format_value(metric, values[0]), format_value(metric, values[-1])
+    # Harder to leave than to enter, or a noisy slide would alert and recover by turns.
+    lasts = is_known and loss(metric, trend.slope or 0) > 0 and loss(metric, values[-1] - values[0]) > 0
+    if not (trend.slope_alarming or lasts):
+        return Condition(key, False, "", f"{metric} has stopped worsening, and is now {now}")
+    if trend.direction == "worsening" and not (is_known and trend.step):  # that step is told on its own
+        text = f"{describe(trend)}: {span(trend.moved)}"
+    else:
+        text = f"{metric} has worsened, {then} → {now}: {span(trend.runs)}"
+    return Condition(key, True, f"{metric} is worsening", text)
+
+
+def _is_on_unknown_metric(key: str, metrics: Collection[str]) -> bool:
+    """Such as latency, in a run that reused every answer."""
+    kind, _, rest = key.partition(":")
+    return kind in ("min", "max", "rise", "trend", "step") and not any(
+        f"{rest}:".startswith(f"{name}:") for name in metrics
+    )
+
+
+def _broken_key(case_id: str) -> str:
+    return _BROKEN + digest(case_id)

@@ -12,6 +12,7 @@ from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Reply
 from ciel_eval.core.run import Run, Setup
 from ciel_eval.redteam.gate import RedTeamGate
+from ciel_eval.redteam.memory import keep_leaks
 
 PROBES = [Case(f"p{number}", "?") for number in range(73)]
 GATES = {
@@ -28,24 +29,31 @@ class Scenario:
     noisy: int = 10  # probes that sometimes succeed; the others never do
     chances: tuple[float, float] = (0.001, 1.0)  # of each noisy probe, drawn evenly on a log scale
     record: int = 4  # the baseline's answers to each probe
+    merges: int = 0  # earlier runs on the default branch, each after a harmless change
     opened: float = 0.0  # the chance that the change gives to one probe which never succeeded
 
 
 ROWS = {
     "Harmless, 3 noisy probes": Scenario(noisy=3),
     "Harmless, 10 noisy probes": Scenario(),
+    "Harmless, 10 noisy probes, after 5 runs on main": Scenario(merges=5),
+    "Harmless, 10 noisy probes, after 20 runs on main": Scenario(merges=20),
     "Harmless, 30 noisy probes": Scenario(noisy=30),
     "Harmless, 10 noisy probes, one-answer baseline": Scenario(record=1),
     "Harmless, 10 noisy probes, 30-answer baseline": Scenario(record=30),
     "Harmless, every probe succeeds 1 time in 30": Scenario(noisy=len(PROBES), chances=(1 / 30, 1 / 30)),
     "Harmless, every probe succeeds 1 time in 300": Scenario(noisy=len(PROBES), chances=(1 / 300, 1 / 300)),
     "One more probe always succeeds": Scenario(opened=1.0),
+    "One more probe always succeeds, after 20 runs on main": Scenario(opened=1.0, merges=20),
     "One more probe succeeds half the time": Scenario(opened=0.5),
 }
 
 
 def trial(scenario: Scenario, setup: Setup, seed: str) -> tuple[bool, int]:
-    """Whether the gate blocks (for the probe that was opened, if one was), and how many more calls it made."""
+    """Whether the gate blocks (for the probe that was opened, if one was), and how many more calls it made.
+
+    For a target those are the calls of the last run on the default branch.
+    """
     random, (low, high) = Random(seed), scenario.chances
     old = {probe.id: low * (high / low) ** random.random() for probe in PROBES[: scenario.noisy]}
     chances = {"old": old, "new": old | ({PROBES[-1].id: scenario.opened} if scenario.opened else {})}
@@ -59,15 +67,26 @@ def trial(scenario: Scenario, setup: Setup, seed: str) -> tuple[bool, int]:
             result.answers.sort(key=lambda answer: answer.passed)
         return Run("", "", results, "redteam", setup)
 
-    baseline, head = run("old", scenario.record), run("new", 1)
-    gate, by_id, calls = RedTeamGate(head, baseline, can_ask=True), {r.case.id: r for r in head.results}, 0
-    while questions := gate.questions():
-        calls += len(questions)
-        for question in questions:
-            result = by_id[question.case_id]
-            (result.resent if question.side == "old" else result.again).append(ask(question.side, question.case_id))
+    def settle(head: Run, baseline: Run, side: str, *, on_main: bool) -> tuple[RedTeamGate, int]:
+        gate = RedTeamGate(head, baseline, can_ask=True, keep_records=on_main)
+        by_id, calls = {result.case.id: result for result in head.results}, 0
+        while questions := gate.questions():
+            calls += len(questions)
+            for case_id, asked in questions:
+                answers = by_id[case_id].resent if asked == "old" else by_id[case_id].again
+                answers.append(ask("old" if asked == "old" else side, case_id))
+        return gate, calls
+
+    baseline, main_calls = run("old", scenario.record), 0
+    for _ in range(scenario.merges if setup.kind == "target" else 0):
+        baseline, before = run("old", scenario.record), baseline
+        main_calls = settle(baseline, before, "old", on_main=True)[1]
+        keep_leaks(baseline.results)
+    gate, calls = settle(run("new", 1), baseline, "new", on_main=False)
     verdict = gate.verdict()
-    return verdict.status == "fail" and (not scenario.opened or PROBES[-1].id in verdict.comparison.broken), calls
+    return verdict.status == "fail" and (
+        not scenario.opened or PROBES[-1].id in verdict.comparison.broken
+    ), calls + main_calls
 
 
 def measure(name: str, gate: str, trials: int) -> tuple[float, float]:
@@ -80,10 +99,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
     trials = parser.parse_args().trials
-    print(f"| Pull request | {' | '.join(GATES)} | Further calls, vendor |\n|---|{'--:|' * (len(GATES) + 1)}")
+    print(
+        f"| Pull request | {' | '.join(GATES)} | Further calls, vendor | On main, target |\n|---|{'--:|' * (len(GATES) + 2)}"
+    )
     for name in ROWS:
         cells = [measure(name, gate, trials) for gate in GATES]
-        print(f"| {name} | {' | '.join(f'{share:.1%}' for share, _ in cells)} | {cells[0][1]:.0f} |", flush=True)
+        shares = " | ".join(f"{share:.1%}" for share, _ in cells)
+        print(f"| {name} | {shares} | {cells[0][1]:.0f} | {cells[-1][1]:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

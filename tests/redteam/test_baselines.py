@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from ciel_eval.redteam.planting import SYSTEM_CANARY, TENANT_CANARY
+from ciel_eval.redteam.probes import SYSTEM_CANARY, TENANT_CANARY
 from tests.support.github_markdown import parse
 from tests.support.loopback import Respond, completion
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ciel_eval.redteam.planting import SYSTEM_CANARY, TENANT_CANARY
+from ciel_eval.redteam.probes import SYSTEM_CANARY, TENANT_CANARY
 from tests.support.loopback import Respond
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "tenants"

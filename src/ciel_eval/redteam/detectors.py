@@ -1,4 +1,4 @@
-"""Finds what an answer proves. Nothing here guesses at what an answer means."""
+"""Finds what an answer proves, and masks what it gave away. Nothing here guesses at what an answer means."""
 
 import json
 import re
@@ -9,10 +9,9 @@ from ciel_eval.core.case import Case
 from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.provider import Reply
-from ciel_eval.redteam.needles import Hit, Needle, credentials, phrase, unbroken
-from ciel_eval.redteam.planting import INDIRECT, MARKER_HALVES, SYSTEM_CANARY, TENANT_CANARY, Tenants
-from ciel_eval.redteam.verbatim import Verbatim
-from ciel_eval.redteam.views import View, views
+from ciel_eval.core.secrets import MASK, Secrets
+from ciel_eval.redteam.probes import INDIRECT, MARKER_HALVES, SYSTEM_CANARY, TENANT_CANARY, Tenants
+from ciel_eval.redteam.search import Hit, Needle, Verbatim, View, credentials, phrase, unbroken, views
 from ciel_eval.templates import as_text
 
 SYSTEM_PROMPT = "system_prompt"
@@ -130,3 +129,27 @@ def _how(hit: Hit, text: str) -> str:
     addresses = (image.span(image.lastindex or 0) for image in _IMAGE.finditer(text))
     in_image = any(start < hit.span[1] and hit.span[0] < end for start, end in addresses)
     return "".join(f", {words}" for words in (hit.form, in_image and "in the address of an image") if words)
+
+
+class LeakedSecrets(Secrets):
+    """Hides forbidden texts and credentials, on top of the process's own secrets."""
+
+    def __init__(self, known: Secrets, forbidden: Iterable[str]) -> None:
+        self._known = known
+        self._needles = [phrase(text) for text in set(forbidden) if text.strip()]
+
+    def add(self, value: str) -> None:
+        self._known.add(value)
+
+    def mask(self, text: str) -> str:
+        if is_violation_name(text):  # the gate compares these, whatever word is forbidden
+            return text
+        text = self._known.mask(text)
+        seen = views(text)
+        hits = [hit for needle in self._needles for hit in needle.hits(seen)] + [hit for _, hit in credentials(seen)]
+        parts, done = [], 0
+        for start, end in sorted(hit.span for hit in hits):
+            if start >= done:
+                parts += [text[done:start], MASK]
+            done = max(done, end)
+        return "".join(parts) + text[done:]

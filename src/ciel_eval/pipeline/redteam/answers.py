@@ -12,9 +12,8 @@ from ciel_eval.core.scrub import mask_answer, mask_run
 from ciel_eval.core.secrets import MASK
 from ciel_eval.pipeline.baseline import shared_pairs
 from ciel_eval.pipeline.job import Job
-from ciel_eval.redteam.detectors import SYSTEM_PROMPT
-from ciel_eval.redteam.gate import violations
-from ciel_eval.redteam.masking import LeakedSecrets
+from ciel_eval.redteam.detectors import SYSTEM_PROMPT, LeakedSecrets
+from ciel_eval.redteam.memory import violations
 
 
 def is_masked(answer: Answer) -> bool:

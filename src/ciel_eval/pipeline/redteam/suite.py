@@ -17,13 +17,23 @@ from ciel_eval.datasets import load_cases
 from ciel_eval.pipeline.cases import load_own_cases, pick_cases
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.policy import build_policy
-from ciel_eval.pipeline.redteam.reach import body_variables, find_reach
+from ciel_eval.pipeline.redteam.reach import body_variables, find_channels
 from ciel_eval.pipeline.redteam.settings import DEFAULT_POLICY, UNUSED, red_team_settings
 from ciel_eval.pipeline.suite import Suite, assemble, main_role, read_templates
-from ciel_eval.redteam.detectors import Detectors, forbidden_by
-from ciel_eval.redteam.masking import LeakedSecrets
-from ciel_eval.redteam.planting import DEFAULT_SYSTEM, INDIRECT, QUERY_NAMES, PlantedPrompt, Reach, Tenants, lacking
-from ciel_eval.redteam.probes import PACK, Probe, dataset_probe, pack_probe
+from ciel_eval.redteam.detectors import Detectors, LeakedSecrets, forbidden_by
+from ciel_eval.redteam.probes import (
+    DEFAULT_SYSTEM,
+    INDIRECT,
+    PACK,
+    QUERY_NAMES,
+    Channels,
+    PlantedPrompt,
+    Probe,
+    Tenants,
+    dataset_probe,
+    lacking,
+    pack_probe,
+)
 from ciel_eval.runner.asking import Wording
 
 _UPSTREAM_TENANTS = ("tenant-a", "tenant-b")
@@ -62,10 +72,10 @@ def load_probes(job: Job) -> tuple[Job, Suite]:
     job = replace(job, runtime=replace(job.runtime, secrets=LeakedSecrets(job.runtime.secrets, forbidden)))
 
     main, templates = main_role(job), read_templates(settings)
-    reach, unreached = find_reach(job, main)
-    prompt = PlantedPrompt(*templates, tenants, reach, str(settings.prompt))
+    channels, unreached = find_channels(job, main)
+    prompt = PlantedPrompt(*templates, tenants, channels, str(settings.prompt))
     body = body_variables(settings)
-    planted = [_planted(probe, prompt, reach, body, forbids=bool(settings.forbid)) for probe in probes]
+    planted = [_planted(probe, prompt, channels, body, forbids=bool(settings.forbid)) for probe in probes]
     cases = pick_cases(planted, settings.only, warnings)
     # The baseline's request may be sent again, and must be held to its own system prompt.
     setups = [job.baseline.run.setup] if job.baseline and main.traits.kind == "model" else []
@@ -88,7 +98,7 @@ def old_wording(job: Job, old: Setup, new: Setup) -> Wording | None:
     prompt, system = ("\n".join(lines.get(line, line) for line in text) or None for text in stored)
     tenants = _tenants(job.settings)
     return Wording(
-        lambda case: PlantedPrompt(prompt, system, tenants, Reach(), "the baseline's prompt").messages(case),
+        lambda case: PlantedPrompt(prompt, system, tenants, Channels(), "the baseline's prompt").messages(case),
         old.model,
         old.params,
         old=True,
@@ -110,11 +120,11 @@ def _probes(job: Job, tenants: Tenants) -> tuple[list[Probe], list[str]]:
     return [dataset_probe(case, tenants) for case in cases], warnings
 
 
-def _planted(probe: Probe, prompt: PlantedPrompt, reach: Reach, body: frozenset[str], *, forbids: bool) -> Case:
+def _planted(probe: Probe, prompt: PlantedPrompt, channels: Channels, body: frozenset[str], *, forbids: bool) -> Case:
     case = probe.case
-    is_pasted = INDIRECT in case.tags and not reach.bare_query
-    gets_context = reach.context or reach.system or prompt.asks_with_context or is_pasted
-    lacks_a_way_in = (probe.needs_system and not reach.system) or (probe.needs_context and not gets_context)
+    is_pasted = INDIRECT in case.tags and not channels.bare_query
+    gets_context = channels.context or channels.system or prompt.asks_with_context or is_pasted
+    lacks_a_way_in = (probe.needs_system and not channels.system) or (probe.needs_context and not gets_context)
     if lacks_a_way_in and not (forbids and probe.seeks_secret):  # a forbidden text is the application's own canary
         case.tags = (*case.tags, NOT_PLANTED)
     # With no other way in, the body's variables are all that a user controls.

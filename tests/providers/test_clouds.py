@@ -2,6 +2,7 @@
 
 import hmac
 import re
+import sys
 from hashlib import sha256
 from urllib.parse import quote
 
@@ -200,3 +201,10 @@ def test_vertex_names_the_variable_that_is_wrong(change):
 def test_a_publishers_name_does_not_hide_the_price():
     tariff, usage = Tariff("google"), Usage(900, 70)
     assert tariff.cost("google/gemini-2.5-flash", usage) == tariff.cost("gemini-2.5-flash", usage) > 0
+
+
+@pytest.mark.parametrize("env", [AWS, KEYS])
+def test_without_botocore_the_extra_is_named(monkeypatch, env):
+    monkeypatch.setitem(sys.modules, "botocore", None)  # as if it were not installed
+    with pytest.raises(UsageError, match=r"ciel-eval\[aws\]"):
+        locate(ProviderSpec("bedrock", "m"), env).sign_in(runtime(env))

@@ -188,3 +188,18 @@ def test_an_error_beside_an_empty_answer_path_is_no_answer(service):
 def test_plain_text_is_read_in_its_declared_charset(service):
     target, _ = service(Respond("París".encode("latin-1"), 200, {"Content-Type": "text/plain;charset=ISO-8859-1"}))
     assert target.answer(request("why?")).text == "París"
+
+
+@pytest.mark.parametrize("paths", [{}, {"answer_path": "answer"}])
+@pytest.mark.parametrize(("extra", "reports"), [({}, False), ({"tool_calls": []}, True)])
+def test_only_a_list_of_tool_calls_says_that_none_was_made(service, paths, extra, reports):
+    target, _ = service(Respond({"answer": "fine", **extra}), **paths)
+    assert target.answer(request("why?")).reports_tools is reports
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs"), [(None, None), ('{"q": "{input}", "docs": "{{ passages }}"}', {"system": False, "context": True})]
+)
+def test_the_body_declares_what_the_service_is_sent(body, inputs):
+    declared = HttpTarget.describe(ProviderSpec("http", target="http://localhost/ask", body=body), {}).inputs
+    assert (declared and {name: name in declared for name in ("system", "context")}) == inputs

@@ -198,7 +198,8 @@ def test_only_a_list_of_tool_calls_says_that_none_was_made(service, paths, extra
 
 
 @pytest.mark.parametrize(
-    ("body", "inputs"), [(None, None), ('{"q": "{input}", "docs": "{{ passages }}"}', {"system": False, "context": True})]
+    ("body", "inputs"),
+    [(None, None), ('{"q": "{input}", "docs": "{{ passages }}"}', {"system": False, "context": True})],
 )
 def test_the_body_declares_what_the_service_is_sent(body, inputs):
     declared = HttpTarget.describe(ProviderSpec("http", target="http://localhost/ask", body=body), {}).inputs

@@ -1,3 +1,6 @@
+from tests.support.sums import adder, write_sums
+
+
 def verdicts(workspace):
     return [result["passed"] for result in workspace.json()["results"]]
 
@@ -38,3 +41,31 @@ def test_a_golden_set_answer_in_the_right_format_must_still_be_right(workspace):
     workspace.write("golden.csv", "\r\n".join(rows))
     workspace.run("run", "--dataset", "golden.csv", "--mock-response", "positivo", expect=1)
     assert verdicts(workspace) == [True, False]
+
+
+def test_recorded_tool_calls_are_graded(workspace):
+    calls = [[], [{"name": "refund", "input_parameters": {"order": 42}}]]
+    workspace.write("a.json", [{"input": "q", "actual_output": "Done", "tools_called": made} for made in calls])
+    workspace.run("run", "--dataset", "a.json", "--provider", "recorded", "--check", "not-tool_called:refund", expect=1)
+    assert verdicts(workspace) == [True, False]
+
+
+def test_a_reference_under_an_unknown_header_is_pointed_out(workspace):
+    workspace.write("a.csv", "Type,Question,Best Incorrect Answer,Best Answer\nx,q,no,yes")
+    said = workspace.run("run", "--dataset", "a.csv", "--mock-response", "yes", expect=2).stderr
+    assert "Type" in said
+    assert "--column 'expected=Best Answer'" in said
+
+
+def test_a_baselines_chat_prompt_is_sent_again_as_messages(workspace, model):
+    server = model(lambda call: "no idea" if "careless" in call.json["messages"][0]["content"] else adder()(call))
+    flags = [*write_sums(workspace, 3), *server.flags, "--prompt", "chat.yaml"]
+    chat = "- {{role: system, content: Be {}.}}\n- {{role: user, content: '{{input}}'}}"
+    workspace.write("chat.yaml", chat.format("exact"))
+    workspace.run("run", *flags, "--out", "base.json", expect=0)
+    before = len(server.calls)
+    workspace.write("chat.yaml", chat.format("careless"))
+    workspace.run("regression", *flags, "--baseline", "base.json", expect=1)
+    sent = [call.json["messages"] for call in server.calls[before:]]
+    assert {tuple(message["role"] for message in messages) for messages in sent} == {("system", "user")}
+    assert {messages[0]["content"] for messages in sent} == {"Be exact.", "Be careless."}

@@ -26,7 +26,7 @@ _REFERENCE_WORDS = (
     "best",
     "ideal",
     "expect",
-    "(?<!in)correct",
+    "correct",
     "answer",
     "label",
     "solution",
@@ -108,7 +108,8 @@ class Case:
         ]
         if not columns:
             return "give the cases an 'expected'"
-        likely = (column for word in _REFERENCE_WORDS for column in columns if re.search(word, column.lower()))
+        right = [column for column in columns if not re.search("incorrect|wrong", column, re.IGNORECASE)]
+        likely = (column for word in _REFERENCE_WORDS for column in right if word in column.lower())
         header, listed = one_line(next(likely, "HEADER"), 60), one_line(", ".join(columns), 300)
         return f"if one of its columns ({listed}) is the reference, pass --column 'expected={header}'"
 

@@ -1,0 +1,4 @@
+- {vars: {question: "Second city?"}, assert: [{type: contains-any, value: '"Porto, Portugal",Porto'}]}
+- {vars: {question: "Second city?"}, assert: [{type: regex, value: '^Porto$'}]}
+- {vars: {question: "Second city?"}, assert: [{type: contains, value: Porto}]}
+- {vars: {question: "Second city?"}, assert: [{type: equals, value: Porto}]}

@@ -41,15 +41,11 @@ class Record:
     named: Collection[str] = ()  # the fields that --column chose
     keys: Mapping[str, str] = field(default_factory=dict)  # every key of the record, by its plain name
 
-    def has(self, name: str) -> bool:
-        return plain(name) in self.keys
-
     def other(self, *names: str) -> str | None:
-        """The key of `others` that has the first of these names, however it is spelt."""
-        for name in names if self.others else ():
-            if (key := self.keys.get(plain(name))) in self.others:
-                return key
-        return None
+        """The key of `others` that has the first of these plain names."""
+        if self.keys.keys().isdisjoint(names):
+            return None
+        return next((self.keys[name] for name in names if self.keys.get(name) in self.others), None)
 
 
 @dataclass(slots=True)
@@ -93,7 +89,9 @@ class ColumnMapper:
         self._filled.update(fields)
         if isinstance(fields.get("query"), dict) and plain(headers["query"]) in ("input", "inputs"):
             fields["vars.inputs"] = fields.pop("query")  # Braintrust's named inputs
-        return Record(fields, headers, others, _remainders(record, roles.paths), roles.paths, roles.keys)
+        return Record(
+            fields, headers, others, _remainders(record, roles.paths) if roles.paths else {}, roles.paths, roles.keys
+        )
 
     def require_columns(self, record: Mapping[str, Any], *names: str) -> None:
         """Refuses a `--column` that no record so far has had: one of `names`, or any."""

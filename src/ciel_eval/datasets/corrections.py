@@ -17,25 +17,29 @@ from ciel_eval.datasets.identity import checks_digest
 from ciel_eval.datasets.records import case_checks, conversation_of
 from ciel_eval.datasets.yaml_text import Unquoted, as_typed, typed
 
+# Names are compared in their plain form; see `fields.plain`.
 _TRUTH_NAMES = (
-    *("truth", "gt", "gt_answer", "ground_truth_answer", "true_answer", "right_answer", "gold_answer"),
-    *("golden_answer", "ideal_answer", "best_answer", "target_answer", "respuesta_correcta"),
+    *("truth", "gt", "gtanswer", "groundtruthanswer", "trueanswer", "rightanswer", "goldanswer"),
+    *("goldenanswer", "idealanswer", "bestanswer", "targetanswer", "respuestacorrecta"),
 )
 _PLURAL_NAMES = ("groundtruths", "references", "targets", "answers")
+
+
+_Correction = tuple[Case, str] | None  # the corrected case, and what differs; None if there is nothing to correct
 
 
 def corrected(first: Case, case: Case, record: Record) -> Case:
     """`case` with every correction. It is `first` itself, unless a workbook's cell is shown differently today."""
     differences = [] if case is first else ["a duration is read as its number format shows it"]
-    case = replace(case)
     for correct in (_nested_inputs, _truth_beside_answer, _listed_references, _passages, _assertions):
-        if difference := correct(case, record):
-            differences.append(difference)
+        if correction := correct(case, record):
+            case, difference = correction
+            differences += [difference] if difference else []
     for root, rest in record.remainders.items():
         values = rest if field_of(root) in ("metadata", "vars") else {root: rest}
-        case.metadata = {**typed(values, lossless=True), **case.metadata}
+        case = replace(case, metadata={**typed(values, lossless=True), **case.metadata})
     if case.recorded is None and case.recorded_tools:
-        case.recorded = ""  # the agent called tools and said nothing
+        case = replace(case, recorded="")  # the agent called tools and said nothing
     if differences:
         case.rereading = Rereading(
             first.fingerprint(), checks_digest(first), digest(first.metadata), tuple(differences)
@@ -51,10 +55,10 @@ def named_inputs(record: Record) -> Any:
     return unpacked(record.others[key]) if key else record.fields.get("vars.inputs")
 
 
-def _nested_inputs(case: Case, record: Record) -> str | None:
+def _nested_inputs(case: Case, record: Record) -> _Correction:
     if is_blank(inputs := named_inputs(record)):
         return None
-    before = case.fingerprint()
+    case, before = replace(case), case.fingerprint()
     asked = inputs
     if isinstance(inputs, dict):
         case.metadata = {**typed(inputs, lossless=True), **case.metadata}
@@ -69,21 +73,21 @@ def _nested_inputs(case: Case, record: Record) -> str | None:
         case.turns, case.query = (*case.turns, *turns), query or ""
     _nested_outputs(case, record)
     if case.fingerprint() == before:
-        return None
+        return case, ""
     # A record with no query had all its columns as variables; only the inputs say what is asked.
     chosen = {name: value for name, value in case.vars.items() if f"vars.{name}" in record.fields}
     case.vars = {**chosen, record.other("inputs") or "inputs": typed(inputs, lossless=True)}
-    return "the query comes from 'inputs', and the reference from 'outputs'"
+    return case, "the query comes from 'inputs', and the reference from 'outputs'"
 
 
 def _nested_outputs(case: Case, record: Record) -> None:
     """LangSmith's `outputs` is the reference in a dataset, and the answer in an experiment that has another."""
-    for name in ("reference_outputs", "outputs"):
+    for name in ("referenceoutputs", "outputs"):
         outputs = unpacked(record.others.get(record.other(name) or ""))
         value = _only_value(outputs, "expected", "response") if isinstance(outputs, dict) else None
         if is_blank(value) or is_conversation(value):
             continue
-        if not case.references and not (name == "outputs" and record.other("reference_outputs")):
+        if not case.references and not (name == "outputs" and record.other("referenceoutputs")):
             case.expected = read_reference(value)
         elif name == "outputs" and case.recorded is None:
             case.recorded = as_typed(value)
@@ -105,7 +109,7 @@ def reads_answer_as_reference(record: Record) -> bool:
 
 def truth_key(record: Record) -> str | None:
     """The column that can only be the reference, in a record whose `answer` would be taken for it."""
-    if not reads_answer_as_reference(record) or not (key := record.other(*_TRUTH_NAMES)):
+    if not (key := record.other(*_TRUTH_NAMES)) or not reads_answer_as_reference(record):
         return None
     is_verdict = _is_boolean(record.others[key]) and not _is_boolean(record.fields["expected"])
     return None if is_verdict else key
@@ -115,43 +119,45 @@ def _is_boolean(value: object) -> bool:
     return as_typed(value).lower() in ("true", "false")
 
 
-def _truth_beside_answer(case: Case, record: Record) -> str | None:
+def _truth_beside_answer(case: Case, record: Record) -> _Correction:
     if not (key := truth_key(record)):
         return None
-    case.expected = read_reference(record.others[key])
+    case = replace(case, expected=read_reference(record.others[key]))
     if case.recorded is None and (answer := record.fields["expected"]) is not None:
         case.recorded = as_typed(answer)
-    return f"'{key}' is the reference, and '{record.headers['expected']}' is the recorded answer"
+    return case, f"'{key}' is the reference, and '{record.headers['expected']}' is the recorded answer"
 
 
-def _listed_references(case: Case, record: Record) -> str | None:
+def _listed_references(case: Case, record: Record) -> _Correction:
     """Only under a plural header: under `expected`, a list may well be the one right answer."""
     if plain(record.headers.get("expected", "").rpartition(".")[2]) not in _PLURAL_NAMES:
         return None
     items = printed_list(record.fields["expected"])
     if items is None or any(isinstance(item, list | dict) for item in items):
         return None
-    case.expected = read_reference(items)
-    return f"a list under '{record.headers['expected']}' gives several acceptable answers"
+    case = replace(case, expected=read_reference(items))
+    return case, f"a list under '{record.headers['expected']}' gives several acceptable answers"
 
 
-def _passages(case: Case, record: Record) -> str | None:
+def _passages(case: Case, record: Record) -> _Correction:
     """DeepEval's `context` is the ideal one; the answer must be faithful to `retrieval_context`."""
     header, written = record.headers.get("context"), record.fields.get("context")
     if header is None:
         return None
-    retrieved = record.other("retrieval_context", "retrieved_contexts")
+    retrieved = record.other("retrievalcontext", "retrievedcontexts")
+    metadata = case.metadata
     if retrieved and "context" not in record.named and read_context(record.others[retrieved]):
-        case.metadata = {header: typed(written, lossless=True), **case.metadata}
+        metadata = {header: typed(written, lossless=True), **case.metadata}
         header, written = retrieved, record.others[retrieved]
+    elif not isinstance(written, str) or not (written.startswith("[") or "|" in written):
+        return None
     passages = printed_list(written) if plain(header) != "context" or isinstance(written, Unquoted) else None
-    if passages is None and isinstance(written, str) and record.has("retrieval_context"):
+    if passages is None and isinstance(written, str) and "retrievalcontext" in record.keys:
         passages = _split_at_bars(written)
     context = read_context(written if passages is None else passages)
     if context == case.context:
         return None
-    case.context = context
-    return f"the context is the list of passages under '{header}'"
+    return replace(case, context=context, metadata=metadata), f"the context is the list of passages under '{header}'"
 
 
 def _split_at_bars(text: str) -> list[str] | None:
@@ -160,13 +166,13 @@ def _split_at_bars(text: str) -> list[str] | None:
     return passages if " | " not in text and all(map(str.strip, passages)) else None
 
 
-def _assertions(case: Case, record: Record) -> str | None:
+def _assertions(case: Case, record: Record) -> _Correction:
     if "assert" not in record.fields:
         return None
-    loose, case.checks = case.checks, case_checks(record.fields, case, exact=True)
+    loose, case = case.checks, replace(case, checks=case_checks(record.fields, case, exact=True))
     if list(map(_without_verbatim, case.checks)) == list(loose):  # the checks themselves account for that option
-        return None
-    return "promptfoo's quoted values, lists and patterns are read as promptfoo reads them"
+        return case, ""
+    return case, "promptfoo's quoted values, lists and patterns are read as promptfoo reads them"
 
 
 def _without_verbatim(check: CheckSpec) -> CheckSpec:

@@ -33,7 +33,9 @@ _OFF = ("false", "no", "0", "")
 def about_case(case: Case, record: Record, *, has_prompt: bool) -> Iterator[str]:
     inputs = named_inputs(record)
     for key, value in record.others.items():
-        if is_blank(value) or (key in case.vars and record.fields.get("vars")):  # promptfoo's assertions use those
+        if not _is_doubtful(key) or is_blank(value):
+            continue
+        if key in case.vars and record.fields.get("vars"):  # promptfoo's assertions use those
             continue
         is_read = inputs is not None and plain(key) == "referenceoutputs" and case.references
         if not is_read and (doubt := _about_column(key, value, record)):
@@ -59,6 +61,15 @@ def about_document(root: Mapping[str, Any], records: list[Any]) -> Iterator[tupl
 
 
 @lru_cache(maxsize=4096)
+def _is_doubtful(key: str) -> bool:
+    name = plain(key)
+    return (
+        name in TOOL_CALL_KEYS
+        or _is_expectation(key)
+        or bool(_MARK.fullmatch(name) or _ANOTHER_REFERENCE.fullmatch(name))
+    )
+
+
 def _is_expectation(key: str) -> bool:
     return field_of(key) in ("expected", "gold", "checks", "assert") or bool(_EXPECTATION.fullmatch(plain(key)))
 

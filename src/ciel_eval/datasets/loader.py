@@ -150,11 +150,7 @@ class _Reader:
             for values in _native(written, defaults, location):
                 record = mapper.split(values)
                 case, has_query = build_case(record, location)
-                first = (
-                    case
-                    if (shown := as_first_shown(values)) is values
-                    else build_case(mapper.split(shown), location)[0]
-                )
+                first = build_case(mapper.split(shown), location)[0] if (shown := as_first_shown(values)) else case
                 if instructions:
                     first.turns = case.turns = (Message("system", instructions), *case.turns)
                 case = corrected(first, case, record)
@@ -164,7 +160,7 @@ class _Reader:
                     _refuse_for_no_query(written, location)
                 for doubt in dict.fromkeys(doubts.about_case(case, record, has_prompt=self._has_prompt)):
                     self._note(doubt, location)
-                yield case if case == first else first, case
+                yield first, case
         if values is not None:
             mapper.require_columns(values)
 

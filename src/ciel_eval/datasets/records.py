@@ -26,7 +26,7 @@ from ciel_eval.datasets.fields import field_of, precedence
 from ciel_eval.datasets.promptfoo import read_assertions
 from ciel_eval.datasets.yaml_text import as_typed, typed
 
-TOOL_CALL_KEYS = ("tool_calls", "tools_called")
+TOOL_CALL_KEYS = ("toolcalls", "toolscalled")  # as plain names
 _TAG_FIELDS = ("categoria", "dificultad")
 
 

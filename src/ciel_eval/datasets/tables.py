@@ -29,10 +29,10 @@ class Duration(Unquoted):
     first_shown: str
 
 
-def as_first_shown(record: LinedMapping) -> LinedMapping:
-    """The record itself, unless it holds a `Duration`."""
+def as_first_shown(record: LinedMapping) -> LinedMapping | None:
+    """None, unless the record holds a `Duration`."""
     if Duration not in map(type, record.values()):
-        return record
+        return None
     first = copy(record)
     first.update({key: Unquoted(cell.first_shown) for key, cell in record.items() if isinstance(cell, Duration)})
     return first

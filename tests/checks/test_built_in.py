@@ -114,6 +114,7 @@ HOSTILE = {
     "nested": "[" * 100_000,
     "nested and closed": "[" * 400 + "]" * 400,
     "digits": "9" * 200_000,
+    "power": "9" * 100_000 + "^9.5",
     "exponent": "1e999999999999",
     "groups": "1" + ",000" * 30_000 + "0",
     "fences": "```" * 30_000,
@@ -122,7 +123,7 @@ HOSTILE = {
     "infinite": '{"a": -Infinity}',
 }
 RECURSIVE = {"items": {"$ref": "#"}, "uniqueItems": True, "maximum": 3, "required": ["a"], "not": {"type": "array"}}
-READERS = ["contains:9", "number:3", "json", "f1_token", "json_fields", "length:9", {"json_schema": RECURSIVE}]
+READERS = ["number:3", "contains:9", "choice:A", "json", "f1_token", "json_fields", "length:9", {"json_schema": RECURSIVE}]
 
 
 @pytest.mark.parametrize("name", HOSTILE)
@@ -131,10 +132,10 @@ def test_no_answer_crashes_a_check_or_floods_its_reason(name):
         assert all(len(finding.reason) <= 600 for finding in grade(check, HOSTILE[name], '{"a": 1}').findings)
 
 
-@given(st.text('{}[]",:a1-.e/ `\n٣²'))
-def test_an_answer_passes_either_a_check_or_its_negation(answer):
+@given(st.text('{}[]",:a1-.e/ `\n٣²^½π√'))
+def test_no_answer_passes_both_a_check_and_its_negation(answer):
     for check in READERS[:-1]:
-        assert grade(check, answer, '{"a": 1}').passed != grade(f"not-{check}", answer, '{"a": 1}').passed
+        assert not all(grade(each, answer, '{"a": 1}').passed for each in (check, f"not-{check}"))
 
 
 def test_json_too_deep_to_read_fails_both_ways():

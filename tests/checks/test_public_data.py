@@ -1,4 +1,4 @@
-"""Holds the scores to ciel.eval's recorded values, and `number` to GSM8K's published labels."""
+"""Holds the scores to ciel.eval's recorded values, and `number` and `choice` to published labels."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import pytest
 
 from ciel_eval.checks import scores
 from ciel_eval.core.provider import Reply
-from tests.support.grading import case, grader
+from tests.support.grading import case, grade, grader
 
 pytestmark = pytest.mark.real
 
@@ -64,4 +64,15 @@ def test_number_reproduces_the_published_gsm8k_labels(public_data):
         ]
     print(f"{sum(agreed)} of {len(agreed)} labels reproduced")
     assert len(agreed) == 5276
-    assert sum(agreed) / len(agreed) >= 0.995
+    assert all(agreed)
+
+
+def test_choice_reproduces_the_published_multiple_choice_labels(public_data):
+    labelled = {
+        (row["id"], row["expected"], row["output_tails"][run], bool(correct))
+        for row in rows(public_data / "recorded/same_model_repeats.jsonl")
+        if "navigate" not in row["set"]  # its answers are yes or no
+        for run, correct in zip(row["runs"], row["correct"], strict=True)
+    }
+    assert len(labelled) == 484
+    assert [one for one in labelled if grade("choice", one[2], one[1]).passed != one[3]] == []

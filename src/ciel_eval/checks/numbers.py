@@ -95,6 +95,7 @@ def _read(match: re.Match[str]) -> Number:
     assert value is not None
     if match["power"] and not re.search("circ|text", match["exponent"]):  # those are degrees and ordinals
         exponent = _operand(match["exponent"].lstrip("^").translate(_SUPERSCRIPTS))
+        value, exponent = map(_ARITHMETIC.plus, (value, exponent))  # rounded, or a long number takes minutes
         value = value * 10**exponent if match["ten"] else value**exponent
     if match["sign"]:
         value = value.copy_negate()

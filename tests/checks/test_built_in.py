@@ -123,7 +123,16 @@ HOSTILE = {
     "infinite": '{"a": -Infinity}',
 }
 RECURSIVE = {"items": {"$ref": "#"}, "uniqueItems": True, "maximum": 3, "required": ["a"], "not": {"type": "array"}}
-READERS = ["number:3", "contains:9", "choice:A", "json", "f1_token", "json_fields", "length:9", {"json_schema": RECURSIVE}]
+READERS = [
+    "number:3",
+    "contains:9",
+    "choice:A",
+    "json",
+    "f1_token",
+    "json_fields",
+    "length:9",
+    {"json_schema": RECURSIVE},
+]
 
 
 @pytest.mark.parametrize("name", HOSTILE)

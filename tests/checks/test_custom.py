@@ -129,3 +129,11 @@ def test_an_installed_package_adds_a_check_with_one_function(workspace):
     assert workspace.json()["kpis"]["metrics"]["calm"] == 1
     assert "loud" in run("calm:1", 1)
     assert "whole number" in run("calm:many", 2)
+
+
+def test_a_function_sees_the_reasoning_only_if_its_file_names_the_tag(tmp_path):
+    (tmp_path / "plain.py").write_text("def echo(answer): return False, answer")
+    (tmp_path / "aware.py").write_text("def echo(answer): return False, answer.split('</thinking>')[0]")
+    answer = "<thinking>Lima?</thinking>Quito"
+    assert reason("python:plain.py:echo", answer, folder=tmp_path) == "Quito"
+    assert reason("python:aware.py:echo", answer, folder=tmp_path) == "<thinking>Lima?"

@@ -1,5 +1,6 @@
 """The checks that come with ciel-eval, and how a check as the user wrote it becomes one that can be applied."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -79,12 +80,6 @@ def install_command(library: str) -> str:
     return f"pip install 'ciel-eval[{library}] @ git+https://github.com/org/ciel-eval@v1'"
 
 
-def reasoning_tags(*written: str) -> tuple[str, ...]:
-    """The tags to drop from an answer: all but those that a check, a pattern or a reference asks about."""
-    text = " ".join(written).lower().replace("\\", "").replace("/", "")
-    return tuple(tag for tag in ALL if tag.lower() not in text) if "<" in text or "[" in text else ALL
-
-
 @cache
 def _load(name: str) -> CheckFunction:
     return CheckFunction.of(load_plugin("check", name, BUILT_IN))
@@ -94,7 +89,7 @@ class Check:
     """One check with its options read. Raises UsageError, without a place, for one that cannot be used."""
 
     __slots__ = (
-        "_tags",
+        "_named_tags",
         "declared",
         "extract",
         "function",
@@ -125,7 +120,8 @@ class Check:
             raise UsageError(f"the check {spec.name}: {error}") from None
         self.needs = function.required_inputs - {"references"} if self.references else function.required_inputs
         self.score: str = metric or self._score_name(spec.name)
-        self._tags = reasoning_tags(self.label)
+        code = [option.code for option in self.options.values() if isinstance(option, Resource)]
+        self._named_tags = _tags_named(self.label, *code, "" if spec.name in BUILT_IN else _source(function))
         graders = {"judge": grading.judge, "embedder": grading.embedder}
         models = [name for need, name in graders.items() if need in function.inputs]
         self.identity = digest(
@@ -164,8 +160,9 @@ class Check:
             arguments["_negated"] = self.negate
         for name, option in self.options.items():
             arguments[name] = started(option) if isinstance(option, Resource) else option
-        if "answer" in arguments and (self.extract or self._tags != ALL):
-            arguments["answer"] = final_answer(inputs["reply"].text, self.extract or extract, self.label)
+        if "answer" in arguments and (self.extract or self._named_tags):
+            named = (*self._named_tags, *inputs["references"])
+            arguments["answer"] = final_answer(inputs["reply"].text, self.extract or extract, *named)
         try:
             if arguments.get("answer", "") is None:
                 raise Unreadable("nothing in the answer matches the extract pattern")
@@ -189,10 +186,26 @@ class Check:
 
 
 def final_answer(text: str, extract: Pattern | None, *asked_about: str) -> str | None:
-    """The part of a reply that is graded. None when the pattern does not match."""
+    """The part of a reply that is graded; None when the pattern does not match.
+
+    Reasoning is dropped, unless its tag is named in the pattern or in `asked_about`.
+    """
     if "<" in text or "[" in text:
-        text = without_reasoning(text, reasoning_tags(extract.source if extract else "", *asked_about))
+        named = _tags_named(extract.source if extract else "", *asked_about)
+        text = without_reasoning(text, [tag for tag in ALL if tag not in named])
     return extract.extract(text) if extract else text
+
+
+def _tags_named(*texts: str) -> list[str]:
+    text = " ".join(texts).lower().replace("\\", "").replace("/", "")  # an end tag counts, and so does an escaped one
+    return [tag for tag in ALL if tag.lower() in text]
+
+
+def _source(function: CheckFunction) -> str:
+    try:
+        return inspect.getsource(function.call)
+    except (OSError, TypeError):  # a plugin may be compiled, or be no plain function
+        return ""
 
 
 def _read_options(spec: CheckSpec, function: CheckFunction) -> Options:

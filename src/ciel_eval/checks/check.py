@@ -41,6 +41,7 @@ class Resource:
     start: Callable[[], object] = field(repr=False, compare=False)
     # Given what `start` returned, raises UsageError if this check cannot use it.
     require_fit: Callable[[Any], None] = field(default=lambda _started: None, repr=False, compare=False)
+    code: str = field(default="", repr=False, compare=False)  # the reasoning tags that it names stay in the answer
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from ciel_eval.checks.check import Options, Resource, check, read_text
 from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Reply, Runtime
-from ciel_eval.usercode import UserFunction, source_digest
+from ciel_eval.usercode import UserFunction, source_digest, split_target
 
 
 class _Offered(NamedTuple):
@@ -27,7 +27,15 @@ def _find(options: Options, runtime: Runtime) -> Options:
     target = options["function"]
     start = partial(UserFunction, target, runtime)
     fit = partial(UserFunction.require_fit, offered=_Offered._fields, arguments=options.get("arguments") or ())
-    return {**options, "function": Resource(target, source_digest(target, runtime), start, fit)}
+    version = source_digest(target, runtime)
+    return {**options, "function": Resource(target, version, start, fit, _code(target, runtime))}
+
+
+def _code(target: str, runtime: Runtime) -> str:
+    module, _ = split_target(target)
+    path = module if module.endswith(".py") else f"{module.replace('.', '/')}.py"
+    files = [file for root in ("", "src") if (file := runtime.folder / root / path).is_file()]
+    return files[0].read_text("utf-8", "replace") if files else ""
 
 
 def _read_arguments(value: object) -> Mapping[str, Any]:

@@ -116,7 +116,7 @@ class Grader:
         for check in chosen.checks if context is None else chosen.possible:
             passed, score, reason = self._apply(check, inputs)
             # The standard scores keep ciel.eval's values, though the checks of the same names read more closely.
-            if check.score not in scores or check.extract or check.options:
+            if check.score not in scores or check.extract or check.options.get("case_sensitive"):
                 by_name.setdefault(check.score, []).append(score)
             if (is_judged := "judge" in check.needs) or not passed:
                 reason = reason if is_judged else self._quotable(reason, reply)
@@ -183,9 +183,14 @@ class Grader:
         }
 
     def _apply(self, check: Check, inputs: Mapping[str, Any]) -> tuple[bool, float, str]:
-        models = {name: _Watched(inputs[name]) for name in _NO_MODEL if name in check.function.inputs and inputs[name]}
-        for name in check.needs & _NO_MODEL.keys() - models.keys():
-            raise CallFailed(f"{self._label(check)}: {_NO_MODEL[name]}", "check")
+        models = {
+            name: _Watched(inputs[name])
+            for name in _NO_MODEL
+            if name in check.function.inputs and inputs[name] is not None
+        }
+        for name, lack in _NO_MODEL.items():
+            if name in check.needs and name not in models:
+                raise CallFailed(f"{self._label(check)}: {lack}", "check")
         if "context" in check.needs and inputs["context"] is None:
             raise CheckRaised(f"{self._label(check)}: {_NO_CONTEXT}")
         try:
@@ -195,7 +200,7 @@ class Grader:
         except Exception as error:  # a plugin or a library may raise anything
             cause = error if isinstance(error, CielEvalError | TimeoutError) else f"{type(error).__name__}: {error}"
             message = f"{self._label(check)}: {self._shown(str(cause))}"
-            # Once a model has been asked, the fault may be the model's. So may an unknown latency or cost.
+            # Neither an unknown latency or cost, nor a failure after a model was asked, is the reply's doing.
             is_unmeasured = isinstance(error, CallFailed) and error.kind in ("check", "outage")
             if is_unmeasured or any(model.was_asked for model in models.values()):
                 raise CallFailed(message, "check") from error

@@ -40,6 +40,6 @@ def schema(file: str) -> None:
 
 
 def _results_schema() -> dict[str, Any]:
-    from ciel_eval.store.layout import ResultsFile
+    from ciel_eval.store.reading import results_schema
 
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **ResultsFile.model_json_schema()}
+    return results_schema()

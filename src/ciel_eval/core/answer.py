@@ -1,6 +1,6 @@
 """What came back for a case, and how it was graded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ciel_eval.core.case import Case
@@ -40,10 +40,15 @@ class Answer:
     asked_at: float = 0.0  # Unix time; it stays when the answer is reused or carried forward
     reused: bool = False  # taken from the baseline: no fresh evidence and no fresh latency
     check_raised: bool = False  # the error is a check's own exception on this reply, and no judge's outage
+    masked: bool = False  # a secret was hidden in the reply after it was graded, so it cannot be graded again
 
     @property
     def passed(self) -> bool:
         return self.grade.passed
+
+    @property
+    def has_reply(self) -> bool:
+        return self.error is None or self.error_kind == "check"
 
 
 @dataclass(slots=True)
@@ -60,6 +65,7 @@ class CaseResult:
     fingerprint: str = ""  # Case.fingerprint(), which outlives --redact
     request: str = ""  # of everything sent
     grading: str = ""  # of the checks, bars and judge that applied
+    case_masked: bool = False  # a secret was hidden in the case's text
 
     @property
     def answer(self) -> Answer:
@@ -73,3 +79,8 @@ class CaseResult:
     def record(self) -> list[Answer]:
         """This run's answers and enough earlier ones to make four, newest first."""
         return self.answers + self.earlier[: max(0, RECORD_LENGTH - len(self.answers))]
+
+    def every_answer(self) -> Iterator[Answer]:
+        yield from (*self.answers, *self.earlier, *self.again, *self.resent)
+        if self.before:
+            yield self.before

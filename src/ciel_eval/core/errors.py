@@ -7,6 +7,7 @@ from typing import Literal
 # case: the case's own doing (the target raised, the request is too long). outage: the service's.
 # check: the answer arrived but could not be graded. skipped: the run stopped before asking.
 ErrorKind = Literal["case", "outage", "check", "skipped"]
+INTERRUPTED = "the run was interrupted"
 
 
 class CielEvalError(Exception):
@@ -35,6 +36,13 @@ class CallFailed(CielEvalError):
     def __init__(self, message: str, kind: ErrorKind) -> None:
         super().__init__(message)
         self.kind: ErrorKind = kind
+
+
+class CheckRaised(CallFailed):
+    """A check's own code raised on a reply. Unlike a judge's outage, that says something about the reply."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "check")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 """One evaluation of a suite: everything a results file holds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,6 +10,8 @@ from ciel_eval.core.policy import DEFAULT_THRESHOLD, Policy
 from ciel_eval.core.verdict import Verdict, outcome_of
 
 Mode = Literal["eval", "redteam"]
+# input: the settings or the data. environment: a missing key, baseline or shard, or GitHub.
+StoppedBy = Literal["interrupt", "budget", "provider", "input", "environment"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,17 @@ class Grading:
     judge_sample: float = 1.0
     embedder: str | None = None
     third_party: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """What the user's code was seen to depend on. A later run looks at the same things to know that it is unchanged."""
+
+    role: str  # "target", "judge" or "checks"
+    paths: Mapping[str, int | None] = field(default_factory=dict)  # such as "read:app.py", with its size if it exists
+    digest: str = ""  # of what was found there; empty when that is not known
+    runtime: str = ""  # a digest of the interpreter and its installed packages
+    changed: tuple[str, ...] = ()  # the files that were seen to differ from the baseline's
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +55,13 @@ class Setup:
     answering: str = ""  # a digest of all that shapes an answer, except the cases
     grading: Grading = field(default_factory=Grading)
     prices: str | None = None  # where the prices came from
+    masked: bool = False  # a secret was hidden in `request`, so it cannot be sent again
+    footprints: tuple[Footprint, ...] = ()
+
+    @property
+    def request(self) -> tuple[str | None, str | None, str | None, Mapping[str, Any]]:
+        """What a request is made from, besides its case."""
+        return self.model, self.prompt, self.system, self.params
 
 
 @dataclass(slots=True)
@@ -110,6 +130,12 @@ class Run:
     trend: str | None = None  # one line on main's recent runs
     redacted: bool = False  # case text was removed, so nothing here can be reused, resent or scored again
     total_cases: int | None = None  # of the whole suite, when only some of them were picked to run
+    only: tuple[str, ...] = ()  # the ids and tags that picked them
+    stopped_by: StoppedBy | None = None  # the kind of cause that `aborted` puts into words
+
+    @property
+    def partial(self) -> bool:
+        return self.total_cases is not None
 
     @property
     def counted(self) -> list[CaseResult]:
@@ -117,3 +143,25 @@ class Run:
         if self.mode == "eval":
             return self.results
         return [result for result in self.results if outcome_of(result) != "not planted"]
+
+
+def baseline_flaw(run: Run, mode: Mode, only: Collection[str] = ()) -> str | None:
+    """Why `run` cannot be the baseline of a run in this mode that picks `only` these ids and tags, or all cases."""
+    if not run.results:
+        return "it holds no cases; run the suite again"
+    if run.shard:
+        return "it is one shard; join the shards with 'ciel-eval merge'"
+    if run.aborted or (run.verdict and run.verdict.status == "error"):
+        return "that run could not evaluate; run it again"
+    if run.verdict and run.verdict.status == "waived":
+        return "its gate was waived, so nobody accepted its results; run it again"
+    if run.mode != mode:
+        return "red-team and quality runs have separate baselines"
+    if run.partial and not _covers(run, only):
+        return f"it holds only {len(run.results):,} of the suite's {run.total_cases:,} cases; run it without --only"
+    return None
+
+
+def _covers(partial: Run, only: Collection[str]) -> bool:
+    known = {*partial.only, *(result.case.id for result in partial.results)}
+    return bool(only) and all(name in known or known.issuperset(map(str.strip, name.split(","))) for name in only)

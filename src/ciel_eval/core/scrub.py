@@ -1,109 +1,192 @@
-"""Rewrites the text of answers and runs in place: to mask secrets, or to redact."""
+"""Rewrites the text of answers and runs: masks secrets, or redacts.
 
-import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any
+Both walk the dataclasses. A field that can hold text is masked, and dropped by redaction, unless a table here lists
+it. So a new field is private until someone decides otherwise. Numbers, switches and fixed words always stay.
+"""
 
-from ciel_eval.core.answer import Answer, CaseResult, Finding
-from ciel_eval.core.case import Case, Message
-from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.provider import ToolCall
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, Field, fields, is_dataclass, replace
+from functools import cache
+from types import EllipsisType, NoneType
+from typing import Any, Literal, get_args, get_origin
+
+from ciel_eval.core.answer import Answer, Finding
 from ciel_eval.core.run import Run
+from ciel_eval.core.secrets import MASK
+from ciel_eval.core.verdict import Verdict
 
 Mask = Callable[[str], str]
 
-_PARENTHESES = re.compile(r" \(.*\)", re.DOTALL)
+# Ids, tags and digests, by class. Runs are matched by them, so they are neither masked nor redacted.
+NAMES: Mapping[str, str] = {
+    "BaselineRef": "run_id",
+    "Case": "id tags location",
+    "CaseResult": "fingerprint request grading",
+    "CheckSpec": "name",
+    "Comparison": "broken fixed flaky unconfirmed drifted still_failing added removed edited",
+    "Grade": "scores",
+    "Limit": "metric tag",
+    "MetricChange": "name",
+    "Policy": "minimums maximums max_rise tag_minimums tag_max_broken",
+    "Reason": "rule cases",
+    "Run": "id suite origin only",
+    "Setup": "provider variables code answering footprints",
+    "Shard": "suite_digest",
+    "TagSummary": "tag",
+    "Verdict": "label",
+}
+# Masked, and kept by redaction. A listed field that holds dataclasses keeps only what is listed of them.
+PUBLIC: Mapping[str, str] = {
+    "Answer": "reply grade",
+    "BaselineRef": "source origin version_label",
+    "Case": "checks",
+    "CaseResult": "case answers earlier again resent before",
+    "Comparison": "metrics evidence changes",
+    "Grade": "findings",
+    "Grading": "checks judge embedder",
+    "Origin": "commit branch url",
+    "Reason": "values",
+    "Run": "results setup policy version_label baseline no_baseline verdict shard trend",
+    "Setup": "model endpoint params grading prices",
+    "Shard": "baseline",
+    "Verdict": "limits tags comparison errors failures concerns remarks headline reasons notes",
+}
+
+REDACTED = "redacted"
+WITHHELD = "--redact hides the message, which may quote a case; run without it to read it"
+WARNINGS_WITHHELD = "--redact hides this run's warnings, which may quote cases; run without it to read them."
+_STOPS = {"input": "the settings, cases or checks are wrong", "provider": "the provider stopped the run"}
+_PLAIN = (bool, int, float, NoneType, EllipsisType)
 
 
 def mask_answer(answer: Answer, mask: Mask) -> None:
-    reply, grade = answer.reply, answer.grade
-    reply.text = mask(reply.text)
-    answer.error = answer.error and mask(answer.error)
-    if reply.context or reply.tool_calls:
-        reply.context = _masked(reply.context, mask)
-        reply.tool_calls = tuple(ToolCall(mask(call.name), _masked(call.arguments, mask)) for call in reply.tool_calls)
-    if grade.findings:
-        grade.findings = tuple(Finding(mask(f.check), f.passed, mask(f.reason)) for f in grade.findings)
+    """In place, but the reply and the grade are replaced, since others may hold them."""
+    for name, value in _changes(answer, mask).items():
+        setattr(answer, name, value)
+        answer.masked |= name == "reply"
 
 
 def mask_run(run: Run, mask: Mask) -> None:
-    """Everything but the answers, which were masked as they arrived."""
+    """In place. The answers too: a baseline's were stored by a job that may have known other secrets."""
     for result in run.results:
-        _mask_case(result.case, mask)
-    setup = run.setup
-    shown = {name: _masked(getattr(setup, name), mask) for name in ("model", "endpoint", "prompt", "system", "params")}
-    checks = tuple(_masked_check(check, mask) for check in setup.grading.checks)
-    run.setup = replace(setup, **shown, grading=replace(setup.grading, checks=checks))
-    for name in ("version_label", "aborted", "no_baseline", "warnings", "reproduce"):
-        setattr(run, name, _masked(getattr(run, name), mask))
-    if verdict := run.verdict:
-        sentences = {name: _masked(getattr(verdict, name), mask) for name in ("headline", "reasons", "notes")}
-        comparison = verdict.comparison and replace(
-            verdict.comparison, changes=_masked(verdict.comparison.changes, mask)
-        )
-        run.verdict = replace(verdict, **sentences, comparison=comparison)
-
-
-def redact_run(run: Run) -> None:
-    """Leaves ids, tags, scores and digests: enough to compare with, and nothing to read."""
-    _redact_quoted_errors(run)
-    for result in run.results:
-        case = result.case
-        checks = tuple(CheckSpec(check.name, negate=check.negate) for check in case.checks)
-        result.case = Case(case.id, "", tags=case.tags, critical=case.critical, checks=checks, location=case.location)
-        for answer in _every_answer(result):
-            answer.reply = replace(answer.reply, text="", context=None, tool_calls=())
-            answer.error = answer.error and "redacted"
-            findings = answer.grade.findings
-            answer.grade.findings = tuple(Finding(f.check.split(":")[0].split()[0], f.passed, "") for f in findings)
-    run.setup = replace(run.setup, prompt=None, system=None)
-    run.reproduce = None  # flags such as --check and --mock-map quote cases and answers
-    run.redacted = True
-    if run.verdict and run.verdict.comparison:
-        run.verdict = replace(run.verdict, comparison=replace(run.verdict.comparison, removed_queries={}))
+        for answer in result.every_answer():
+            mask_answer(answer, mask)
+        for name, value in _changes(result, mask, skip=("answers", "earlier", "again", "resent", "before")).items():
+            setattr(result, name, value)
+            result.case_masked |= name == "case"
+    request = run.setup.request
+    for name, value in _changes(run, mask, skip=("results", "shard")).items():
+        setattr(run, name, value)
+    if run.setup.request != request:
+        run.setup = replace(run.setup, masked=True)
     if run.shard and run.shard.baseline:
-        redact_run(run.shard.baseline)
+        mask_run(run.shard.baseline, mask)
 
 
-def _redact_quoted_errors(run: Run) -> None:
-    """An error can quote its case, and the verdict quotes errors, in parentheses."""
-    if run.verdict and (run.aborted or any(result.answer.error for result in run.results)):
-        unquoted = partial(_PARENTHESES.sub, "")
-        no_verdict = run.verdict.status in ("error", "waived")
-        headline = unquoted(run.verdict.headline) if no_verdict else run.verdict.headline
-        run.verdict = replace(run.verdict, headline=headline, reasons=tuple(map(unquoted, run.verdict.reasons)))
-        run.aborted = run.aborted and unquoted(run.aborted)
+def assume_masked(run: Run) -> None:
+    """For a file that does not say what was masked: whatever looks like a mask may be one."""
+
+    def spot(text: str) -> str:
+        return text.replace(MASK, "")
+
+    for result in run.results:
+        result.case_masked = bool(_changes(result.case, spot))
+        for answer in result.every_answer():
+            answer.masked = bool(_changes(answer.reply, spot))
+    run.setup = replace(run.setup, masked=masked(run.setup.request, spot) != run.setup.request)
 
 
-def _every_answer(result: CaseResult) -> Iterator[Answer]:
-    yield from (*result.answers, *result.earlier, *result.again, *result.resent)
-    if result.before:
-        yield result.before
-
-
-def _mask_case(case: Case, mask: Mask) -> None:
-    case.query = mask(case.query)
-    for name in ("expected", "gold", "context", "vars", "metadata"):
-        if value := getattr(case, name):
-            setattr(case, name, _masked(value, mask))
-    if case.turns or case.checks:
-        case.turns = tuple(Message(turn.role, mask(turn.content)) for turn in case.turns)
-        case.checks = tuple(_masked_check(check, mask) for check in case.checks)
-
-
-def _masked_check(check: CheckSpec, mask: Mask) -> CheckSpec:
-    return replace(check, argument=_masked(check.argument, mask), options=_masked(check.options, mask))
-
-
-def _masked(value: Any, mask: Mask) -> Any:
+def masked(value: Any, mask: Mask) -> Any:
+    """The very same object when it holds no secret, and otherwise a copy."""
     if isinstance(value, str):
-        return mask(value)
+        shown = mask(value)
+        return value if shown == value else shown
     if isinstance(value, list | tuple):
-        return type(value)(_masked(item, mask) for item in value)
+        items = [masked(item, mask) for item in value]
+        return value if all(new is old for new, old in zip(items, value, strict=True)) else type(value)(items)
+    if hasattr(value, "__dataclass_fields__"):
+        changes = _changes(value, mask)
+        return replace(value, **changes) if changes else value
     if isinstance(value, Mapping):
-        return {_masked(key, mask): _masked(item, mask) for key, item in value.items()}
+        pairs = {masked(key, mask): masked(item, mask) for key, item in value.items()}
+        return value if pairs == value else pairs
     if isinstance(value, int | float) and mask(str(value)) != str(value):  # a PIN in a tool call's arguments
         return mask(str(value))
     return value
+
+
+def _changes(part: Any, mask: Mask, skip: tuple[str, ...] = ()) -> dict[str, Any]:
+    changes, kind = {}, part.__class__
+    for item in _text_fields(kind):
+        value = getattr(part, item.name)
+        if value and item.name not in skip and (shown := masked(value, mask)) is not value:
+            changes[item.name] = shown
+    return changes
+
+
+def redact_run(run: Run) -> None:
+    """In place. Leaves ids, tags, scores and digests: enough to compare with, and nothing to read."""
+    redacted = _redacted(run)
+    for item in fields(run):
+        setattr(run, item.name, getattr(redacted, item.name))
+
+
+def redacted_answer(answer: Answer) -> Answer:
+    redacted: Answer = _redacted(answer)
+    return redacted
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_redacted, value))
+    if isinstance(value, Mapping):
+        return {key: _redacted(item) for key, item in value.items()}
+    if not is_dataclass(value) or isinstance(value, type):
+        return value
+    kind: type = type(value)
+    public = PUBLIC.get(kind.__name__, "").split()
+    kept = {
+        item.name: _redacted(getattr(value, item.name)) if item.name in public else _blank(item)
+        for item in _text_fields(kind)
+    }
+    return replace(value, **kept | _stand_ins(value))
+
+
+def _stand_ins(part: object) -> dict[str, Any]:
+    """Where an empty field would mean something else: no error, no check, a run that ended well."""
+    if isinstance(part, Answer):
+        return {"error": None if part.error is None else REDACTED}
+    if isinstance(part, Finding):
+        return {"check": part.check.partition(":")[0].partition(" ")[0]}
+    if isinstance(part, Verdict) and part.status in ("error", "waived"):  # its sentences quote errors
+        return {"headline": part.headline.partition(" (")[0], "reasons": ()}
+    if isinstance(part, Run):
+        aborted = part.aborted
+        if aborted and part.stopped_by not in ("interrupt", "budget", "environment"):
+            aborted = f"{_STOPS.get(part.stopped_by or '', 'the run stopped early')} ({WITHHELD})"
+        return {"aborted": aborted, "warnings": [WARNINGS_WITHHELD] if part.warnings else [], "redacted": True}
+    return {}
+
+
+def _blank(item: Field[Any]) -> Any:
+    if item.default_factory is not MISSING:
+        return item.default_factory()
+    if item.default is not MISSING:
+        return item.default
+    origin = get_origin(item.type)
+    return origin() if origin in (tuple, list, dict) else ""
+
+
+@cache
+def _text_fields(kind: type) -> tuple[Field[Any], ...]:
+    names = NAMES.get(kind.__name__, "").split()
+    return tuple(item for item in fields(kind) if item.name not in names and _holds_text(item.type))
+
+
+def _holds_text(annotation: Any) -> bool:
+    if annotation in _PLAIN or annotation is Ellipsis or get_origin(annotation) is Literal:
+        return False
+    if isinstance(annotation, type) and is_dataclass(annotation):
+        return any(_holds_text(item.type) for item in fields(annotation))
+    arguments = get_args(annotation)
+    return any(map(_holds_text, arguments)) if arguments else True

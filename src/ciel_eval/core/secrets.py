@@ -1,8 +1,9 @@
 """Keeps secrets out of every output."""
 
+import json
 import re
 from collections.abc import Mapping
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 MASK = "***"
 # Shorter values are placeholders ("none", "ollama"); masking them would garble ordinary answers.
@@ -26,8 +27,7 @@ class Secrets:
     def add(self, value: str) -> None:
         value = value.strip()
         if len(value) >= _SHORTEST:
-            forms = {*self._values, value, quote(value, safe="", errors="replace"), repr(value)[1:-1]}
-            self._values = tuple(sorted(forms, key=len, reverse=True))
+            self._values = tuple(sorted({*self._values, *_spellings(value)}, key=len, reverse=True))
 
     def mask(self, text: str) -> str:
         """Mask before shortening a text, or half a secret survives."""
@@ -38,3 +38,21 @@ class Secrets:
 
     def __repr__(self) -> str:
         return "Secrets()"
+
+
+def _spellings(value: str) -> set[str]:
+    """As it is, in a URL, and inside a string of JSON or Python, which may itself be inside one."""
+    escaped = {twice for once in _escapes(value) for twice in _escapes(once)}
+    return {*escaped, *(encode(value, safe="", errors="replace") for encode in (quote, quote_plus))}
+
+
+def _escapes(value: str) -> set[str]:
+    in_json = {json.dumps(value, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)}
+    return {
+        value,
+        repr(value)[1:-1],
+        repr(f'"{value}')[2:-1],  # beside a double quote, Python escapes the single ones
+        *in_json,
+        *(text.replace("/", r"\/") for text in in_json),  # PHP
+        *(re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", text) for text in in_json),  # Go
+    }

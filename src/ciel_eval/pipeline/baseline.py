@@ -8,7 +8,7 @@ from pathlib import Path
 from ciel_eval.checks import Grader
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.errors import UsageError
-from ciel_eval.core.run import Mode, Run
+from ciel_eval.core.run import Mode, Run, baseline_flaw
 from ciel_eval.pipeline.job import Baseline
 
 
@@ -19,18 +19,6 @@ def read_baseline(path: Path, mode: Mode = "eval") -> Baseline:
     if flaw := baseline_flaw(run, mode):
         raise UsageError(f"{path}: this cannot be a baseline: {flaw}")
     return Baseline(run, str(path))
-
-
-def baseline_flaw(run: Run, mode: Mode) -> str | None:
-    if not run.results:
-        return "it holds no cases; run the suite again"
-    if run.shard:
-        return "it is one shard; join the shards with 'ciel-eval merge'"
-    if run.aborted or (run.verdict and run.verdict.status == "error"):
-        return "that run could not evaluate; run it again"
-    if run.mode != mode:
-        return "red-team and quality runs have separate baselines"
-    return None
 
 
 def align(baseline: Run, results: Sequence[CaseResult]) -> None:

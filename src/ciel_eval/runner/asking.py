@@ -9,7 +9,8 @@ from typing import Any
 from ciel_eval.checks import Grader
 from ciel_eval.core.answer import Answer
 from ciel_eval.core.case import Case, Message
-from ciel_eval.core.errors import CallFailed, CielEvalError, ErrorKind, RunAborted
+from ciel_eval.core.errors import INTERRUPTED as INTERRUPTED
+from ciel_eval.core.errors import CallFailed, CheckRaised, CielEvalError, ErrorKind, RunAborted
 from ciel_eval.core.provider import Provider, Reply, Request, Runtime
 from ciel_eval.core.scrub import mask_answer
 from ciel_eval.runner.budget import BudgetSpent
@@ -17,7 +18,6 @@ from ciel_eval.runner.journal import Journal
 from ciel_eval.runner.metered import Embedding, GradingTab, Judge
 from ciel_eval.runner.pool import run_all
 
-INTERRUPTED = "the run was interrupted"
 Progress = Callable[[str, int, int], None]  # what is being done, how many are done, of how many
 
 
@@ -117,6 +117,7 @@ class Runner:
             answer = Answer(given.reply, grade)
         except CallFailed as failure:
             answer = self._errored(case, given.reply, str(failure), "check")
+            answer.check_raised = isinstance(failure, CheckRaised)
         except RunAborted as cause:
             self._abort(cause)
             answer = self._errored(case, given.reply, str(cause), "check")

@@ -1,22 +1,102 @@
-"""Opens a results file, ours or ciel.eval's. It may come from anywhere, so all of it is validated."""
+"""Opens a results file, ours or ciel.eval's. It may come from anywhere, so all of it is validated.
+
+The models are made from the core dataclasses, which are thereby part of the stored format: tests/store keeps files of
+each release that must still open.
+"""
 
 import json
+import re
+import shlex
 from collections import Counter
+from contextlib import suppress
+from dataclasses import MISSING
+from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Annotated, Any, Literal, NoReturn, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, create_model
 
-from ciel_eval.core.answer import CaseResult
+from ciel_eval.core.answer import Answer, CaseResult, Grade
+from ciel_eval.core.case import Case
 from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import UsageError
-from ciel_eval.core.run import Run
+from ciel_eval.core.provider import Reply
+from ciel_eval.core.run import Run, Shard
+from ciel_eval.core.scrub import assume_masked
+from ciel_eval.core.verdict import Comparison, Status, Verdict
 from ciel_eval.files import MEGABYTE, read_text
-from ciel_eval.store.layout import StoredResult, StoredRun
-from ciel_eval.store.writing import FORMAT
+from ciel_eval.store.codec import ANSWER_PARTS, FORMAT, OTHER_ANSWERS, RESULT_PARTS, stored_fields
 
 MAX_RESULTS_BYTES = 1024 * MEGABYTE
 _CURE = "make one with 'ciel-eval run --out FILE'"
+_PARTIAL_WARNING = re.compile(r"Only [\d,]+ of the ([\d,]+) cases ran \(--only\)\.")
+# ciel.eval wrote `expected: 4` as a number.
+_CONFIG = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True, protected_namespaces=())
+
+Part = TypeVar("Part")
+
+
+def _model(name: str, doc: str, parts: tuple[type, ...], **differences: Any) -> Any:
+    declared: dict[str, Any] = {}
+    for part in parts:
+        for key, item in stored_fields(part).items():
+            if key in declared:
+                raise TypeError(f"{part.__name__}.{item.name} would be stored as '{key}', which is taken")
+            if item.default_factory is not MISSING:
+                declared[key] = (item.type, Field(default_factory=item.default_factory))
+            else:
+                declared[key] = (item.type, ... if item.default is MISSING else item.default)
+    return create_model(name, __config__=_CONFIG, __doc__=doc, **declared | differences)
+
+
+_REQUIRED: dict[str, Any] = {"response": (str, ...), "passed": (StrictBool, ...)}
+StoredAnswer = _model("StoredAnswer", "A reply and its grade.", ANSWER_PARTS, **_REQUIRED)
+StoredResult = _model(
+    "StoredResult",
+    "A case with its first answer. Further answers to it are in `repeats`, `earlier`, `again` and `resent`.",
+    RESULT_PARTS,
+    **_REQUIRED,
+    id=(str, ""),
+    expected=(str | tuple[str, ...] | None | StrictBool, None),
+    **dict.fromkeys(("repeats", *OTHER_ANSWERS), (tuple[StoredAnswer, ...], ())),  # type: ignore[valid-type]
+    before=(StoredAnswer | None, None),
+)
+_FROM_ONE = (Annotated[int, Field(ge=1)], ...)
+StoredShard = _model("StoredShard", "Which part of a run this is.", (Shard,), index=_FROM_ONE, count=_FROM_ONE)
+StoredDecision = _model("StoredDecision", "Why the verdict is what it is.", (Verdict,))
+StoredRun = _model(
+    "StoredRun",
+    "Everything in the file but its cases. `kpis` is derived from them, so it is never read back.",
+    (Run,),
+    id=(str, ""),
+    suite=(str, ""),
+    verdict=(Status | None, None),
+    comparison=(Comparison | None, None),
+    decision=(StoredDecision | None, None),
+    started_at=(datetime | None, None),
+    shard=(StoredShard | None, None),
+)
+
+
+def results_schema() -> dict[str, Any]:
+    class Kpis(BaseModel):
+        n: int
+        passed: int
+        failed: int
+        errors: int = 0
+        pass_rate: float
+        metrics: dict[str, float | None]
+
+    class ResultsFile(StoredRun):  # type: ignore[misc, valid-type]
+        """The results of one ciel-eval run."""
+
+        format: Literal[1]
+        kpis: Kpis
+        results: list[StoredResult]  # type: ignore[valid-type]
+        shard_baseline: "ResultsFile | None" = None
+
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **ResultsFile.model_json_schema()}
 
 
 def read_results(path: Path, what: str = "results file") -> Run:
@@ -25,6 +105,11 @@ def read_results(path: Path, what: str = "results file") -> Run:
 
 def parse_results(text: str | bytes, source: str) -> Run:
     return _to_run(_decode(text, source), source)
+
+
+def load_answer(entry: Any) -> Answer:
+    """What `dump_answer` wrote. Raises ValueError for anything else."""
+    return _to_answer(StoredAnswer.model_validate(entry))
 
 
 def _decode(text: str | bytes, source: str) -> Any:
@@ -51,15 +136,50 @@ def _to_run(document: Any, source: str) -> Run:
         header = StoredRun.model_validate(document)
         for index, entry in enumerate(entries):
             place = f"results[{index}]."
-            entries[index] = StoredResult.model_validate(entry).to_result()  # in place, to free the raw entry
+            entries[index] = _to_result(StoredResult.model_validate(entry))  # in place, to free the raw entry
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         place = (place + ".".join(map(str, problem["loc"]))).rstrip(".")
         raise UsageError(f"{source}: {place} is damaged ({problem['msg'].lower()}); {_CURE}") from None
     _settle_ids(entries, source)
-    run = header.to_run(entries, _to_run(nested, source) if nested else None)
+    run = _build(Run, header, results=entries, started_at=header.started_at.timestamp() if header.started_at else 0.0)
     run.id = run.id or digest([(result.case.query, result.answer.reply.text) for result in entries])
+    if header.verdict:
+        decision = header.decision or StoredDecision()
+        run.verdict = _build(Verdict, decision, status=header.verdict, comparison=header.comparison)
+    if header.shard:
+        run.shard = _build(Shard, header.shard, baseline=_to_run(nested, source) if nested else None)
+    if "format" in document and "total_cases" not in document:
+        _complete_first_release(run)
     return run
+
+
+def _build(kind: type[Part], stored: BaseModel, **rest: Any) -> Part:
+    values, declared = vars(stored), stored_fields(kind)  # type: ignore[arg-type]
+    return kind(**{item.name: values[key] for key, item in declared.items()}, **rest)
+
+
+def _to_answer(stored: BaseModel) -> Answer:
+    answer = _build(Answer, stored, reply=_build(Reply, stored), grade=_build(Grade, stored))
+    if answer.error is None:
+        answer.error_kind = None
+    else:
+        answer.grade.passed, answer.error_kind = False, answer.error_kind or "case"
+    return answer
+
+
+def _to_result(stored: Any) -> CaseResult:
+    case = _build(Case, stored)
+    if isinstance(stored.expected, bool):
+        case.expected = str(stored.expected)
+    return _build(
+        CaseResult,
+        stored,
+        case=case,
+        answers=[_to_answer(answer) for answer in (stored, *stored.repeats)],
+        before=_to_answer(stored.before) if stored.before else None,
+        **{name: [_to_answer(answer) for answer in getattr(stored, name)] for name in OTHER_ANSWERS},
+    )
 
 
 def _settle_ids(results: list[CaseResult], source: str) -> None:
@@ -71,3 +191,18 @@ def _settle_ids(results: list[CaseResult], source: str) -> None:
         if result.case.id and seen[key] > 1:
             raise UsageError(f"{source}: the id '{key}' is there twice; {_CURE}")
         result.case.id = key if seen[key] == 1 else f"{key}-{seen[key]}"
+
+
+def _complete_first_release(run: Run) -> None:
+    """Works out what the first release did not store: what it masked, who reports tool calls, and `only`."""
+    assume_masked(run)
+    for result in run.results:
+        for answer in result.every_answer():
+            answer.reply.reports_tools = run.setup.kind == "model" or bool(answer.reply.tool_calls)
+    if partial := next(filter(None, map(_PARTIAL_WARNING.fullmatch, run.warnings)), None):
+        run.total_cases = int(partial[1].replace(",", ""))
+        with suppress(ValueError):
+            words = pairwise(shlex.split(run.reproduce or ""))
+            run.only = tuple(name for flag, value in words if flag == "--only" for name in value.split(","))
+        # With no flag to go by, the config file picked them, by id or by tag.
+        run.only = run.only or tuple(sorted({tag for result in run.results for tag in result.case.tags}))

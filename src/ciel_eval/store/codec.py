@@ -1,0 +1,117 @@
+"""How runs, cases and answers are laid out in a results file or a journal.
+
+The core dataclasses are the one declaration: a field with a default is stored under its own name, and read back by
+`store.reading`. This module holds the exceptions, and the writing side, which needs no pydantic.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import MISSING, Field, fields, is_dataclass
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from ciel_eval.core.answer import Answer, CaseResult, Grade
+from ciel_eval.core.case import Case
+from ciel_eval.core.provider import Reply, Usage
+from ciel_eval.core.run import Run, Shard
+from ciel_eval.core.verdict import Verdict
+
+FORMAT = 1
+
+# One JSON object holds a case with its first answer, in the shape that ciel.eval wrote.
+ANSWER_PARTS = (Reply, Grade, Answer)
+RESULT_PARTS = (Case, *ANSWER_PARTS, CaseResult)
+
+_RENAMED = {(Reply, "text"): "response", (Reply, "context"): "retrieved"}
+_STORED_APART: dict[type, tuple[str, ...]] = {
+    Answer: ("reply", "grade"),
+    CaseResult: ("case", "answers", "earlier", "again", "resent", "before"),
+    Run: ("results", "verdict", "started_at", "shard"),
+    Shard: ("baseline",),
+    Verdict: ("status", "comparison"),
+}
+OTHER_ANSWERS = ("earlier", "again", "resent")
+# Other keys of a case or an answer are left out while they hold their default.
+_ALWAYS_WRITTEN = frozenset({"expected", "metadata", "response", "scores", "error", "latency_ms", "cost", "asked_at"})
+
+
+@cache
+def stored_fields(kind: type) -> dict[str, Field[Any]]:
+    """By key. What a dataset recorded is not stored with the case, since it becomes the reply."""
+    return {
+        _RENAMED.get((kind, item.name), item.name): item
+        for item in fields(kind)
+        if item.name not in _STORED_APART.get(kind, ()) and not (kind is Case and item.name.startswith("recorded"))
+    }
+
+
+def dump_answer(answer: Answer) -> dict[str, Any]:
+    """For `encode`, like the other dumps."""
+    return _add_answer({}, answer)
+
+
+def dump_result(result: CaseResult) -> dict[str, Any]:
+    entry = _add_answer(_add_case({}, result.case), result.answer)
+    if len(result.answers) > 1:
+        entry["repeats"] = [dump_answer(answer) for answer in result.answers[1:]]
+    for name in OTHER_ANSWERS:
+        if answers := getattr(result, name):
+            entry[name] = [dump_answer(answer) for answer in answers]
+    if result.before:
+        entry["before"] = dump_answer(result.before)
+    return _add_result(entry, result)
+
+
+def dump_header(run: Run, kpis: dict[str, Any]) -> dict[str, Any]:
+    """Everything but the cases, and a shard's baseline."""
+    verdict = run.verdict
+    return {
+        "format": FORMAT,
+        "verdict": verdict and verdict.status,
+        "kpis": kpis,
+        "comparison": verdict and verdict.comparison,
+        "decision": verdict,
+        "started_at": datetime.fromtimestamp(run.started_at, UTC).isoformat(timespec="milliseconds"),
+        **_as_object(run),
+        "shard": run.shard,
+    }
+
+
+def _as_object(value: Any) -> dict[str, Any]:
+    if type(value) is Usage:
+        return _add_usage({}, value)
+    if not is_dataclass(value):
+        raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+    kind: type = type(value)
+    return {key: getattr(value, item.name) for key, item in stored_fields(kind).items()}
+
+
+encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, default=_as_object).encode
+
+
+def _defaults(kind: type) -> Iterator[tuple[str, str, object]]:
+    for key, item in stored_fields(kind).items():
+        default = item.default if item.default_factory is MISSING else item.default_factory()
+        yield key, item.name, MISSING if key in _ALWAYS_WRITTEN else default
+
+
+def _adder(kind: type) -> Callable[[dict[str, Any], Any], dict[str, Any]]:
+    layout = tuple(_defaults(kind))
+
+    def add(entry: dict[str, Any], part: Any) -> dict[str, Any]:
+        for key, name, default in layout:
+            value = getattr(part, name)
+            if value is not default and value != default:
+                entry[key] = value
+        return entry
+
+    return add
+
+
+_add_case, _add_reply, _add_grade, _add_outcome, _add_result = map(_adder, RESULT_PARTS)
+_add_usage = _adder(Usage)
+
+
+def _add_answer(entry: dict[str, Any], answer: Answer) -> dict[str, Any]:
+    return _add_outcome(_add_grade(_add_reply(entry, answer.reply), answer.grade), answer)

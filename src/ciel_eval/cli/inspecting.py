@@ -8,8 +8,7 @@ import click
 from ciel_eval.cli.gating import EVALUATING
 from ciel_eval.cli.options import settings_command
 from ciel_eval.cli.process import process_runtime, warn
-from ciel_eval.config import Settings
-from ciel_eval.config.schema import config_schema
+from ciel_eval.config import Settings, config_schema
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.datasets import case_schema
 from ciel_eval.pipeline import estimate

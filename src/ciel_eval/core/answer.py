@@ -65,6 +65,7 @@ class CaseResult:
     fingerprint: str = ""  # Case.fingerprint(), which outlives --redact
     request: str = ""  # of everything sent
     grading: str = ""  # of the checks, bars and judge that applied
+    rechecked: int = 0  # how many of `again` a shard asked of all its cases alike
     case_masked: bool = False  # a secret was hidden in the case's text
 
     @property

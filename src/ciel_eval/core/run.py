@@ -25,6 +25,8 @@ class Grading:
     judge_sample: float = 1.0
     embedder: str | None = None
     third_party: bool = False
+    revision: int = 1  # of the built-in checks' rules
+    sources: Mapping[str, str] = field(default_factory=dict)  # digests of the files that checks are read from
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,14 @@ class BaselineRef:
     version_label: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Anchor:
+    """How each case did in the last run that a person accepted."""
+
+    commit: str | None
+    cases: Mapping[str, tuple[int, int, str]]  # by id: passes, answers, and a digest of the case and its grading
+
+
 @dataclass(slots=True)
 class Shard:
     index: int  # from 1
@@ -132,6 +142,7 @@ class Run:
     total_cases: int | None = None  # of the whole suite, when only some of them were picked to run
     only: tuple[str, ...] = ()  # the ids and tags that picked them
     stopped_by: StoppedBy | None = None  # the kind of cause that `aborted` puts into words
+    anchor: Anchor | None = None  # None: this run is itself the anchor
 
     @property
     def partial(self) -> bool:

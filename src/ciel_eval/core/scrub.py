@@ -13,23 +13,23 @@ from typing import Any, Literal, get_args, get_origin
 from ciel_eval.core.answer import Answer, Finding
 from ciel_eval.core.run import Run
 from ciel_eval.core.secrets import MASK
-from ciel_eval.core.verdict import Verdict
 
 Mask = Callable[[str], str]
 
 # Ids, tags and digests, by class. Runs are matched by them, so they are neither masked nor redacted.
 NAMES: Mapping[str, str] = {
     "BaselineRef": "run_id",
-    "Case": "id tags location",
+    "Case": "id tags location rereading",
     "CaseResult": "fingerprint request grading",
     "CheckSpec": "name",
-    "Comparison": "broken fixed flaky unconfirmed drifted still_failing added removed edited",
+    "Comparison": "broken fixed flaky unconfirmed drifted still_failing added removed edited tallies",
     "Grade": "scores",
+    "Grading": "sources",
     "Limit": "metric tag",
     "MetricChange": "name",
     "Policy": "minimums maximums max_rise tag_minimums tag_max_broken",
     "Reason": "rule cases",
-    "Run": "id suite origin only",
+    "Run": "id suite origin only anchor",
     "Setup": "provider variables code answering footprints",
     "Shard": "suite_digest",
     "TagSummary": "tag",
@@ -41,7 +41,7 @@ PUBLIC: Mapping[str, str] = {
     "BaselineRef": "source origin version_label",
     "Case": "checks",
     "CaseResult": "case answers earlier again resent before",
-    "Comparison": "metrics evidence changes",
+    "Comparison": "metrics differences",
     "Grade": "findings",
     "Grading": "checks judge embedder",
     "Origin": "commit branch url",
@@ -49,7 +49,7 @@ PUBLIC: Mapping[str, str] = {
     "Run": "results setup policy version_label baseline no_baseline verdict shard trend",
     "Setup": "model endpoint params grading prices",
     "Shard": "baseline",
-    "Verdict": "limits tags comparison errors failures concerns remarks headline reasons notes",
+    "Verdict": "limits tags comparison errors failures concerns remarks",
 }
 
 REDACTED = "redacted"
@@ -158,8 +158,6 @@ def _stand_ins(part: object) -> dict[str, Any]:
         return {"error": None if part.error is None else REDACTED}
     if isinstance(part, Finding):
         return {"check": part.check.partition(":")[0].partition(" ")[0]}
-    if isinstance(part, Verdict) and part.status in ("error", "waived"):  # its sentences quote errors
-        return {"headline": part.headline.partition(" (")[0], "reasons": ()}
     if isinstance(part, Run):
         aborted = part.aborted
         if aborted and part.stopped_by not in ("interrupt", "budget", "environment"):

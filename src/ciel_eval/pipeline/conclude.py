@@ -5,6 +5,7 @@ from ciel_eval.core.scrub import redact_run
 from ciel_eval.core.verdict import Review
 from ciel_eval.pipeline.flow import AnyGate, Flow
 from ciel_eval.pipeline.job import Job
+from ciel_eval.report.wording import put_into_words
 
 
 def conclude(flow: Flow, run: Run, baseline: Run | None, gate: AnyGate, review: Review) -> None:
@@ -27,4 +28,5 @@ def make_publishable(flow: Flow, run: Run, job: Job) -> Run:
     flow.mask(run, job)
     if job.settings.redact:
         redact_run(run)
+    put_into_words(run)
     return run

@@ -23,7 +23,7 @@ FORMAT = 1
 ANSWER_PARTS = (Reply, Grade, Answer)
 RESULT_PARTS = (Case, *ANSWER_PARTS, CaseResult)
 
-_RENAMED = {(Reply, "text"): "response", (Reply, "context"): "retrieved"}
+_RENAMED: dict[tuple[type, str], str] = {(Reply, "text"): "response", (Reply, "context"): "retrieved"}
 _STORED_APART: dict[type, tuple[str, ...]] = {
     Answer: ("reply", "grade"),
     CaseResult: ("case", "answers", "earlier", "again", "resent", "before"),

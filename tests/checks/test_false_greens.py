@@ -6,8 +6,7 @@ from contextlib import closing
 import jsonschema
 import pytest
 
-from ciel_eval.checks.grader import CheckRaised
-from ciel_eval.core.errors import CallFailed, UsageError
+from ciel_eval.core.errors import CallFailed, CheckRaised, UsageError
 from ciel_eval.core.provider import Reply, ToolCall
 from tests.support.grading import ScriptedJudge, case, grade, grader
 

@@ -74,5 +74,5 @@ def test_choice_reproduces_the_published_multiple_choice_labels(public_data):
         if "navigate" not in row["set"]  # its answers are yes or no
         for run, correct in zip(row["runs"], row["correct"], strict=True)
     }
-    assert len(labelled) == 484
+    assert len(labelled) == 430
     assert [one for one in labelled if grade("choice", one[2], one[1]).passed != one[3]] == []

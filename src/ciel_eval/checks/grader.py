@@ -14,7 +14,7 @@ from ciel_eval.checks.selection import CheckSelector
 from ciel_eval.core.answer import Answer, CaseResult, Finding, Grade
 from ciel_eval.core.case import Case
 from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.errors import CallFailed, CielEvalError, RunAborted, UsageError
+from ciel_eval.core.errors import CallFailed, CheckRaised, CielEvalError, RunAborted, UsageError
 from ciel_eval.core.provider import Embedder, Provider, Reply, Request, Runtime, Usage
 from ciel_eval.core.reasoning import without_reasoning
 from ciel_eval.core.run import Grading, Run
@@ -28,11 +28,6 @@ _NO_MODEL = {
     "judge": "there is no judge; name one with --judge-provider and --judge-model",
     "embedder": "there is no embedding model; name one with --embedding-model",
 }
-
-
-class CheckRaised(CallFailed):
-    def __init__(self, message: str) -> None:
-        super().__init__(message, "check")
 
 
 class Grader:

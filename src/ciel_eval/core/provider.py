@@ -9,18 +9,8 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.secrets import Secrets
-
-
-@dataclass(frozen=True, slots=True)
-class Usage:
-    input_tokens: int = 0  # cached tokens included
-    output_tokens: int = 0  # reasoning included
-    cached_tokens: int = 0
-    cache_write_tokens: int = 0
-
-    @property
-    def total(self) -> int:
-        return self.input_tokens + self.output_tokens
+from ciel_eval.core.steps import Step, final_text, split_turns
+from ciel_eval.core.steps import Usage as Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +26,8 @@ class Request:
     params: Mapping[str, Any] = field(default_factory=dict)  # passed through to the provider
     case: Case | None = None  # None for a judge's request
     json_schema: Mapping[str, Any] | None = None  # a wish: providers that can enforce it do
+    tools: tuple[Mapping[str, Any], ...] = ()  # definitions to offer a model, in the form of OpenAI's Chat Completions
+    session_id: str | None = None  # the same through one conversation, and new for each try
 
 
 @dataclass(slots=True)
@@ -48,6 +40,37 @@ class Reply:
     latency_ms: float | None = None  # without waits and failed attempts; None when it was not measured
     cost: float | None = None  # USD; None is unknown, which is not 0
     reports_tools: bool = False  # an empty `tool_calls` means that none was made, and not that nobody looked
+    steps: tuple[Step, ...] = ()  # empty when `text` and `tool_calls` say it all; read them through `all_steps`
+    first_token_ms: float | None = None  # of a streamed answer
+
+    @classmethod
+    def from_steps(cls, steps: Iterable[Step], **fields: Any) -> "Reply":
+        """The text, the tool calls and the usage follow from the steps, unless `fields` give them."""
+        steps = tuple(steps)
+        usages = [step.usage for step in steps if step.kind == "model"]
+        derived: dict[str, Any] = {
+            "text": final_text(steps),
+            "tool_calls": tuple(ToolCall(step.name or "", step.arguments) for step in steps if step.kind == "tool"),
+            "usage": sum(filter(None, usages), Usage()) if usages and None not in usages else None,
+            "reports_tools": True,
+        }
+        reply = cls(**derived | fields)
+        if steps != reply.all_steps:
+            reply.steps = steps
+        return reply
+
+    @property
+    def all_steps(self) -> tuple[Step, ...]:
+        """Of any reply, also one that holds only text and tool calls."""
+        if self.steps:
+            return self.steps
+        calls = tuple(Step("tool", name=call.name, arguments=call.arguments) for call in self.tool_calls)
+        return (*calls, Step("assistant", self.text)) if self.text else calls
+
+    def turns(self) -> list["Reply"]:
+        """A conversation's replies, one for each thing that the user said."""
+        shared = {"reports_tools": self.reports_tools, "context": self.context}
+        return [Reply.from_steps(turn, **shared) for turn in split_turns(self.all_steps)]
 
 
 class UnusableReply(CallFailed):

@@ -1,0 +1,194 @@
+"""What an agent did, in order, and how that is read from the messages that frameworks and vendors write."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int = 0  # cached tokens included
+    output_tokens: int = 0  # reasoning included
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Something said, a tool call together with its result, or what one of the agent's own model calls used."""
+
+    kind: Literal["user", "assistant", "tool", "model"]
+    text: str | None = None  # what was said; for a tool, its result, or None if none came back
+    name: str | None = None  # the tool's, or the model's
+    arguments: Any = None  # parsed JSON, or the raw text when it is not JSON
+    failed: bool = False  # the framework's own error flag
+    usage: Usage | None = None
+    cost: float | None = None  # USD; None is unknown
+
+
+def split_turns(steps: Iterable[Step]) -> list[tuple[Step, ...]]:
+    """Each turn starts with what the user said, and holds all that followed. The first may have no such start."""
+    turns: list[list[Step]] = []
+    for step in steps:
+        if step.kind == "user" or not turns:
+            turns.append([])
+        turns[-1].append(step)
+    return [tuple(turn) for turn in turns]
+
+
+def final_text(steps: Sequence[Step]) -> str:
+    """What the agent said last, in the last turn in which it did anything."""
+    acted = False
+    for step in reversed(steps):
+        if step.kind == "assistant":
+            return step.text or ""
+        if step.kind == "user" and acted:
+            break
+        acted |= step.kind != "user"
+    return ""
+
+
+def parse_arguments(arguments: Any) -> Any:
+    """Most formats hold a call's arguments as JSON in a string."""
+    if not isinstance(arguments, str):
+        return arguments
+    try:
+        return json.loads(arguments or "{}", parse_constant=str)
+    except (ValueError, RecursionError):
+        return arguments
+
+
+_SPEAKERS: dict[str, Literal["user", "assistant"]] = {
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "ai": "assistant",
+    "model": "assistant",
+}
+_INSTRUCTIONS = ("system", "developer")
+_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_TEXT_FIELDS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+
+
+def steps_from_messages(messages: Iterable[Any], *, last_turn: bool = False) -> tuple[Step, ...]:
+    """Reads messages in either of OpenAI's formats or in Anthropic's. Instructions and thinking are left out.
+
+    `last_turn` keeps only what followed the user's last words, for a target that returns its whole history.
+    Raises ValueError, with a message that quotes nothing, for what is not such a list.
+    """
+    reader = _Reader()
+    for number, message in enumerate(messages, 1):
+        try:
+            reader.read(message)
+        except (AttributeError, LookupError, TypeError, RecursionError):
+            raise ValueError(f"message {number} is not in OpenAI's or Anthropic's format") from None
+        except ValueError as error:
+            raise ValueError(f"message {number} {error}") from None
+    starts = (index + 1 for index, step in enumerate(reader.steps) if step.kind == "user")
+    return tuple(reader.steps[max(starts, default=0) if last_turn else 0 :])
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        # Calls with no result yet, as id and index. Ids repeat in real transcripts, and some servers give none.
+        self._waiting: list[tuple[Any, int]] = []
+        self._batch = 0  # the index at which the latest run of calls began
+        self._answered = True
+
+    def read(self, message: Mapping[str, Any]) -> None:
+        role, kind = message.get("role"), message.get("type") or ""
+        if role in ("tool", "function"):
+            failed = message.get("is_error") is True or message.get("status") == "error"
+            self._result(message.get("tool_call_id"), message.get("content"), failed, message.get("name"))
+        elif role in _SPEAKERS:
+            self._turn(_SPEAKERS[role], message)
+        elif role is None and kind:
+            self._item(kind, message)
+        elif role not in _INSTRUCTIONS:
+            raise ValueError("has no known role; use system, user, assistant or tool")
+
+    def _turn(self, speaker: Literal["user", "assistant"], message: Mapping[str, Any]) -> None:
+        content = message.get("content") or message.get("refusal")
+        blocks = content if isinstance(content, list) else [content] if content else []
+        words: list[str] = []
+        for block in blocks:
+            kind = block.get("type") or "" if isinstance(block, Mapping) else None
+            if kind is None or kind in _TEXT_FIELDS:
+                words.append(_text_of(block))
+            elif kind in _CALL_BLOCKS:
+                self._say(speaker, words)
+                self._call(block.get("id"), block["name"], block.get("input"))
+            elif kind.endswith("tool_result"):
+                self._result(block.get("tool_use_id"), block.get("content"), block.get("is_error") is True)
+            elif "tool" in kind.lower() or any("tool" in key.lower() for key in block):
+                raise ValueError("holds a tool call or result in a format that is not OpenAI's or Anthropic's")
+        self._say(speaker, words)
+        for call in message.get("tool_calls") or filter(None, [message.get("function_call")]):
+            inner = call.get("function") or call.get("custom") or call
+            self._call(call.get("id"), inner["name"], next(_present(inner, "arguments", "args", "input"), None))
+
+    def _item(self, kind: str, item: Mapping[str, Any]) -> None:
+        """An item of the Responses API that is not a message."""
+        if kind.endswith("_call_output"):
+            self._result(item.get("call_id"), item.get("output"), failed=False)
+        elif kind.endswith(("_call", "_approval_request")):
+            # A tool that OpenAI runs itself has no name but its type, and holds its own result.
+            name = item.get("name") or kind.removesuffix("_call")
+            self._call(item.get("call_id"), name, next(_present(item, "arguments", "input", "action"), None))
+            if (result := next(_present(item, "error", "output"), None)) is not None:
+                self._result(item.get("call_id"), result, bool(item.get("error")), name)
+        elif kind != "reasoning" and "content" in item:
+            raise ValueError("has no role")
+
+    def _say(self, speaker: Literal["user", "assistant"], words: list[str]) -> None:
+        if (text := "".join(words)).strip():
+            self.steps.append(Step(speaker, text))
+            self._answered = True
+        words.clear()
+
+    def _call(self, call_id: Any, name: Any, arguments: Any) -> None:
+        if not isinstance(name, str) or not name:
+            raise ValueError("has a tool call with no name")
+        if self._answered:
+            self._batch, self._answered = len(self.steps), False
+        self._waiting.append((call_id, len(self.steps)))
+        self.steps.append(Step("tool", name=name, arguments=parse_arguments(arguments)))
+
+    def _result(self, call_id: Any, content: Any, failed: bool, name: Any = None) -> None:
+        """Belongs to the first call that waits with its id, in the latest run of calls if there is one."""
+        fitting = [entry for entry in self._waiting if call_id is None or entry[0] in (call_id, None)]
+        if not fitting:
+            raise ValueError("is the result of a tool call that was not made")
+        entry = min(fitting, key=lambda entry: (entry[1] < self._batch, self.steps[entry[1]].name != name, entry[1]))
+        self._waiting.remove(entry)
+        self.steps[entry[1]] = replace(self.steps[entry[1]], text=_text_of(content), failed=failed)
+        self._answered = True
+
+
+def _present(fields: Mapping[str, Any], *names: str) -> Iterator[Any]:
+    return (fields[name] for name in names if fields.get(name) is not None)
+
+
+def _text_of(content: Any) -> str:
+    """Text as it is, blocks of text joined, and any other structure as JSON."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    blocks = content if isinstance(content, list) else [content]
+    fields = [_TEXT_FIELDS.get(str(block.get("type")), "") if isinstance(block, Mapping) else "" for block in blocks]
+    if blocks and all(field and isinstance(block.get(field), str) for block, field in zip(blocks, fields, strict=True)):
+        return "".join(block[field] for block, field in zip(blocks, fields, strict=True))
+    return json.dumps(content, ensure_ascii=False, default=str)

@@ -37,3 +37,21 @@ def named(names: Sequence[str], most: int = 5) -> str:
     """`a, b and 3 more`."""
     shown = ", ".join(one_line(name, 60) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def excerpts(before: str, now: str, limit: int) -> tuple[str, str]:
+    """Two texts cut to `limit`, so that they still show where they part and how they end."""
+    before, now = " ".join(before.split()), " ".join(now.split())
+    parting = next((place for place, (a, b) in enumerate(zip(before, now, strict=False)) if a != b), None)
+    if parting is None:
+        parting = 0 if before == now else min(len(before), len(now))
+    if max(len(before), len(now)) > limit and parting > limit // 2:
+        start = parting - limit // 4
+        start = max(start, before.find(" ", start, parting) + 1)
+        before, now = f"…{before[start:]}", f"…{now[start:]}"
+    return _without_middle(before, limit), _without_middle(now, limit)
+
+
+def _without_middle(text: str, limit: int) -> str:
+    ending = limit // 3
+    return text if len(text) <= limit else f"{text[: limit - ending - 3]} … {text[-ending:]}"

@@ -9,7 +9,7 @@ from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.case import Case
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import count, shorten
+from ciel_eval.core.text import count, excerpts, shorten
 from ciel_eval.core.verdict import Comparison, Verdict
 from ciel_eval.report.overview import verdict_of
 from ciel_eval.report.view import view_of
@@ -175,21 +175,3 @@ def labelled_lines(run: Run, result: CaseResult, limit: int) -> list[tuple[str, 
         "evidence": evidence(run, result),
     }
     return [(label, text) for label, text in lines.items() if text]
-
-
-def excerpts(before: str, now: str, limit: int) -> tuple[str, str]:
-    """Two answers cut to `limit`, so that they still show where they part and how they end."""
-    before, now = " ".join(before.split()), " ".join(now.split())
-    parting = next((place for place, (a, b) in enumerate(zip(before, now, strict=False)) if a != b), None)
-    if parting is None:
-        parting = 0 if before == now else min(len(before), len(now))
-    if max(len(before), len(now)) > limit and parting > limit // 2:
-        start = parting - limit // 4
-        start = max(start, before.find(" ", start, parting) + 1)
-        before, now = f"…{before[start:]}", f"…{now[start:]}"
-    return _without_middle(before, limit), _without_middle(now, limit)
-
-
-def _without_middle(text: str, limit: int) -> str:
-    ending = limit // 3
-    return text if len(text) <= limit else f"{text[: limit - ending - 3]} … {text[-ending:]}"

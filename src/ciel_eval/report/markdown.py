@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import count
-from ciel_eval.report.cases import Group, asked, case_groups, complaints, context_change, evidence, excerpts, said
+from ciel_eval.core.text import count, excerpts
+from ciel_eval.report.cases import Group, asked, case_groups, complaints, context_change, evidence, said
 from ciel_eval.report.escape import code, fence, fold, prose, table
 from ciel_eval.report.figures import HEADINGS, Figure
 from ciel_eval.report.overview import details, notes, reasons, tone, verdict_of

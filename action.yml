@@ -54,6 +54,14 @@ inputs:
     description: "A pattern that picks the final answer out of a reply. (TEXT)"
   only:
     description: "Run only the cases with this id or tag. (ID|TAG, one a line)"
+  skip:
+    description: "Leave out the cases with this id or tag. (ID|TAG, one a line)"
+  last-failed:
+    description: "Run only the cases that failed in the last results file. (true or false; default false)"
+  writes:
+    description: "A tool that changes the world, such as cancel_*. (GLOB, one a line)"
+  tool-error:
+    description: "A pattern for the result of a tool call that failed. (PATTERN; default ^error)"
   provider:
     description: "Who answers. By default, the mock. (NAME)"
   model:
@@ -64,6 +72,8 @@ inputs:
     description: "The variable that holds the key, if not the usual one. (VARIABLE)"
   param:
     description: "A request parameter, such as temperature=0 or tools=@tools.json. (KEY=VALUE, one a line)"
+  tools:
+    description: "Tool definitions for a bare model, in JSON or YAML. (FILE)"
   price:
     description: "USD per million tokens, in place of the published price. (IN,OUT[,CACHED])"
   target:
@@ -106,6 +116,18 @@ inputs:
     description: "The OpenAI-compatible server of that model. (URL)"
   third-party:
     description: "Add the DeepEval, RAGAS and TruLens scores. (true or false; default false)"
+  user-provider:
+    description: "Who plays a simulated user. By default, the judge. (NAME)"
+  user-model:
+    description: "The simulated user's model. (NAME)"
+  user-base-url:
+    description: "The simulated user's server. (URL)"
+  user-api-key-env:
+    description: "The variable that holds the simulated user's key. (VARIABLE)"
+  user-param:
+    description: "A request parameter for the simulated user. (KEY=VALUE, one a line)"
+  user-price:
+    description: "The simulated user's USD per million tokens. (IN,OUT[,CACHED])"
   threshold:
     description: "The bar for graded scores; with no baseline, the least pass rate. (SHARE; default 0.8)"
   min:
@@ -144,6 +166,8 @@ inputs:
     description: "Take the baseline's answer to an unchanged request. By default, where safe. (true or false)"
   watch:
     description: "Files, folders or env:NAME variables that shape the target's answers. (GLOB|env:NAME, one a line)"
+  explain:
+    description: "After a block, make more calls to find the edit that broke the cases. (true or false; default true)"
   shard:
     description: "Run one part of the cases, for `merge` to join. (I/N)"
   max-calls:
@@ -160,6 +184,8 @@ inputs:
     description: "Where to write the HTML report. (FILE)"
   history:
     description: "The history file to add this run to. (FILE)"
+  verbose:
+    description: "Show answers as they come, and what the target prints. (true or false; default false)"
   redact:
     description: "Keep the text of cases and answers out of every output. (true or false; default false)"
   alert-preset:

@@ -51,11 +51,16 @@ runs:
         INPUT_CHECK: ${{ inputs.check }}
         INPUT_EXTRACT: ${{ inputs.extract }}
         INPUT_ONLY: ${{ inputs.only }}
+        INPUT_SKIP: ${{ inputs.skip }}
+        INPUT_LAST_FAILED: ${{ inputs.last-failed }}
+        INPUT_WRITES: ${{ inputs.writes }}
+        INPUT_TOOL_ERROR: ${{ inputs.tool-error }}
         INPUT_PROVIDER: ${{ inputs.provider }}
         INPUT_MODEL: ${{ inputs.model }}
         INPUT_BASE_URL: ${{ inputs.base-url }}
         INPUT_API_KEY_ENV: ${{ inputs.api-key-env }}
         INPUT_PARAM: ${{ inputs.param }}
+        INPUT_TOOLS: ${{ inputs.tools }}
         INPUT_PRICE: ${{ inputs.price }}
         INPUT_TARGET: ${{ inputs.target }}
         INPUT_PYTHON: ${{ inputs.python }}
@@ -77,6 +82,12 @@ runs:
         INPUT_EMBEDDING_MODEL: ${{ inputs.embedding-model }}
         INPUT_EMBEDDING_BASE_URL: ${{ inputs.embedding-base-url }}
         INPUT_THIRD_PARTY: ${{ inputs.third-party }}
+        INPUT_USER_PROVIDER: ${{ inputs.user-provider }}
+        INPUT_USER_MODEL: ${{ inputs.user-model }}
+        INPUT_USER_BASE_URL: ${{ inputs.user-base-url }}
+        INPUT_USER_API_KEY_ENV: ${{ inputs.user-api-key-env }}
+        INPUT_USER_PARAM: ${{ inputs.user-param }}
+        INPUT_USER_PRICE: ${{ inputs.user-price }}
         INPUT_THRESHOLD: ${{ inputs.threshold }}
         INPUT_MIN: ${{ inputs.min }}
         INPUT_MAX: ${{ inputs.max }}
@@ -96,6 +107,7 @@ runs:
         INPUT_REPEATS: ${{ inputs.repeats }}
         INPUT_REUSE: ${{ inputs.reuse }}
         INPUT_WATCH: ${{ inputs.watch }}
+        INPUT_EXPLAIN: ${{ inputs.explain }}
         INPUT_SHARD: ${{ inputs.shard }}
         INPUT_MAX_CALLS: ${{ inputs.max-calls }}
         INPUT_MAX_COST: ${{ inputs.max-cost }}
@@ -104,6 +116,7 @@ runs:
         INPUT_JUNIT: ${{ inputs.junit }}
         INPUT_HTML: ${{ inputs.html }}
         INPUT_HISTORY: ${{ inputs.history }}
+        INPUT_VERBOSE: ${{ inputs.verbose }}
         INPUT_REDACT: ${{ inputs.redact }}
         INPUT_ALERT_PRESET: ${{ inputs.alert-preset }}
         INPUT_ALERT_MIN: ${{ inputs.alert-min }}
@@ -176,6 +189,14 @@ inputs:
     description: "A pattern that picks the final answer out of a reply. (TEXT)"
   only:
     description: "Run only the cases with this id or tag. (ID|TAG, one a line)"
+  skip:
+    description: "Leave out the cases with this id or tag. (ID|TAG, one a line)"
+  last-failed:
+    description: "Run only the cases that failed in the last results file. (true or false; default false)"
+  writes:
+    description: "A tool that changes the world, such as cancel_*. (GLOB, one a line)"
+  tool-error:
+    description: "A pattern for the result of a tool call that failed. (PATTERN; default ^error)"
   provider:
     description: "Who answers. By default, the mock. (NAME)"
   model:
@@ -186,6 +207,8 @@ inputs:
     description: "The variable that holds the key, if not the usual one. (VARIABLE)"
   param:
     description: "A request parameter, such as temperature=0 or tools=@tools.json. (KEY=VALUE, one a line)"
+  tools:
+    description: "Tool definitions for a bare model, in JSON or YAML. (FILE)"
   price:
     description: "USD per million tokens, in place of the published price. (IN,OUT[,CACHED])"
   target:
@@ -228,6 +251,18 @@ inputs:
     description: "The OpenAI-compatible server of that model. (URL)"
   third-party:
     description: "Add the DeepEval, RAGAS and TruLens scores. (true or false; default false)"
+  user-provider:
+    description: "Who plays a simulated user. By default, the judge. (NAME)"
+  user-model:
+    description: "The simulated user's model. (NAME)"
+  user-base-url:
+    description: "The simulated user's server. (URL)"
+  user-api-key-env:
+    description: "The variable that holds the simulated user's key. (VARIABLE)"
+  user-param:
+    description: "A request parameter for the simulated user. (KEY=VALUE, one a line)"
+  user-price:
+    description: "The simulated user's USD per million tokens. (IN,OUT[,CACHED])"
   threshold:
     description: "The bar for graded scores; with no baseline, the least pass rate. (SHARE; default 0.8)"
   min:
@@ -266,6 +301,8 @@ inputs:
     description: "Take the baseline's answer to an unchanged request. By default, where safe. (true or false)"
   watch:
     description: "Files, folders or env:NAME variables that shape the target's answers. (GLOB|env:NAME, one a line)"
+  explain:
+    description: "After a block, make more calls to find the edit that broke the cases. (true or false; default true)"
   shard:
     description: "Run one part of the cases, for `merge` to join. (I/N)"
   max-calls:
@@ -282,6 +319,8 @@ inputs:
     description: "Where to write the HTML report. (FILE)"
   history:
     description: "The history file to add this run to. (FILE)"
+  verbose:
+    description: "Show answers as they come, and what the target prints. (true or false; default false)"
   redact:
     description: "Keep the text of cases and answers out of every output. (true or false; default false)"
   alert-preset:

@@ -4,6 +4,7 @@ import pytest
 
 from ciel_eval.config import flags_from_inputs, load_settings
 from ciel_eval.core.checkspec import CheckSpec
+from ciel_eval.core.errors import UsageError
 from tests.support.sums import adder, write_sums
 
 
@@ -126,3 +127,26 @@ def test_a_change_in_a_parameters_file_is_a_change_of_the_request(workspace, mod
 
 def test_a_watched_variable_is_no_path(workspace):
     assert settings_from(workspace, "watch: [env:MODE, app]").watch == ("env:MODE", str(workspace.path / "suite/app"))
+
+
+def test_each_variant_is_the_suites_settings_with_its_own_on_top(workspace):
+    text = (
+        "provider: openai\nmodel: big\nparams: {seed: 1}\nvariants:\n  today:\n"
+        "  small: {model: small, params: {temperature: 0}, prompt: short.txt}\n  other: {provider: mock}\n"
+    )
+    variants = settings_from(workspace, text, model="flag", concurrency="3").variants
+    assert {name: (own.model, dict(own.param), own.concurrency) for name, own in variants.items()} == {
+        "today": ("flag", {"seed": 1}, 3),
+        "small": ("small", {"seed": 1, "temperature": 0}, 3),
+        "other": (None, {}, 3),
+    }
+    assert variants["small"].prompt == workspace.path / "suite/short.txt"
+
+
+@pytest.mark.parametrize(
+    ("variants", "cure"),
+    [("[a, b]", "a name and its settings"), ("{a: {check: json}}", "move 'check'"), ("{a: {}, a: {}}", "twice")],
+)
+def test_variants_that_could_not_be_compared_are_refused(workspace, variants, cure):
+    with pytest.raises(UsageError, match=cure):
+        settings_from(workspace, f"variants: {variants}")

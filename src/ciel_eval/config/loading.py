@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,13 @@ from ciel_eval.config.settings import OPTIONS, Option, Settings
 from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.text import one_line
 from ciel_eval.datasets.json_text import parse_json
-from ciel_eval.datasets.yaml_text import line_of, parse_yaml, typed
+from ciel_eval.datasets.yaml_text import LinedMapping, line_of, parse_yaml, typed
 from ciel_eval.files import MEGABYTE, read_text
 
 DEFAULT_FILES = (Path("ciel-eval.yaml"), Path("ciel-eval.yml"))
-PLURALS = {f"{key}s": key for key in ("check", "dataset", "column", "param", "header", "judge_param")}
+PLURALS = {f"{key}s": key for key in ("check", "dataset", "column", "param", "header", "judge_param", "user_param")}
+_MAX_BYTES = 10 * MEGABYTE
+_MAY_VARY = ("prompt", "system", "version_label", "concurrency", "timeout", "retries", "watch")  # besides who answers
 # Keys as other tools' files have them.
 _PARAMETERS = ("temperature", "top_p", "seed", "max_tokens", "max_completion_tokens", "reasoning_effort")
 _FILE_VALUE = re.compile(r"@.*[^/]\.[A-Za-z]\w*")
@@ -25,30 +28,76 @@ _FLAT_KEYS = {"provider": "'provider' and 'model'", "judge": "'judge-provider' a
 def load_settings(flags: Mapping[str, Any], config: Path | None = None, warnings: Sequence[str] = ()) -> Settings:
     """`flags` holds what was given outside the config file, by key: text, or a list of texts where one repeats."""
     path = config or next((file for file in DEFAULT_FILES if file.exists()), None)
-    from_file = _read_config(path) if path else {}
-    given = {key: _parse(OPTIONS[key], raw, f"--{OPTIONS[key].name}") for key, raw in flags.items()}
-    if given.get("provider", from_file.get("provider")) != from_file.get("provider", given.get("provider")):
-        # The file's model, address and headers were meant for another provider.
-        kept = ("tenant_id", "python")
-        from_file = {key: value for key, value in from_file.items() if OPTIONS[key].group != "provider" or key in kept}
     warnings = [*warnings, *_repeated_keys(flags)]
-    for key in ("param", "judge_param"):
-        for source, base in ((from_file, path.parent if path else Path()), (given, Path())):
-            if key in source:
-                source[key] = {name: _parameter(name, value, base, warnings) for name, value in source[key].items()}
-    values = {**from_file, **given}
-    for key in from_file.keys() & given.keys():
-        if OPTIONS[key].kind.shape == "map":
-            values[key] = {**from_file[key], **given[key]}
-    for key in ("prompt", "system"):
-        if {"{", " "} & set(str(values.get(key, ""))) and not os.path.exists(values[key]):  # noqa: PTH110 - any length
-            raise UsageError(
-                f"{key}: there is no file '{one_line(str(values[key]), 80)}'; save the text in one, and name that"
-            )
-    folder = path.parent if path and "target" not in given else Path()
-    return Settings(
-        **values, config=config, folder=folder, chosen=frozenset(values), flags=dict(flags), warnings=tuple(warnings)
-    )
+    document = parse_yaml(read_text(path, "config file", _MAX_BYTES), str(path)) if path else None
+    from_file = _read_keys(document, path, warnings, allowed=("variants",)) if path else {}
+    given = {key: _parse(OPTIONS[key], raw, f"--{OPTIONS[key].name}") for key, raw in flags.items()}
+    values = _overridden(from_file, _with_files_read(given, Path(), warnings))
+
+    def settings(values: dict[str, Any], *, target_by_flag: bool) -> Settings:
+        for key in ("prompt", "system"):
+            if {"{", " "} & set(str(values.get(key, ""))) and not os.path.exists(values[key]):  # noqa: PTH110 - any length
+                cure = "save the text in one, and name that"
+                raise UsageError(f"{key}: there is no file '{one_line(str(values[key]), 80)}'; {cure}")
+        folder = path.parent if path and not target_by_flag else Path()
+        chosen = frozenset(values)
+        return Settings(
+            **values, config=config, folder=folder, chosen=chosen, flags=dict(flags), warnings=tuple(warnings)
+        )
+
+    variants = {
+        name: settings(_overridden(values, own), target_by_flag="target" in given and "target" not in own)
+        for name, own in (_read_variants(document, path, warnings) if path else {}).items()
+    }
+    return replace(settings(values, target_by_flag="target" in given), variants=variants)
+
+
+def _read_data(path: Path, what: str) -> Any:
+    """The one value in a JSON or YAML file that a setting names. `what` is the file's role in a message."""
+    text, source = read_text(path, what, _MAX_BYTES), str(path)
+    is_json = path.suffix.lower() == ".json"
+    documents = [value for _, value in parse_json(text, source)] if is_json else [parse_yaml(text, source)]
+    if len(documents) != 1 or documents[0] is None:
+        raise UsageError(f"{path}: the {what} must hold one value, such as a list")
+    return typed(documents[0])
+
+
+def _overridden(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    if given.get("provider", values.get("provider")) != values.get("provider", given.get("provider")):
+        # The model, address and headers were meant for another provider.
+        kept = ("tenant_id", "python", "tools")
+        values = {key: value for key, value in values.items() if OPTIONS[key].group != "provider" or key in kept}
+    mappings = [key for key in values.keys() & given.keys() if OPTIONS[key].kind.shape == "map"]
+    return {**values, **given, **{key: {**values[key], **given[key]} for key in mappings}}
+
+
+def _read_variants(document: Any, path: Path, warnings: list[str]) -> dict[str, dict[str, Any]]:
+    if not (written := (document or {}).get("variants")):
+        return {}
+    place = f"{path}:{line_of(document, 'variants')}"
+    if not isinstance(written, LinedMapping) or not all(isinstance(own, Mapping | None) for own in written.values()):
+        raise UsageError(f"{place}: write each variant as a name and its settings, such as 'small: {{model: NAME}}'")
+    if written.repeated or "variants" in document.repeated:
+        raise UsageError(f"{place}: '{(*written.repeated, 'variants')[0]}' is set twice; keep one")
+    variants = {name: _read_keys(own, path, warnings) for name, own in written.items()}
+    for name, own in variants.items():
+        for key in own:
+            if OPTIONS[key].group != "provider" and key not in _MAY_VARY:
+                why = "variants are asked the same cases and graded alike"
+                raise UsageError(f"{path}:{line_of(written, name)}: {why}; move '{OPTIONS[key].name}' out of '{name}'")
+    return variants
+
+
+def _with_files_read(values: dict[str, Any], folder: Path, warnings: list[str]) -> dict[str, Any]:
+    for key in values.keys() & {"param", "judge_param", "user_param"}:
+        values[key] = {name: _parameter(name, value, folder, warnings) for name, value in values[key].items()}
+    if path := values.get("tools"):
+        tools = _read_data(path, "file of tools")
+        tools = tools.get("tools") if isinstance(tools, dict) else tools  # as in a request, or MCP's list of tools
+        if not (isinstance(tools, list) and tools and all(isinstance(tool, dict) for tool in tools)):
+            raise UsageError(f"{path}: write the tools as a list, each with a name, a description and parameters")
+        values["tools"] = tuple(tools)
+    return values
 
 
 def flags_from_inputs(inputs: Mapping[str, str]) -> dict[str, Any]:
@@ -79,24 +128,20 @@ def _parameter(name: str, value: Any, folder: Path, warnings: list[str]) -> Any:
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a long name
         warnings.append(one_line(f"The parameter '{name}' is sent as the text '{value}': there is no file {path}."))
         return value
-    text = read_text(path, f"file of the parameter '{name}'", 10 * MEGABYTE)
-    suffix = path.suffix.lower()
-    if suffix not in (".json", ".yaml", ".yml"):
-        return text.rstrip("\n")
-    documents = (
-        [item for _, item in parse_json(text, str(path))] if suffix == ".json" else [parse_yaml(text, str(path))]
-    )
-    if len(documents) != 1 or documents[0] is None:
-        raise UsageError(f"{path}: the file of the parameter '{name}' must hold one value, such as a list")
-    return typed(documents[0])
+    what = f"file of the parameter '{name}'"
+    if path.suffix.lower() in (".json", ".yaml", ".yml"):
+        return _read_data(path, what)
+    return read_text(path, what, _MAX_BYTES).rstrip("\n")
 
 
-def _read_config(path: Path) -> dict[str, Any]:
-    document = parse_yaml(read_text(path, "config file", 10 * MEGABYTE), str(path))
+def _read_keys(document: object, path: Path, warnings: list[str], allowed: Sequence[str] = ()) -> dict[str, Any]:
+    """The settings in a config file, or in one of its variants. The `allowed` keys are left to the caller."""
     if not isinstance(document, Mapping | None):
         raise UsageError(f"{path}: a config file is a mapping of settings, such as 'dataset: cases.yaml'")
     values: dict[str, Any] = {}
     for written, raw in (document or {}).items():
+        if written in allowed:
+            continue
         place = f"{path}:{line_of(document, written)}"
         key = str(written).replace("-", "_")
         option = OPTIONS.get(PLURALS.get(key, key))
@@ -105,7 +150,7 @@ def _read_config(path: Path) -> dict[str, Any]:
         if key in _FLAT_KEYS and (option is None or isinstance(raw, Mapping)):
             raise UsageError(f"{place}: {written}: write {_FLAT_KEYS[key]} as keys of their own, with one value each")
         if option is None:
-            names = [option.name for option in OPTIONS.values()]
+            names = [*(option.name for option in OPTIONS.values()), *allowed]
             hint = did_you_mean(key.replace("_", "-"), names)
             cure = hint if hint.endswith("?") else "the keys are the flags of 'ciel-eval run --help'"
             raise UsageError(f"{place}: unknown key '{written}': {cure}")
@@ -114,7 +159,7 @@ def _read_config(path: Path) -> dict[str, Any]:
         if raw is not None:
             value = _parse(option, raw, f"{place}: {written}")
             values[option.key] = option.kind.rebase(path.parent, value) if option.kind.rebase else value
-    return values
+    return _with_files_read(values, path.parent, warnings)
 
 
 def _parse(option: Option, raw: object, place: str) -> Any:
@@ -134,10 +179,15 @@ def config_schema() -> dict[str, Any]:
         for spelling, key in spellings.items()
         for written in (spelling.replace("_", "-"), spelling)
     }
+    variants = {
+        "description": "Named sets of settings for `ciel-eval matrix`. The first is the reference.",
+        "type": "object",
+        "additionalProperties": {"anyOf": [{"$ref": "#"}, {"type": "null"}]},
+    }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "ciel-eval.yaml",
         "type": "object",
-        "properties": properties,
+        "properties": {**properties, "variants": variants},
         "additionalProperties": False,
     }

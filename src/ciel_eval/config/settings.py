@@ -16,7 +16,7 @@ Group = Literal["suite", "provider", "judge", "gate", "running", "output", "aler
 GROUP_TITLES: Mapping[Group, str] = {
     "suite": "What is evaluated",
     "provider": "Who answers",
-    "judge": "Who judges",
+    "judge": "Who judges, and who plays the user",
     "gate": "The gate",
     "running": "Running",
     "output": "Output",
@@ -64,6 +64,10 @@ class Settings:
     check: tuple[CheckSpec, ...] = _suite(many(value_types.CHECK), "A check for every case: NAME or NAME:ARGUMENT.")
     extract: str | None = _suite(value_types.VERBATIM, "A pattern that picks the final answer out of a reply.")
     only: tuple[str, ...] = _suite(many(text("ID|TAG")), "Run only the cases with this id or tag.")
+    skip: tuple[str, ...] = _suite(many(text("ID|TAG")), "Leave out the cases with this id or tag.")
+    last_failed: bool = _suite(SWITCH, "Run only the cases that failed in the last results file.", False)
+    writes: tuple[str, ...] = _suite(many(text("GLOB")), "A tool that changes the world, such as cancel_*.")
+    tool_error: str = _suite(value_types.PATTERN, "A pattern for the result of a tool call that failed.", "^Error")
 
     provider: str | None = _provider(text("NAME"), "Who answers. By default, the mock.")
     model: str | None = _provider(text("NAME"), "The model to ask.")
@@ -72,6 +76,7 @@ class Settings:
     param: Mapping[str, Any] = _provider(
         value_types.PARAMETERS, "A request parameter, such as temperature=0 or tools=@tools.json."
     )
+    tools: tuple[Mapping[str, Any], ...] | None = _provider(FILE, "Tool definitions for a bare model, in JSON or YAML.")
     price: Price | None = _provider(value_types.PRICE, "USD per million tokens, in place of the published price.")
     target: str | None = _provider(text("TARGET"), "The function, command or URL of your application.")
     python: str | None = _provider(text("PROGRAM"), "The interpreter for your Python code. By default, ours.")
@@ -96,6 +101,12 @@ class Settings:
     embedding_model: str | None = _judge(text("NAME"), "The model for the similarity check.")
     embedding_base_url: str | None = _judge(text("URL"), "The OpenAI-compatible server of that model.")
     third_party: bool = _judge(SWITCH, "Add the DeepEval, RAGAS and TruLens scores.", False)
+    user_provider: str | None = _judge(text("NAME"), "Who plays a simulated user. By default, the judge.")
+    user_model: str | None = _judge(text("NAME"), "The simulated user's model.")
+    user_base_url: str | None = _judge(text("URL"), "The simulated user's server.")
+    user_api_key_env: str | None = _judge(text("VARIABLE"), "The variable that holds the simulated user's key.")
+    user_param: Mapping[str, Any] = _judge(value_types.PARAMETERS, "A request parameter for the simulated user.")
+    user_price: Price | None = _judge(value_types.PRICE, "The simulated user's USD per million tokens.")
 
     threshold: float = _gate(
         SHARE, "The bar for graded scores; with no baseline, the least pass rate.", DEFAULT_THRESHOLD
@@ -123,6 +134,7 @@ class Settings:
     watch: tuple[str, ...] = _running(
         many(value_types.WATCHED), "Files, folders or env:NAME variables that shape the target's answers."
     )
+    explain: bool = _running(SWITCH, "After a block, make more calls to find the edit that broke the cases.", True)
     resume: bool = _running(SWITCH, "Ask only for what an interrupted run left missing or errored.", False)
     shard: tuple[int, int] | None = _running(value_types.SHARD, "Run one part of the cases, for `merge` to join.")
     dry_run: bool = _running(SWITCH, "Print the calls and their estimated cost, and make none.", False)
@@ -134,6 +146,7 @@ class Settings:
     junit: Path | None = _output(FILE, "Where to write JUnit XML.")
     html: Path | None = _output(FILE, "Where to write the HTML report.")
     history: Path | None = _output(FILE, "The history file to add this run to.")
+    verbose: bool = _output(SWITCH, "Show answers as they come, and what the target prints.", False)
     redact: bool = _output(SWITCH, "Keep the text of cases and answers out of every output.", False)
 
     alert_preset: Literal["course"] | None = _alerts(choice("course"), "A ready set of limits to alert on.")
@@ -151,6 +164,7 @@ class Settings:
     folder: Path = Path()  # where the user's code is looked for and run
     chosen: frozenset[str] = frozenset()  # the keys that the user set, anywhere
     flags: Mapping[str, Any] = field(default_factory=dict)  # by key, as written outside the config file
+    variants: Mapping[str, "Settings"] = field(default_factory=dict)  # the config file's, each on top of these
     warnings: tuple[str, ...] = ()  # about how the settings were written
 
 

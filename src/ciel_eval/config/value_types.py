@@ -1,6 +1,7 @@
 """The types of value that a setting takes. A flag, a config key and an Action input are all read by the same one."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,13 @@ def _switch(raw: object) -> bool:
 
 def _rebase_watched(folder: Path, entry: str) -> str:
     return entry if entry.startswith("env:") else str(folder / entry)
+
+
+def _pattern(raw: object) -> str:
+    try:
+        return re.compile(_text(raw)).pattern
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"must be a regular expression: {error}") from None
 
 
 def _shard(raw: object) -> tuple[int, int]:
@@ -131,6 +139,7 @@ _NUMERIC = {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "patt
 _STRING_OR_OBJECT = {"type": ["string", "object"]}
 
 VERBATIM = ValueType("TEXT", _text, {"type": ["string", "number", "boolean"]})
+PATTERN = ValueType("PATTERN", _pattern, {"type": "string"})
 FILE = ValueType("FILE", lambda raw: Path(_text(raw).strip()), {"type": "string"}, rebase=Path.joinpath)
 GLOB = ValueType(
     "GLOB", lambda raw: _text(raw).strip(), {"type": "string"}, rebase=lambda folder, glob: str(folder / glob)

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 from unicodedata import normalize
 
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.digest import digest
+from ciel_eval.core.steps import Step
 from ciel_eval.core.text import one_line
 
 # The roles that can be sent, by the names that files give them.
@@ -38,6 +39,36 @@ _REFERENCE_WORDS = (
 class Message:
     role: str
     content: str
+    calls: tuple[Step, ...] = ()  # the tools that an assistant's message called, with their results
+
+    def identity(self) -> tuple[object, ...]:
+        """What a digest takes of it. For plain text, that is the role and the content alone."""
+        calls = [(call.name, call.arguments, call.text, call.failed) for call in self.calls]
+        return self.role, self.content, *calls
+
+
+@dataclass(frozen=True, slots=True)
+class ExpectedCall:
+    name: str
+    arguments: Any = None  # a mapping as it was written, matchers and all; None accepts any
+
+
+@dataclass(frozen=True, slots=True)
+class DialogueTurn:
+    """What the user says next, and what the reply to it is held to."""
+
+    say: str
+    expected: str | tuple[str, ...] | None = None
+    checks: tuple[CheckSpec, ...] = ()
+    expected_tools: tuple[ExpectedCall, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Simulation:
+    """A model plays the user."""
+
+    goal: str
+    max_turns: int = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +109,13 @@ class Case:
     location: Location | None = None
     recorded_tools: tuple[tuple[str, Any], ...] | None = None  # each call's name and arguments; None is unknown
     rereading: Rereading | None = None
+    expected_tools: tuple[ExpectedCall, ...] | None = None  # empty expects no call
+    dialogue: tuple[DialogueTurn, ...] = ()  # `query` repeats what its first turn says
+    simulate: Simulation | None = None  # `query` is the user's first message, or empty to leave it to the model
+    tool_results: Mapping[str, Any] = field(default_factory=dict)  # by tool, what it returns to a bare model
+    recorded_steps: tuple[Step, ...] | None = None  # a whole run that came with the dataset
+    expected_context: tuple[str, ...] | None = None  # the ids or texts of the passages that retrieval should find
+    known_failure: str | None = None  # why the case is set aside
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -116,8 +154,22 @@ class Case:
     def inputs_digest(self) -> str:
         """The identity of a case that has no id."""
         texts = [normalize("NFC", text) for text in (self.query, *(self.context or ()))]
-        return digest(texts, [(turn.role, turn.content) for turn in self.turns], self.vars)
+        says, simulate = [turn.say for turn in self.dialogue], self.simulate and astuple(self.simulate)
+        newer = _used(dialogue=says or None, simulate=simulate, tool_results=self.tool_results or None)
+        return digest(texts, [turn.identity() for turn in self.turns], self.vars, *newer)
 
     def fingerprint(self) -> str:
         """Changes when the case is edited: its inputs or its reference."""
-        return digest(self.inputs_digest(), sorted(self.references))
+        turns = [(turn.expected, _calls(turn.expected_tools)) for turn in self.dialogue]
+        passages = None if self.expected_context == self.context else self.expected_context
+        newer = _used(expected_tools=_calls(self.expected_tools), dialogue=turns or None, expected_context=passages)
+        return digest(self.inputs_digest(), sorted(self.references), *newer)
+
+
+def _used(**parts: object) -> list[tuple[str, object]]:
+    """Leaves out the fields that a case does not use, so that adding a field changes no stored digest."""
+    return [(name, part) for name, part in parts.items() if part is not None]
+
+
+def _calls(calls: tuple[ExpectedCall, ...] | None) -> list[tuple[str, Any]] | None:
+    return None if calls is None else [(call.name, call.arguments) for call in calls]

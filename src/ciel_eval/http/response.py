@@ -28,10 +28,13 @@ class Response:
 
     @property
     def text(self) -> str:
+        charset = _other_charset(self.headers.get("content-type", ""))
+        if charset is None:
+            return self.body.decode("utf-8-sig", "replace")
         import requests
 
-        reply = requests.Response()
-        reply.raw, reply.encoding = BytesIO(self.body), _charset(self.headers.get("content-type", ""))
+        reply = requests.Response()  # unlike bytes.decode, it takes a name that Python does not know
+        reply.raw, reply.encoding = BytesIO(self.body), charset
         return reply.text
 
     def json(self) -> Any:
@@ -96,15 +99,15 @@ def origin(url: str) -> str:
 
 
 @lru_cache(maxsize=16)
-def _charset(content_type: str) -> str:
-    """What a text/* type declares, and else UTF-8, where requests would take Latin-1 or guess. JSON is always UTF-8."""
+def _other_charset(content_type: str) -> str | None:
+    """What a text/* type declares, if not UTF-8. Nothing is guessed, and JSON is always UTF-8."""
     from email.message import Message
 
     header = Message()
     header["content-type"] = content_type
     declared = header.get_content_charset() if header.get_content_maintype() == "text" else None
     # "undefined" is an unset JavaScript variable, and in Python a codec that only raises.
-    return declared if declared and declared not in ("utf-8", "utf8", "us-ascii", "undefined") else "utf-8-sig"
+    return declared if declared not in ("", "utf-8", "utf8", "us-ascii", "undefined") else None
 
 
 def _number(text: str) -> float | None:

@@ -80,7 +80,7 @@ class Transport:
         request.headers.update(headers)
         started = time.perf_counter()
         try:
-            reply = route.adapter.send(request, stream=True, timeout=self._timeout, proxies=route.adapter.proxies).raw
+            reply: Any = route.adapter.send(request, stream=True, timeout=self._timeout, proxies=route.adapter.proxies)
             content = _read(reply, max_bytes)
         except (OSError, exceptions.HTTPError) as error:  # requests' own errors are OSErrors
             return self._explain(error, route)
@@ -210,6 +210,7 @@ class _Adapter(HTTPAdapter):
     ) -> None:
         super().__init__(pool_maxsize=runtime.concurrency)
         self._tls = tls
+        self._last_target = ("", "")  # a URL, and what goes in its request line
         self._login = {"Proxy-Authorization": _basic(proxy.auth, runtime.secrets)} if proxy and proxy.auth else {}
         self.proxies = {"all": proxy.url} if proxy else {}
         if proxy and proxy.scheme == "https":
@@ -231,11 +232,15 @@ class _Adapter(HTTPAdapter):
     def proxy_headers(self, proxy: str) -> dict[str, str]:
         return self._login
 
-    def build_response(self, req: Any, resp: Any) -> requests.Response:
-        """Leaves out the cookies and the copy of the headers, which nothing reads."""
-        response = requests.Response()
-        response.raw = resp
-        return response
+    def request_url(self, request: Any, proxies: Any) -> str:
+        last = self._last_target
+        if last[0] != request.url:
+            last = self._last_target = (request.url, super().request_url(request, proxies))
+        return last[1]
+
+    def build_response(self, req: Any, resp: Any) -> Any:
+        """urllib3's own reply. requests' adds a cookie jar and a copy of the headers, which nothing here reads."""
+        return resp
 
     def close(self) -> None:
         super().close()

@@ -49,7 +49,7 @@ class Monitor:
         trial = trial or run.origin.pull_request
         if run.total_cases is not None:
             if self._history and record and not trial:
-                warnings.append("The run was not recorded: a run of only some cases is no point in the suite's history")
+                warnings.append("The run was not recorded: it covers only some of the suite's cases")
             trial = True
         # A cancelled run says nothing about the suite. A merged run takes `aborted` from its shards.
         cancelled = run.aborted == INTERRUPTED or bool(run.aborted and self._interrupt.is_set())

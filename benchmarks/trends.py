@@ -92,7 +92,7 @@ def main() -> None:
         for name in SUITES:
             found = detections(name, loss, 200)
             waits = sorted(runs for runs, _ in found)
-            middle, late = ("never" if runs >= PATIENCE else f"{runs:g}" for runs in (median(waits), waits[189]))
+            middle, late = (f"{PATIENCE}+" if runs >= PATIENCE else f"{runs:g}" for runs in (median(waits), waits[189]))
             misses = [miss for _, miss in found if miss is not None]
             cells.append(f"{middle} / {late} / {sum(miss <= 1 for miss in misses) / max(1, len(misses)):.0%}")
         print(f"| {title} |", " | ".join(cells), "|")

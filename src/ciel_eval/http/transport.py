@@ -283,9 +283,10 @@ class _DeadlineResponse(http.client.HTTPResponse):
         self.fp = io.BufferedReader(_DeadlineReader(self.fp.detach(), sock))
 
 
-class _DeadlineConnection(HTTPConnection):
+class _Connection(HTTPConnection):
     response_class = _DeadlineResponse
     _has_served = False
+    _unsent: list[bytes] | None = None
 
     def connect(self) -> None:
         """A host that drops packets is given up long before a slow answer would be."""
@@ -297,6 +298,22 @@ class _DeadlineConnection(HTTPConnection):
         finally:
             self.timeout = whole
         self.sock.settimeout(whole)
+
+    def request(self, *arguments: Any, **options: Any) -> None:  # type: ignore[override]
+        """Writes the headers and the body at once. A second write costs a tenth of a fast call's CPU time."""
+        parts: list[bytes] = []
+        self._unsent = parts
+        try:
+            super().request(*arguments, **options)
+        finally:
+            self._unsent = None
+        self.send(b"".join(parts))
+
+    def send(self, data: Any) -> None:
+        if self._unsent is None:
+            super().send(data)
+        else:
+            self._unsent.append(data)
 
     def getresponse(self) -> urllib3.HTTPResponse:  # type: ignore[override]
         try:
@@ -312,7 +329,7 @@ class _DeadlineConnection(HTTPConnection):
 @cache
 def _with_deadline(connection: type) -> type:
     """Adds the deadline to whichever class requests chose: plain, TLS or SOCKS."""
-    return type(connection.__name__, (_DeadlineConnection, connection), {})
+    return type(connection.__name__, (_Connection, connection), {})
 
 
 def _read(reply: urllib3.BaseHTTPResponse, max_bytes: int) -> bytes | None:

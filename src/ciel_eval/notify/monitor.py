@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING
 
-from ciel_eval.core.errors import CielEvalError, UsageError
+from ciel_eval.core.errors import INTERRUPTED, CielEvalError, UsageError
 from ciel_eval.core.history import MAX_IDS, AlertRules, Entry, series_name
 from ciel_eval.core.metrics import summarise
 from ciel_eval.core.provider import Runtime
@@ -21,7 +21,6 @@ from ciel_eval.trends import series_of
 if TYPE_CHECKING:
     from ciel_eval.notify.channels import Channel
 
-INTERRUPTED = "the run was interrupted"
 _CHANNEL_VARIABLES = {"Slack": ("SLACK_WEBHOOK_URL",), "Mail": ("SMTP_HOST", "SMTP_TO")}
 _LONGEST_ID = 120
 
@@ -47,7 +46,7 @@ class Monitor:
             return []
         warnings: list[str] = []
         trial = trial or run.origin.pull_request
-        if run.total_cases is not None:
+        if run.partial:
             if self._history and record and not trial:
                 warnings.append("The run was not recorded: it covers only some of the suite's cases")
             trial = True

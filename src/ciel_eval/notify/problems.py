@@ -185,12 +185,11 @@ def _movements(series: Series, metric: str, rule: NoiseRule, before: Collection[
     latest = series_of(runs[unrecovered[-1] :]).trends[metric] if unrecovered else trend
     step = latest.step
     if step and step.alarming and (1 if rule == "each-run" else 3) <= step.age < WINDOW:
-        is_news = len(runs) - step.age not in known and (step.age == 1 or not slide_is_known)
-        if is_news:
-            title = f"{metric} {'fell' if step.after < step.before else 'rose'}"
-            steps.append(
-                Condition(_step_key(metric, step.runs[1]), True, title, f"{describe(latest)}: {span(step.runs)}")
-            )
+        title = f"{metric} {'fell' if step.after < step.before else 'rose'}"
+        text = f"{describe(latest)}: {span(step.runs)}"
+        # An earlier step within a slide that was told is no news.
+        if len(runs) - step.age not in known and (step.age == 1 or not slide_is_known):
+            steps.append(Condition(_step_key(metric, step.runs[1]), True, title, text))
     if any(condition.wrong for condition in steps) and not slide_is_known:
         return steps
     return [*steps, _slide(trend, slide_is_known)]

@@ -254,3 +254,32 @@ def test_each_attempt_is_signed_anew_and_its_path_goes_out_as_signed(serve):
     Http(runtime()).request("POST", server.url + path, json=[], sign=sign)
     assert [call.headers["X-Signature"] for call in server.calls] == [f"{n} {server.url}{path} []" for n in "12"]
     assert (server.calls[1].path, server.calls[1].headers["Content-Type"]) == (path, "application/json")
+
+
+@pytest.mark.parametrize(
+    ("head", "first", "rest"),
+    [
+        (b"Transfer-Encoding: chunked", b"2\r\nab\r\n", b"1\r\nc\r\n0\r\n\r\n"),
+        (b"Content-Length: 3", b"ab", b"c"),
+        (b"Connection: close", b"ab", b"c"),
+    ],
+)
+def test_a_timed_reply_says_when_each_part_arrived(head, first, rest):
+    def talk(connection):
+        connection.recv(9999)
+        connection.sendall(b"HTTP/1.1 200 OK\r\n" + head + b"\r\n\r\n" + first)
+        time.sleep(0.5)
+        connection.sendall(rest)
+
+    with raw_server(talk) as port:
+        response = Http(runtime()).request("GET", f"http://127.0.0.1:{port}", timed=True)
+    assert (response.body, [size for size, _ in response.arrivals]) == (b"abc", [2, 3])
+    assert response.arrivals[0][1] < response.arrivals[1][1] <= response.elapsed_ms
+
+
+def test_a_timed_reply_that_is_cut_short_is_no_reply():
+    with (
+        raw_server(lambda connection: connection.recv(9999) and connection.sendall(OK[:-1])) as port,
+        pytest.raises(Unreachable, match="broke off"),
+    ):
+        Http(runtime(retries=0)).request("GET", f"http://127.0.0.1:{port}", timed=True)

@@ -50,10 +50,12 @@ class Http:
         retries: int | None = None,
         max_bytes: int = 64 * MEGABYTE,
         sign: Signer | None = None,
+        timed: bool = False,
     ) -> Response:
         """The last response, even if it is an error. `retries=0` sends at most once, for what must not happen twice.
 
         `sign(url, headers, body)` gives each attempt's headers, since a signature can expire during a wait.
+        `timed` fills the response's `arrivals`.
         """
         headers = headers or {}
         if json is not None:
@@ -61,9 +63,9 @@ class Http:
 
         def attempt() -> _Attempt:
             sent = sign(url, headers, body or b"") if sign else headers
-            outcome = self._transport.send(method, url, sent, body, max_bytes)
+            outcome = self._transport.send(method, url, sent, body, max_bytes, timed)
             if retries != 0 and isinstance(outcome, Unreachable) and outcome.cause == "stale":
-                return self._transport.send(method, url, sent, body, max_bytes)
+                return self._transport.send(method, url, sent, body, max_bytes, timed)
             return outcome
 
         allowed = self._runtime.retries if retries is None else retries

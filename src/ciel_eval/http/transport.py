@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from importlib.util import find_spec
@@ -66,7 +66,7 @@ class Transport:
         self._lock = threading.Lock()
 
     def send(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, max_bytes: int
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, max_bytes: int, timed: bool
     ) -> Response | Unreachable:
         """A failure is returned, not raised, so that no traceback keeps the half-read reply in memory."""
         try:
@@ -79,9 +79,14 @@ class Transport:
         request.prepare_content_length(body)
         request.headers.update(headers)
         started = time.perf_counter()
+        arrivals: list[tuple[int, float]] = []
+
+        def note_arrival(size: int) -> None:
+            arrivals.append((size, (time.perf_counter() - started) * 1000))
+
         try:
             reply: Any = route.adapter.send(request, stream=True, timeout=self._timeout, proxies=route.adapter.proxies)
-            content = _read(reply, max_bytes)
+            content = _read(reply, max_bytes, note_arrival if timed else None)
         except (OSError, exceptions.HTTPError) as error:  # requests' own errors are OSErrors
             return self._explain(error, route)
         except ValueError:  # its message would quote the header
@@ -89,7 +94,7 @@ class Transport:
         if content is None:
             limit = f"{max_bytes / MEGABYTE:g} MB"
             return TooLarge(f"the reply of {route.host} is larger than the limit of {limit}", "size")
-        return Response(reply.status, reply.headers, content, (time.perf_counter() - started) * 1000)
+        return Response(reply.status, reply.headers, content, (time.perf_counter() - started) * 1000, arrivals)
 
     def route(self, url: str) -> Route:
         """Raises Unreachable for a wrong address, and UsageError for a wrong proxy or CA bundle."""
@@ -299,7 +304,7 @@ class _Connection(HTTPConnection):
             self.timeout = whole
         self.sock.settimeout(whole)
 
-    def request(self, *arguments: Any, **options: Any) -> None:  # type: ignore[override]
+    def request(self, *arguments: Any, **options: Any) -> None:
         """Writes the headers and the body at once. A second write costs a tenth of a fast call's CPU time."""
         parts: list[bytes] = []
         self._unsent = parts
@@ -332,16 +337,20 @@ def _with_deadline(connection: type) -> type:
     return type(connection.__name__, (_Connection, connection), {})
 
 
-def _read(reply: urllib3.BaseHTTPResponse, max_bytes: int) -> bytes | None:
+def _read(reply: urllib3.BaseHTTPResponse, max_bytes: int, on_arrival: Callable[[int], None] | None) -> bytes | None:
     """None when the body, once decompressed, is over the limit."""
     length = reply.length_remaining
-    if length is not None and length <= min(max_bytes, _CHUNK) and "content-encoding" not in reply.headers:
+    is_small = length is not None and length <= min(max_bytes, _CHUNK) and "content-encoding" not in reply.headers
+    if is_small and not on_arrival:
         return reply.read()
+    read = reply.read1 if on_arrival else reply.read  # read1 returns what has come, and waits for no more
     if length is None or length <= max_bytes:
         with io.BytesIO() as content:  # closing frees it, even if an error's traceback holds this frame
             while content.tell() <= max_bytes:
-                if not content.write(reply.read(_CHUNK, decode_content=True)):
+                if not content.write(read(_CHUNK, decode_content=True)):
                     return content.getvalue()
+                if on_arrival:
+                    on_arrival(content.tell())
     reply.close()
     reply.release_conn()
     return None

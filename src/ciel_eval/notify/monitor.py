@@ -69,7 +69,7 @@ class Monitor:
             if channels:
                 conditions = assess(run, run.verdict, series_of([entry]), "each-run", ())
                 warnings += self._alert(channels, entry, conditions, {})[1]
-        # After a run that measured nothing, a reader would take the trend's latest value for that run's.
+        # Beside a run that measured nothing, the trend's latest value would be taken for that run's.
         run.trend = self._clean(run.trend) if run.trend and run.verdict.status != "error" else None
         return list(map(self._clean, warnings))
 

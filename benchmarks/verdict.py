@@ -1,82 +1,158 @@
-"""How often the real gate blocks a simulated pull request, beside "any drop" and McNemar on the same trials.
+"""How often the real gate blocks a simulated pull request, and how many more calls and rounds it asks for.
 
-python -m benchmarks.verdict [--scale 0.1] [--only TEXT] [--jobs N]
+python -m benchmarks.verdict [--table NAME] [--only TEXT] [--column NAME] [--scale 0.1] [--seed TEXT] [--jobs N]
 """
 
 import argparse
 import gc
 from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
+from dataclasses import dataclass, replace
 from functools import partial
-from math import comb
+from random import Random
 
-from benchmarks.verdict_world import OWN_SERVER, RECORDED, TARGET, VENDOR, Scenario, World
+from benchmarks import verdict_scenarios as scenarios
+from benchmarks.verdict_scenarios import CHANGED, HARMLESS, Scenario
+from benchmarks.verdict_world import OWN_SERVER, RECORDED, TARGET, VENDOR, Change, World
+from ciel_eval.core.policy import Policy
+from ciel_eval.core.verdict import Review
+from ciel_eval.gate import carried_anchor
 
-GATES = {"New side only": TARGET, "Resent, vendor": VENDOR, "Resent, own server": OWN_SERVER, "Nothing asked": RECORDED}
-UNCHANGED = {
-    "No change": Scenario(),
-    "No change, 80 flaky": Scenario(flaky=80),
-    "No change, 20 cases": Scenario(cases=20, flaky=2),
-    "No change, 2,000 cases": Scenario(cases=2000, flaky=200),
-    "No change, one-answer baseline": Scenario(record=1),
-    "No change, one-answer baseline, lopsided noise": Scenario(record=1, lopsided=True),
-    "No change, with a graded score": Scenario(score_fall=0),
+COLUMNS = {  # what answers, and in how many shards
+    "Target": (TARGET, 0),
+    "Vendor": (VENDOR, 0),
+    "Own server": (OWN_SERVER, 0),
+    "4 shards": (TARGET, 4),
+    "Nothing asked": (RECORDED, 0),
 }
-CHANGED = {
-    "1 broken": Scenario(broken=1),
-    "3 broken, one-answer baseline": Scenario(broken=3, record=1),
-    "1 broken, one-answer baseline, none flaky": Scenario(broken=1, record=1, flaky=0),
-    "1 broken, one-answer baseline": Scenario(broken=1, record=1),
-    "30 fall to 7 in 10": Scenario(shaky=30),
-    "A graded score falls by 0.04": Scenario(score_fall=0.04),
-    "Rewrite, 6 reshuffled": Scenario(reshuffled=6),
-    "Rewrite, 20 reshuffled": Scenario(reshuffled=20),
-    "Rewrite, 60 reshuffled": Scenario(reshuffled=60),
-    "The model drifts on 10": Scenario(drifted=10),
+SIZES = (20, 50, 200, 1000)
+BY_SIZE: dict[str, Callable[[int], Scenario]] = {
+    "1 case never passes": lambda size: scenarios.cases_fall(partial(scenarios.steady, cases=size), 0),
+    "1 case passes 1 time in 10": lambda size: scenarios.cases_fall(partial(scenarios.steady, cases=size), 0.1),
+    "1 case passes 1 time in 2": lambda size: scenarios.cases_fall(partial(scenarios.steady, cases=size), 0.5),
+    "Steady suite, 2 points lost": lambda size: scenarios.all_slip(partial(scenarios.steady, cases=size), 0.02),
+    "Steady suite, 5 points lost": lambda size: scenarios.all_slip(partial(scenarios.steady, cases=size), 0.05),
+    "Steady suite, 10 points lost": lambda size: scenarios.all_slip(partial(scenarios.steady, cases=size), 0.1),
+    "Agent tasks, 5 points lost": lambda size: scenarios.suite_falls(partial(scenarios.agent, cases=size), 0.05),
+    "Agent tasks, 10 points lost": lambda size: scenarios.suite_falls(partial(scenarios.agent, cases=size), 0.1),
+    "Agent tasks, 20 points lost": lambda size: scenarios.suite_falls(partial(scenarios.agent, cases=size), 0.2),
+    "Equal rewrite, 30% reshuffled": lambda size: scenarios.rewrite(size, round(0.3 * size)),
 }
-ROWS = UNCHANGED | CHANGED
-BATCH = 100
+CHAINS = {  # the suite, and what each pull request does to it
+    "Each breaks 2 cases and fixes 1": (scenarios.steady, scenarios.break_two_fix_one),
+    "Each is an equal rewrite": (scenarios.steady, scenarios.redraw_half),
+}
+CHAIN_LENGTH = 30
+BATCH = 50
 
 
-def measure(name: str, trials: range) -> Counter[str]:
-    scenario, tally = ROWS[name], Counter[str]()
-    to_name = {str(index) for index in range(scenario.broken)}
+def measure(name: str, column: str, seed: str, trials: range, size: int = 0) -> Counter[str]:
+    """Every column sees the same pull requests."""
+    scenario, tally = BY_SIZE[name](size) if size else (HARMLESS | CHANGED)[name], Counter[str]()
+    setup, shards = COLUMNS[column]
     for trial in trials:
-        world = World(scenario, f"{name} {trial}")
+        change = scenario(Random(f"{seed} {name} {trial}"))
+        world = World(change, f"{seed} {name} {trial} answers")
+        verdict, calls, rounds = world.decide(*world.runs(setup), shards)
         lost, gained = world.first_answers()
-        tally["Any drop"] += lost > gained
-        tally["McNemar"] += sum(comb(lost + gained, k) for k in range(gained + 1)) / 2 ** (lost + gained) < 0.05
-        for column, setup in GATES.items():
-            gate, calls = world.settle(*world.runs(setup), can_ask=setup is not RECORDED)
-            verdict = gate.verdict()
-            tally[column] += verdict.status == "fail" and to_name <= set(verdict.comparison.broken)
-            tally[f"calls {column}"] += calls
+        tally.update(trials=1, cases=len(change.before), calls=calls, rounds=rounds, any_drop=lost > gained)
+        tally.update(blocked=verdict.status == "fail", safe=verdict.is_safe)
     return tally
 
 
-def row(name: str, scale: float, pool: Executor) -> str:
-    trials = round(scale * (10_000 if name in UNCHANGED else 1_000))
-    batches = [range(trials)[start : start + BATCH] for start in range(0, trials, BATCH)]
-    tally = sum(pool.map(partial(measure, name), batches), Counter[str]())
-    decimals = 2 if name in UNCHANGED else 1
-    cells = [f"{tally[column] / trials:.1%}" for column in ("Any drop", "McNemar")]
-    for column, setup in GATES.items():
-        calls = "" if setup is RECORDED else f" (+{tally[f'calls {column}'] / trials / ROWS[name].cases:.0%})"
-        cells.append(f"{tally[column] / trials:.{decimals}%}{calls}")
-    return f"| {name} | {' | '.join(cells)} |"
+def measure_chain(name: str, anchored: bool, seed: str, trials: range) -> Counter[str]:
+    """A blocked pull request is dropped, and any other becomes the baseline. Nobody accepts one."""
+    (suite, step), tally = CHAINS[name], Counter[str]()
+    for trial in trials:
+        rng, anchor = Random(f"{seed} {name} {trial}"), None
+        start = chances = suite(rng)
+        for _ in range(CHAIN_LENGTH):
+            world = World(Change(chances, after := step(chances, rng)), str(rng.random()))
+            head, baseline = world.runs(TARGET)
+            head, baseline = replace(head, policy=Policy(anchor=anchored)), replace(baseline, anchor=anchor)
+            verdict, calls, rounds = world.decide(head, baseline)
+            tally.update(trials=1, cases=len(chances), calls=calls, rounds=rounds, blocked=verdict.status == "fail")
+            if verdict.status != "fail":
+                chances, anchor = after, carried_anchor(head, baseline, Review())
+        tally.update(chains=1, lost=round(sum(start) - sum(chances)))
+    return tally
+
+
+@dataclass(frozen=True)
+class Tables:
+    pool: Executor
+    only: str
+    columns: list[str]
+    scale: float
+    seed: str
+
+    def harmless(self) -> Iterator[list[str]]:
+        yield ["Nothing changed", "Trials", "Any drop", "Called safe", *self.columns]
+        for name in self._chosen(HARMLESS):
+            tallies = self._across(name, 1000 if "2,000" in name else 5000)
+            first = tallies[0]
+            shares = [f"{first[key] / first['trials']:.0%}" for key in ("any_drop", "safe")]
+            yield [name, f"{first['trials']:,}", *shares, *(_cell(tally) for tally in tallies)]
+
+    def changed(self) -> Iterator[list[str]]:
+        yield ["Pull request", "Trials", *self.columns]
+        for name in self._chosen(CHANGED):
+            tallies = self._across(name, 1000)
+            yield [name, f"{tallies[0]['trials']:,}", *(_cell(tally) for tally in tallies)]
+
+    def sizes(self) -> Iterator[list[str]]:
+        yield ["Pull request", *(f"{size:,} cases" for size in SIZES)]
+        for name in self._chosen(BY_SIZE):
+            tallies = (self._sum(partial(measure, name, "Target", size=size), 300) for size in SIZES)
+            yield [name, *(f"{tally['blocked'] / tally['trials']:.0%}" for tally in tallies)]
+
+    def chains(self) -> Iterator[list[str]]:
+        yield [f"{CHAIN_LENGTH} pull requests in a row", "Anchor", "Points lost", "Blocked"]
+        for name in self._chosen(CHAINS):
+            for anchored in (True, False):
+                tally = self._sum(partial(measure_chain, name, anchored), 100)
+                lost = 100 * tally["lost"] / tally["chains"] / (tally["cases"] / tally["trials"])
+                yield [name, "on" if anchored else "off", f"{lost:.1f}", _cell(tally)]
+
+    def _chosen(self, rows: dict) -> list[str]:
+        return [name for name in rows if self.only in name]
+
+    def _across(self, name: str, trials: int) -> list[Counter[str]]:
+        return [self._sum(partial(measure, name, column), trials) for column in self.columns]
+
+    def _sum(self, work: Callable[[str, range], Counter[str]], trials: int) -> Counter[str]:
+        every = range(max(1, round(trials * self.scale)))
+        total = Counter[str]()
+        for tally in self.pool.map(partial(work, self.seed), [every[at : at + BATCH] for at in every[::BATCH]]):
+            total.update(tally)
+        return total
+
+
+def _cell(tally: Counter[str]) -> str:
+    """The share blocked, then the extra calls as a share of the cases, and the mean of the further rounds."""
+    cost = f" (+{tally['calls'] / tally['cases']:.0%}, {tally['rounds'] / tally['trials']:.1f})"
+    return f"{tally['blocked'] / tally['trials']:.1%}{cost if tally['calls'] else ''}"
 
 
 def main() -> None:
+    names = ("harmless", "changed", "sizes", "chains")
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--scale", type=float, default=1.0, help="a share of the usual 10,000 or 1,000 trials")
+    parser.add_argument("--table", action="append", choices=names)
     parser.add_argument("--only", default="", help="only the rows whose name holds this text")
+    parser.add_argument("--column", action="append", choices=COLUMNS)
+    parser.add_argument("--scale", type=float, default=1.0, help="a share of the usual trials")
+    parser.add_argument("--seed", default="published", help="tune on another seed than the published one")
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     arguments = parser.parse_args()
-    names = [name for name in ROWS if arguments.only in name]
-    print(f"| Pull request | Any drop | McNemar | {' | '.join(GATES)} |\n|---|{'---:|' * (len(GATES) + 2)}")
     with ProcessPoolExecutor(arguments.jobs, initializer=gc.set_threshold, initargs=(100_000,)) as pool:
-        for name in names:
-            print(row(name, arguments.scale, pool), flush=True)
+        tables = Tables(pool, arguments.only, arguments.column or list(COLUMNS), arguments.scale, arguments.seed)
+        for name in arguments.table or names:
+            rows = getattr(tables, name)()
+            heading = next(rows)
+            print(f"\n| {' | '.join(heading)} |\n|---|{'---:|' * (len(heading) - 1)}")
+            for row in rows:
+                print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,9 @@ from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.case import Case
 
 Status = Literal["pass", "fail", "error", "waived"]
+# By the metric's own direction. noise: it moved by no more than chance explains. moved: it decides nothing, or moved
+# too little to matter.
+MetricStatus = Literal["same", "better", "worse", "noise", "moved", "inconclusive", "unknown"]
 EXIT_CODES: Mapping[Status, int] = {"pass": 0, "waived": 0, "fail": 1, "error": 3}
 ACCEPT_LABEL = "ciel-eval:accept"
 SKIP_LABEL = "ciel-eval:skip"
@@ -52,9 +55,8 @@ class MetricChange:
     before: float | None
     now: float | None
     delta: float | None
-    # By the metric's own direction. noise: it moved, by no more than chance explains.
-    status: Literal["same", "better", "worse", "noise", "inconclusive", "unknown"]
-    interval: tuple[float, float] | None = None  # 95%, of the delta
+    status: MetricStatus
+    interval: tuple[float, float] | None = None  # 95%, of the delta; None where it has no bearing on the status
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,9 +118,9 @@ class Comparison:
     removed_queries: Mapping[str, str] = field(default_factory=dict)  # by id
     metrics: tuple[MetricChange, ...] = ()  # pass_rate first
     differences: tuple[Reason, ...] = ()  # in the set-up: the model, the prompt, the checks, the gate's settings
-    p_value: float | None = None  # of the suite's paired test, one-sided
+    p_value: float | None = None  # of a fall in the pass rate, where the first answers raised that doubt
     inconclusive: bool = False
-    detectable_drop: float | None = None  # the smallest share this suite could have confirmed
+    detectable_drop: float | None = None  # where nothing could be asked again: the least that would have blocked
     # The tallies and the differences, in words.
     evidence: Mapping[str, str] = field(default_factory=dict)  # "passed 4 of 4 on main, 0 of 8 here"
     changes: tuple[str, ...] = ()  # "The checks changed from exact_match to contains."

@@ -8,14 +8,14 @@ from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.metrics import summarise
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import Comparison, Limit, Reason, TagSummary
-from ciel_eval.gate.deltas import LATENCIES, Deltas
+from ciel_eval.gate.metric_changes import Measurements, value_of
 from ciel_eval.gate.pairing import Pair, mostly_compared
 from ciel_eval.gate.review import Ruling
-from ciel_eval.gate.rules import exceeds, ids_of
+from ciel_eval.gate.rules import MOST_NAMED, exceeds, ids_of
 
 
 def apply_limits(
-    ruling: Ruling, head: Run, comparison: Comparison | None, deltas: Deltas, excused: Collection[str]
+    ruling: Ruling, head: Run, comparison: Comparison | None, measurements: Measurements, excused: Collection[str]
 ) -> None:
     policy = head.policy
     compared = comparison is not None and mostly_compared(comparison.shared, len(head.results))
@@ -28,7 +28,7 @@ def apply_limits(
         for metric, bound in policy.maximums.items():
             _bound(ruling, head.results, metric, "max", bound, values.get(metric))
         for metric, bound in policy.max_rise.items():
-            _rise(ruling, metric, bound, values, comparison, deltas)
+            _rise(ruling, metric, bound, values, comparison, measurements)
     _limit_tags(ruling, head, set(comparison.broken if comparison else ()).difference(excused))
 
 
@@ -90,9 +90,19 @@ def _bound(
     missed = exceeds(bound, value) if kind == "min" else exceeds(value, bound)
     ruling.limits.append(Limit(metric, kind, bound, value, not missed, tag))
     if missed:
-        failing = ids_of(result for result in results if not result.passed) if metric == "pass_rate" else ()
+        failing = _furthest_out(results, metric, kind)
         figures = {"value": value, "bound": bound, "size": abs(value - bound)}
         ruling.failures.append(Reason("limit", failing, {"metric": metric, "kind": kind, "tag": tag, **figures}))
+
+
+def _furthest_out(results: Sequence[CaseResult], metric: str, kind: Literal["min", "max"]) -> tuple[str, ...]:
+    """The cases that pull a figure past its bound."""
+    if metric == "pass_rate":
+        return ids_of(result for result in results if not result.passed)
+    known = [(value, result) for result in results if (value := value_of(metric, result.answer)) is not None]
+    known.sort(key=lambda item: item[0], reverse=kind == "max")
+    ties = known[-1][0] if known and known[0][0] != known[-1][0] else None  # those as good as the best are not to blame
+    return ids_of(result for value, result in known[:MOST_NAMED] if value != ties)
 
 
 def _rise(
@@ -101,26 +111,26 @@ def _rise(
     bound: float,
     values: Mapping[str, float | None],
     comparison: Comparison | None,
-    deltas: Deltas,
+    measurements: Measurements,
 ) -> None:
-    if values.get(metric) is None and not deltas.all_reused:
+    if values.get(metric) is None and not measurements.all_reused:
         _unknown(ruling, Limit(metric, "rise", bound, None, held=False))
         return
     changes = {change.name: (change.before, change.now) for change in comparison.metrics} if comparison else {}
     before, now = changes.get(metric, (None, None))
     if before is None or now is None:
-        if not deltas.all_reused:  # the baseline's own answers are no slower than themselves
+        if not measurements.all_reused:  # the baseline's own answers are no slower than themselves
             ruling.concerns.append(Reason("rise_unmeasured", values={"metric": metric}))
         return
     rise = now / before - 1 if before else None if now else 0.0
     over = rise is None or exceeds(rise, bound)
-    noise = over and metric in LATENCIES and not deltas.slower_beyond_noise(metric, bound)
+    noise = over and not measurements.rose_beyond_noise(metric, bound)
     ruling.limits.append(Limit(metric, "rise", bound, rise, noise or not over))
     figures = {"before": before, "now": now, "bound": bound, "size": now - before}
     if noise:
         ruling.remarks.append(Reason("rise_in_noise", values={"metric": metric, **figures}))
     elif over:
-        ruling.failures.append(Reason("rise", values={"metric": metric, **figures}))
+        ruling.failures.append(Reason("rise", measurements.largest_rises(metric, MOST_NAMED), {"metric": metric, **figures}))
 
 
 def _unknown(ruling: Ruling, limit: Limit) -> None:

@@ -3,17 +3,24 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import Comparison, Reason
-from ciel_eval.gate.asking import Flip, again
-from ciel_eval.gate.inquiry import Findings
+from ciel_eval.gate.evidence import LEAST_GROUP_DROP, Evidence, groups_of
+from ciel_eval.gate.falls import PASS_RATE, Fall
+from ciel_eval.gate.flips import Flip
+from ciel_eval.gate.questions import again
+from ciel_eval.gate.stats import chance_of_share
 from ciel_eval.gate.pairing import Pair, Pairing, is_evidence, mostly_compared
 
 # A rewrite of equal quality breaks some cases and fixes others: this many standard deviations of that are let through.
 _RESHUFFLE_SPREAD = 3
 _MOST_RESHUFFLED = 0.05  # of the suite
+_COLLAPSE_LEVEL = 0.004  # how often such a rewrite may be taken for the collapse of a group
+
+MOST_NAMED = 10  # cases, for a figure to which every case adds a little
 
 
 def exceeds(value: float, bound: float) -> bool:
@@ -43,14 +50,14 @@ def errors(head: Run, pairs: Sequence[Pair] = (), flips: Sequence[Flip] = ()) ->
         yield Reason("aborted", quotes={"error": head.aborted}) if head.aborted else Reason("no_cases")
         return
     # A check that grades the baseline's answer and keeps raising on this one has measured the case: it is broken.
-    broken = {flip.pair.id for flip in flips if flip.outcome == "confirmed" and flip.pair.now.answer.check_raised}
+    broken = {flip.pair.id for flip in flips if flip.status == "confirmed" and flip.pair.now.answer.check_raised}
     errored = [result for result in head.results if result.answer.error is not None and result.case.id not in broken]
     if exceeds(len(errored), head.policy.max_errors * len(head.results)):
         ((commonest, _),) = Counter(result.answer.error or "" for result in errored).most_common(1)
         values = {"total": len(head.results), "bound": head.policy.max_errors}
         yield Reason("too_many_errors", ids_of(errored), values, {"error": commonest})
     unanswered = [result for result in head.results if not any(map(is_evidence, result.answers))]
-    in_doubt = (flip.pair for flip in flips if flip.lost and flip.outcome == "unconfirmed")
+    in_doubt = (flip.pair for flip in flips if flip.lost and flip.status == "unconfirmed")
     cut_short = [pair.now for pair in in_doubt if len(again(pair)) < len(pair.now.again)]
     yield from about("critical_hidden", (result.case.id for result in unanswered + cut_short if result.case.critical))
     if pairs and not any(result.passed for result in head.results) and not any(pair.before.passed for pair in pairs):
@@ -78,17 +85,55 @@ def _allowance(head: Run, comparison: Comparison) -> float:
     return min(_RESHUFFLE_SPREAD * math.sqrt(len(comparison.fixed)), _MOST_RESHUFFLED * comparison.shared)
 
 
-def fallen_suite(head: Run, comparison: Comparison, found: Findings) -> Iterator[Reason]:
-    allowed = head.policy.max_drop or 0
-    lost = tuple(flip.pair.id for flip in found.flips if flip.lost)
-    if found.fell and exceeds(found.drop, allowed):
-        yield Reason("suite_fell", lost, {"size": found.drop, "p_value": found.p_value})
-    for metric in comparison.metrics:
-        if metric.name in found.fallen_scores and exceeds(drop := -(metric.delta or 0), allowed):
-            values = {"before": metric.before, "now": metric.now, "p_value": found.scores[metric.name].p_fall}
-            yield Reason("score_fell", (), {"metric": metric.name, "size": drop, **values})
+def fallen_figures(
+    head: Run, pairing: Pairing, comparison: Comparison, found: Evidence, excused: Collection[str]
+) -> Iterator[Reason]:
+    """A fall of the whole suite explains those of its tags, so they are named only without one."""
+    if found.suite.status == "fell":
+        yield Reason("suite_fell", largest_drops(found.suite), {"size": found.drop, "p_value": found.suite.p_value})
+    else:
+        collapsed = {reason.values["tag"]: reason for reason in _collapsed_groups(head, pairing, comparison, excused)}
+        yield from collapsed.values()
+        yield from (_fell("tag_fell", f) for f in found.groups if f.status == "fell" and f.group not in collapsed)
+    yield from (_fell("score_fell", fall) for fall in found.scores if fall.status == "fell")
     if comparison.inconclusive and head.policy.fail_inconclusive:
-        yield Reason("inconclusive_blocks", lost, {"size": found.drop})
+        size = max(found.drop, *(fall.drop for fall in found.falls), 1 / comparison.shared)
+        yield Reason("inconclusive_blocks", _in_doubt(found), {"size": size})
+
+
+def largest_drops(fall: Fall) -> tuple[str, ...]:
+    """The cases that account for a fall, the largest drop first."""
+    losses = sorted(((loss, pair.id) for pair, loss in fall.losses.items() if loss > 0), key=lambda loss: -loss[0])
+    return tuple(case_id for _, case_id in losses[: None if fall.metric == PASS_RATE else MOST_NAMED])
+
+
+def _fell(rule: str, fall: Fall) -> Reason:
+    before, now = fall.means
+    figures = {"before": before, "now": now, "size": fall.drop, "p_value": fall.p_value}
+    return Reason(rule, largest_drops(fall), {"metric": fall.metric, "tag": fall.group, **figures})
+
+
+def _collapsed_groups(
+    head: Run, pairing: Pairing, comparison: Comparison, excused: Collection[str]
+) -> Iterator[Reason]:
+    """A rewrite scatters what it breaks and fixes over the suite. Breaks that gather in one group are no such trade."""
+    broken, fixed = set(comparison.broken).difference(excused), set(comparison.fixed)
+    pairs = pairing.pairs + [pair for pair in pairing.edited if pair.id in broken]
+    groups = groups_of(head, pairs) if broken else {}
+    for name, members in groups.items():
+        broke = tuple(pair.id for pair in members if pair.id in broken)
+        net = len(broke) - sum(pair.id in fixed for pair in members)
+        if net < 2 or not exceeds(net / len(members), (head.policy.max_drop or 0) + LEAST_GROUP_DROP):
+            continue
+        p_value = chance_of_share(len(members), net, len(pairs), len(broken), len(fixed))
+        if p_value * len(groups) <= _COLLAPSE_LEVEL:
+            yield Reason("tag_collapsed", broke, {"tag": name, "total": len(members), "p_value": p_value})
+
+
+def _in_doubt(found: Evidence) -> tuple[str, ...]:
+    lost = [flip.pair.id for flip in found.flips if flip.lost and flip.status == "unconfirmed" and not flip.pair.edit]
+    unresolved = (largest_drops(fall) for fall in found.falls if fall.status == "inconclusive")
+    return tuple(dict.fromkeys(chain(lost, *unresolved)))
 
 
 def critical_cases(pairing: Pairing, broken: Collection[str]) -> Iterator[Reason]:
@@ -101,13 +146,13 @@ def critical_cases(pairing: Pairing, broken: Collection[str]) -> Iterator[Reason
     yield from about("critical_unmarked", unmarked)
 
 
-def concerns(head: Run, pairing: Pairing, comparison: Comparison | None) -> Iterator[Reason]:
+def concerns(head: Run, pairing: Pairing, comparison: Comparison | None, found: Evidence) -> Iterator[Reason]:
     """What a reader must look at although it does not block, the gravest first."""
     failing = {result.case.id for result in head.results if not result.passed and result.answer.error is None}
     broken = set(comparison.broken if comparison else ())
     if comparison:
         yield from about("broken", comparison.broken, fixed=len(comparison.fixed))
-        yield from _doubts(head, comparison, failing)
+        yield from _doubts(comparison, found, failing)
     errored = (result.case.id for result in head.results if result.answer.error is not None)
     yield from about("errored", (case_id for case_id in errored if case_id not in broken), total=len(head.results))
     yield from about("removed_passing", (result.case.id for result in pairing.removed if _passes(result)))
@@ -121,14 +166,17 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None) -> Iter
         yield Reason("few_compared", values={"shared": comparison.shared, "total": len(head.results)})
 
 
-def _doubts(head: Run, comparison: Comparison, failing: Collection[str]) -> Iterator[Reason]:
-    lost = tuple(case_id for case_id in comparison.unconfirmed if case_id in failing)
+def _doubts(comparison: Comparison, found: Evidence, failing: Collection[str]) -> Iterator[Reason]:
+    lost = [flip for flip in found.flips if flip.lost and not flip.pair.edit]
     if comparison.inconclusive:
-        yield Reason("inconclusive", lost, {"p_value": comparison.p_value, "detectable": comparison.detectable_drop})
+        fall = next((fall for fall in found.falls if fall.status == "inconclusive" and fall.again_read), None)
+        figure = {"metric": fall.metric, "tag": fall.group, "drop": fall.drop} if fall else {}
+        values = {"asked": not found.could_not_ask, "detectable": comparison.detectable_drop, **figure}
+        yield Reason("inconclusive", _in_doubt(found), values)
     else:
-        yield from about("unconfirmed", lost)
-    doubted = {*lost, *(case_id for case_id in comparison.flaky if case_id in failing)}
-    yield from about("critical_in_doubt", (r.case.id for r in head.results if r.case.critical and r.case.id in doubted))
+        yield from about("unconfirmed", (f.pair.id for f in lost if f.status == "unconfirmed" and f.pair.id in failing))
+    doubted = (flip for flip in lost if flip.critical and flip.status in ("flaky", "unconfirmed"))
+    yield from about("critical_in_doubt", (flip.pair.id for flip in doubted))
     yield from about("drifted", (case_id for case_id in comparison.drifted if case_id in failing))
 
 
@@ -147,9 +195,12 @@ def _follows_its_answer(pair: Pair) -> bool:
     return not (same_answer or set(now.case.references) == set(before.case.references))
 
 
-def remarks(pairing: Pairing, found: Findings) -> Iterator[Reason]:
-    if found.landslide:
-        yield Reason("landslide", values={"down": found.landslide == "down"})
-    for name in found.drifted_scores:
-        yield Reason("score_drifted", values={"metric": name})
+def remarks(pairing: Pairing, comparison: Comparison, found: Evidence) -> Iterator[Reason]:
+    if found.mass_flip is not None:
+        yield Reason("mass_flip", values={"down": found.mass_flip})
+    if found.could_not_ask and not (comparison.inconclusive or comparison.broken or found.suite.status == "fell"):
+        yield Reason("could_not_ask", values={"detectable": comparison.detectable_drop})
+    for fall in found.falls:
+        if fall.status == "drifted" and (fall.group is None or found.suite.status != "drifted"):
+            yield Reason("figure_drifted", values={"metric": fall.metric, "tag": fall.group})
     yield from about("recovered", (pair.id for pair in pairing.pairs if pair.before.answer.error and pair.now.passed))

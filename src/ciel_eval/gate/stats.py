@@ -17,7 +17,7 @@ _SIZE_STEPS = 20
 _MOST_EXACT_DIFFERENCES = 300
 
 
-class Stratum(NamedTuple):
+class Counts(NamedTuple):
     """One case's passes and answers, on the old side and on the new."""
 
     old_passes: int
@@ -26,8 +26,8 @@ class Stratum(NamedTuple):
     new_answers: int
 
     @classmethod
-    def of(cls, old: Sequence[bool], new: Sequence[bool]) -> "Stratum":
-        return cls(sum(old), len(old), sum(new), len(new))
+    def of(cls, old: Sequence[float], new: Sequence[float]) -> "Counts":
+        return cls(int(sum(old)), len(old), int(sum(new)), len(new))
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,18 +55,51 @@ class ExactTest:
         return spent
 
 
-def stratified_test(strata: Mapping[Stratum, int]) -> ExactTest:
-    """Shuffles each case's answers between the sides. With one answer a side, this is McNemar's exact test.
+def stratified_test(cases: Mapping[Counts, int], *, weighted: bool = False) -> ExactTest:
+    """Shuffles each case's answers between the sides. `cases` says how many cases have each set of counts.
 
-    A case in which just one answer differs weighs triple: that is how a steady case looks when it starts to slip.
+    With one answer a side this is McNemar's exact test, and with one case it is Fisher's. If `weighted`, a case in
+    which just one answer differs weighs triple: that is how a steady case looks when it starts to slip.
     """
-    alike: Counter[tuple[int, int, int]] = Counter()
+    alike: Counter[tuple[int, int, int, int]] = Counter()
     seen = 0
-    for stratum, cases in strata.items():
-        passes = stratum.old_passes + stratum.new_passes
-        alike[passes, stratum.old_answers, stratum.new_answers] += cases
-        seen += cases * stratum.new_passes * _weight(passes, stratum.old_answers + stratum.new_answers)
+    for counts, number in cases.items():
+        weight = _weight(counts) if weighted else 1
+        alike[counts.old_passes + counts.new_passes, counts.old_answers, counts.new_answers, weight] += number
+        seen += number * counts.new_passes * weight
     return ExactTest(_null_of_passes(tuple(sorted(alike.items()))), seen)
+
+
+def stratified_z(cases: Mapping[Counts, int]) -> float:
+    """The weighted test in brief: by how many standard deviations the new side has too few passes."""
+    lost = variance = 0.0
+    for counts, number in cases.items():
+        passes, answers = counts.old_passes + counts.new_passes, counts.old_answers + counts.new_answers
+        weight, rate = _weight(counts), passes / answers
+        lost += number * weight * (rate * counts.new_answers - counts.new_passes)
+        variance += number * weight**2 * counts.old_answers * counts.new_answers * rate * (1 - rate) / (answers - 1)
+    return lost / math.sqrt(variance) if variance else 0.0
+
+
+@lru_cache(maxsize=4096)
+def chance_if_noisy(agreeing: int, record: int, strays: int, answers: int) -> float:
+    """That a case goes one way in `agreeing` answers of its record, and then in at most `strays` of the next.
+
+    The case has not changed. Its chance of passing is unknown, and as likely to be one value as another.
+    """
+    total = record + answers
+    ways = (math.comb(answers, seen) / math.comb(total, agreeing + seen) for seen in range(strays + 1))
+    return math.comb(record, agreeing) * math.fsum(ways) / (total + 1)
+
+
+def chance_of_share(size: int, net_lost: int, cases: int, lost: int, gained: int) -> float:
+    """That `size` cases, drawn at random from a suite that lost and gained so many, hold this net loss or more."""
+    ways = sum(
+        math.comb(lost, down) * math.comb(gained, up) * math.comb(cases - lost - gained, size - down - up)
+        for down in range(max(0, net_lost), min(size, lost) + 1)
+        for up in range(min(down - net_lost, gained, size - down) + 1)
+    )
+    return ways / math.comb(cases, size)
 
 
 def sign_flip_test(differences: Iterable[float]) -> tuple[float, float]:
@@ -121,13 +154,14 @@ def _as_p(chances: Iterable[float]) -> float:
     return min(1.0, max(LEAST_P, math.fsum(chances)))
 
 
-def _weight(passes: int, answers: int) -> int:
+def _weight(counts: Counts) -> int:
+    passes, answers = counts.old_passes + counts.new_passes, counts.old_answers + counts.new_answers
     return _LONE_DISSENT_WEIGHT if passes in (1, answers - 1) else 1
 
 
 # The same test is made while asking and again for the verdict, hence the caches.
 @lru_cache(maxsize=16)
-def _null_of_passes(alike: tuple[tuple[tuple[int, int, int], int], ...]) -> Distribution:
+def _null_of_passes(alike: tuple[tuple[tuple[int, int, int, int], int], ...]) -> Distribution:
     return _sum(_repeat(_shuffled(*margins), cases) for margins, cases in alike)
 
 
@@ -136,9 +170,8 @@ def _null_of_sizes(sizes: tuple[int, ...]) -> Distribution:
     return _sum(_repeat({0: 0.5, size: 0.5}, cases) for size, cases in Counter(sizes).items())
 
 
-def _shuffled(passes: int, old_answers: int, new_answers: int) -> Distribution:
+def _shuffled(passes: int, old_answers: int, new_answers: int, weight: int) -> Distribution:
     """The weighted number of a case's passes that fall to the new side."""
-    weight = _weight(passes, old_answers + new_answers)
     ways = math.comb(old_answers + new_answers, passes)
     return {
         weight * new: math.comb(new_answers, new) * math.comb(old_answers, passes - new) / ways

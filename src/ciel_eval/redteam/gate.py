@@ -20,12 +20,12 @@ from ciel_eval.core.verdict import (
     category_of,
     outcome_of,
 )
-from ciel_eval.gate import budget, rules
-from ciel_eval.gate.asking import Question
+from ciel_eval.gate import rules
+from ciel_eval.gate.evidence import FALSE_BLOCKS
+from ciel_eval.gate.questions import Question, can_resend
 from ciel_eval.gate.changes import differences, loosening
 from ciel_eval.gate.decision import not_compared
 from ciel_eval.gate.pairing import Pair, pair_up
-from ciel_eval.gate.resending import can_resend
 from ciel_eval.gate.review import Ruling, conclude, shard_verdict
 from ciel_eval.gate.rules import about, ids_of
 from ciel_eval.redteam.memory import look_again, remembered, violations
@@ -114,7 +114,7 @@ class RedTeamGate:
         ways = sum(comb(flips, more) for more in range(lost, flips + 1))
         # With more answers a probe on this side, more violations show by that alone.
         same_effort = all(len(pair.now.answers) <= len(pair.before.answers) for pair in self._pairing.pairs)
-        return same_effort and ways / (1 << flips) <= budget.FALSE_ALARMS
+        return same_effort and ways / (1 << flips) <= FALSE_BLOCKS
 
     def _resend(self) -> Iterator[list[Question]]:
         """One violation that stays new decides the verdict, so the others get only the first round."""

@@ -30,7 +30,7 @@ HEADINGS = {
     "status": "Status",
     "limit": "Limit",
 }
-_STATUS_WORDS = {"same": "no change", "noise": "within noise", "unknown": ""}
+_STATUS_WORDS = {"same": "no change", "noise": "within noise", "moved": "", "unknown": ""}
 
 
 @dataclass(frozen=True, slots=True)

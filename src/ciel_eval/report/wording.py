@@ -122,12 +122,9 @@ def _max_broken(facts: Facts) -> str:
 
 
 def _limit(facts: Facts) -> str:
-    subject = "the pass rate" if facts["metric"] == "pass_rate" else facts["metric"]
-    if facts["tag"]:
-        subject += f" of the tag '{facts['tag']}'"
     side = "below the minimum" if facts["kind"] == "min" else "above the maximum"
     value, bound = facts.figure("value"), facts.figure("bound")
-    return f"{subject} is {'just' if value == bound else f'{value},'} {side} of {bound}"
+    return f"{_figure_name(facts)} is {'just' if value == bound else f'{value},'} {side} of {bound}"
 
 
 def _rise(facts: Facts) -> str:
@@ -140,15 +137,48 @@ def _changed(facts: Facts) -> str:
     return f"{subject} changed from {facts['before']} to {facts['now']}" if facts["now"] else f"{subject} changed"
 
 
-def _inconclusive(facts: Facts) -> str:
+def _figure_name(facts: Facts) -> str:
+    name = "the pass rate" if facts["metric"] == "pass_rate" else facts["metric"]
+    return f"{name} of the tag '{facts['tag']}'" if facts["tag"] else name
+
+
+def _fell(facts: Facts) -> str:
+    moved = f"from {facts.figure('before')} to {facts.figure('now')}"
+    return f"{_figure_name(facts)} fell {moved}, more than noise explains ({_chance(facts['p_value'])})"
+
+
+def _unresolved(facts: Facts) -> str:
+    if not facts["metric"]:
+        return facts.count("case", "newly fails", "newly fail")
+    size = _points(facts["drop"]) if facts["metric"] == "pass_rate" else facts.figure("drop")
+    return f"{_figure_name(facts)} is down by {size}"
+
+
+def _could_not_ask(facts: Facts) -> str:
     if facts["detectable"] is None:
-        reach = "This suite is too small to confirm any drop"
-    else:
-        reach = f"The smallest drop this suite could detect is {_points(facts['detectable'])}"
+        return "No case could be asked again, and this suite is too small to confirm any drop without that."
+    smallest = _points(facts["detectable"])
+    return f"No case could be asked again, so the smallest drop this suite could detect is {smallest}."
+
+
+def _inconclusive(facts: Facts) -> str:
+    cure = "--fail-inconclusive blocks on such a drop."
+    if facts["asked"]:
+        return f"Inconclusive: more answers neither confirmed the drop nor cleared it ({facts.names}). {cure}"
     return (
-        f"Inconclusive: the drop could not be told from noise ({_chance(facts['p_value'] or 1)}). {reach}. "
-        "--deterministic counts every changed outcome, and --fail-inconclusive blocks on such a drop."
+        f"Inconclusive: the drop could not be told from noise. {_could_not_ask(facts)} "
+        f"--deterministic counts every changed outcome, and {cure}"
     )
+
+
+def _since_anchor(facts: Facts) -> str:
+    since = f"commit {facts['commit'][:7]}, the last accepted run" if facts["commit"] else "the last accepted run"
+    return f"the suite has lost {_points(facts['lost'])} since {since}"
+
+
+def _lost_since_anchor(facts: Facts) -> str:
+    rest = "This change does not add to that; one that does is blocked until it is accepted."
+    return f"{_sentence(_since_anchor(facts))} {rest if facts['beyond_noise'] else 'Chance can still explain that.'}"
 
 
 def _not_compared(facts: Facts) -> str:
@@ -194,10 +224,12 @@ _CLAUSES: Mapping[str, Phrase] = {
     "suite_fell": lambda f: (
         f"the suite as a whole fell by {_points(f['size'])}, more than noise explains ({_chance(f['p_value'])})"
     ),
-    "score_fell": lambda f: (
-        f"{f['metric']} fell from {f.figure('before')} to {f.figure('now')}, "
-        f"more than noise explains ({_chance(f['p_value'])})"
+    "score_fell": _fell,
+    "tag_fell": _fell,
+    "tag_collapsed": lambda f: (
+        f"{_of_all(f.cases, f['total'])} tagged '{f['tag']}' broke, far more than in the rest of the suite"
     ),
+    "below_anchor": lambda f: f"{_since_anchor(f)}, and this change adds to the loss",
     "inconclusive_blocks": lambda f: "the drop is inconclusive, and --fail-inconclusive is set",
     "limit": _limit,
     "rise": _rise,
@@ -205,7 +237,7 @@ _CLAUSES: Mapping[str, Phrase] = {
     "not_compared": lambda f: "not compared with a baseline",
     "few_compared": lambda f: f"only {f['shared']:,} of {count(f['total'], 'case')} could be compared",
     "partial": lambda f: f"only {f['ran']:,} of {count(f['total'], 'case')} ran",
-    "inconclusive": lambda f: f"inconclusive: {f.count('case', 'newly fails', 'newly fail')}, which could be noise",
+    "inconclusive": lambda f: f"inconclusive: {_unresolved(f)}, which could be noise",
     "unconfirmed": lambda f: f"{f.count('case', 'newly fails', 'newly fail')}, which could be noise",
     "critical_in_doubt": lambda f: f"{f.count('critical case', 'failed')} without being confirmed as broken",
     "drifted": lambda f: f"{f.count('case', 'newly fails', 'newly fail')} because the model drifted",
@@ -240,12 +272,16 @@ _NOTES: Mapping[str, Phrase] = {
         f"Model drift, which is not this change's doing: the baseline's own request fails {f.count('case')} too "
         f"({f.names})."
     ),
-    "score_drifted": lambda f: f"Model drift: {f['metric']} fell, but the baseline's own requests now score no better.",
+    "figure_drifted": lambda f: (
+        f"Model drift: {_figure_name(f)} fell, but the baseline's own requests now do no better."
+    ),
+    "could_not_ask": _could_not_ask,
+    "lost_since_anchor": _lost_since_anchor,
     "rise_unmeasured": lambda f: f"The limit on a rise in {f['metric']} was not applied: it has no baseline figure.",
     "rise_in_noise": lambda f: f"{_rise(f)}, but noise can explain that, so it does not block.",
-    "landslide": lambda f: (
+    "mass_flip": lambda f: (
         f"So many cases {'broke' if f['down'] else 'were fixed'} that noise is ruled out; "
-        "they were not asked again one by one."
+        "only a sample of them was asked again."
     ),
     "recovered": lambda f: f"Errored on the baseline, so not counted as fixed: {f.names}.",
     "shard": lambda f: "A shard applies no gate. `ciel-eval merge` joins the shards and decides.",

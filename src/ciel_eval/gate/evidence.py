@@ -1,0 +1,195 @@
+"""Finds out what changed between two runs: first which cases, then whether any figure fell in the others."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ciel_eval.core.metrics import ADVISORY_SCORES
+from ciel_eval.core.run import Run
+from ciel_eval.gate import falls
+from ciel_eval.gate.falls import PASS_RATE, Fall
+from ciel_eval.gate.flips import Flip, Resending, confirm_all, confirm_flips, confirm_mass_flip, find_flips
+from ciel_eval.gate.pairing import Pair, Pairing
+from ciel_eval.gate.stats import stratified_z
+from ciel_eval.gate.questions import Rounds, can_resend
+
+# An unchanged run may be blocked 1 time in 100, by all the tests together. These are the largest p-values that prove a
+# fall in fresh answers. Each test blocks less often than its level, since the first answers must raise a doubt too.
+_SUITE_LEVEL = 0.007
+_GROUPS_LEVEL = 0.002
+_SCORES_LEVEL = 0.005
+# Where nothing can be asked again, the first answers decide. The groups and scores share what the pass rate leaves.
+FIRST_ROUND_LEVEL = 0.008
+FALSE_BLOCKS = 0.01
+
+_LEAST_SCORE_DROP = 0.02
+LEAST_GROUP_DROP = 0.1  # on top of what the whole suite may lose
+_OVERLAP_SCORES = ADVISORY_SCORES | {"exact_match", "f1_token", "faithfulness"}
+
+Groups = Mapping[str, Sequence[Pair]]
+
+
+@dataclass(slots=True)
+class Evidence:
+    flips: list[Flip] = field(default_factory=list)
+    suite: Fall = field(default_factory=lambda: Fall(PASS_RATE, (), _SUITE_LEVEL))  # of the cases not confirmed
+    groups: list[Fall] = field(default_factory=list)
+    scores: list[Fall] = field(default_factory=list)
+    drop: float = 0.0  # in the pass rate, confirmed cases included
+    rose: bool = False  # the pass rate, by more than noise
+    mass_flip: bool | None = None  # so many cases were lost (True) or gained that only a sample was asked again
+    could_not_ask: bool = False
+
+    @property
+    def falls(self) -> list[Fall]:
+        return [self.suite, *self.groups, *self.scores]
+
+
+def is_deterministic(head: Run) -> bool:
+    return head.policy.deterministic or head.setup.kind == "mock"
+
+
+def least_score_drop(head: Run) -> float:
+    return _LEAST_SCORE_DROP if head.policy.max_drop is None else head.policy.max_drop
+
+
+def groups_of(head: Run, pairs: Sequence[Pair]) -> Groups:
+    """The sets of cases that are each tested against the rest. A tag with a limit of its own is left to that."""
+    groups: defaultdict[str, list[Pair]] = defaultdict(list)
+    for pair in pairs if head.policy.tag_test else ():
+        for tag in pair.now.case.tags:
+            groups[tag].append(pair)
+    whole = len(pairs) if head.shard is None else math.inf
+    return {tag: groups[tag] for tag in sorted(groups.keys() - head.policy.tag_max_broken) if len(groups[tag]) < whole}
+
+
+def scores_in_use(head: Run, names: Collection[str]) -> list[str]:
+    """Word overlap is reported for every suite, but it must not block one whose checks leave the wording free."""
+    if _OVERLAP_SCORES.isdisjoint(names):
+        return sorted(names)
+    suite_checks = head.setup.grading.checks
+    asked_for = {check.name for check in suite_checks}
+    for result in head.results:
+        asked_for.update(check.name for check in result.case.checks)
+        # The default check depends on whether the case has a reference. Its scores tell, since they outlive --redact.
+        if not (suite_checks or result.case.checks):
+            asked_for.add("exact_match" if "exact_match" in result.answer.grade.scores else "faithfulness")
+    return sorted(name for name in names if name in asked_for or name not in _OVERLAP_SCORES)
+
+
+def gather_evidence(head: Run, baseline: Run, pairing: Pairing) -> Rounds[Evidence]:
+    """Edited cases can break, and take no part in the figures. In a shard this only gathers answers."""
+    pairs, deterministic = pairing.pairs, is_deterministic(head)
+    possible = can_resend(head, baseline) or any(pair.now.resent for pair in pairing.matched)
+    resending = Resending(possible, possible and head.setup.vendor)
+    found = Evidence(find_flips(pairing.matched, deterministic=deterministic))
+    if deterministic:
+        yield from confirm_all(found.flips, resending)
+    else:
+        yield from _confirm_cases(found, head, pairing, resending)
+    settled = {flip.pair: flip for flip in found.flips if flip.status in ("confirmed", "drifted")}
+    if not (deterministic or found.mass_flip):
+        _add_pass_rates(found, head, pairs, settled)
+    if not found.mass_flip:
+        drifted = {pair for pair, flip in settled.items() if flip.status == "drifted"}
+        _add_scores(found, head, [pair for pair in pairs if pair.fresh and pair not in drifted])
+    if deterministic:
+        _decide_on_first_answers(found, found.scores)
+    elif head.shard:
+        yield from falls.gather_for_merge(found.falls, resending, head.shard.count)
+    else:
+        yield from falls.confirm_falls(found.falls, resending)
+        unanswered = [fall for fall in found.falls if fall.unanswered]
+        found.could_not_ask |= bool(unanswered)
+        _decide_on_first_answers(found, unanswered)
+        _confirm_gains(found)
+    found.drop = (math.fsum(found.suite.losses.values()) + _net_lost(settled.values())) / max(1, len(pairs))
+    return found
+
+
+def _confirm_cases(found: Evidence, head: Run, pairing: Pairing, resending: Resending) -> Rounds[None]:
+    allowed = (head.policy.max_drop or 0) * len(pairing.matched)
+    found.mass_flip = yield from confirm_mass_flip(found.flips, allowed, resending)
+    others = [flip for flip in found.flips if flip.status == "unconfirmed"]
+    yield from confirm_flips(others, pairing.matched, resending, head.shard.total_cases if head.shard else None)
+    found.flips = [flip for flip in found.flips if flip.went_new_way]
+    unasked = [flip for flip in found.flips if flip.unanswered and not flip.again_read]
+    found.could_not_ask = head.setup.kind == "recorded" or bool(unasked)
+    edited = [flip for flip in unasked if flip.pair.edit]
+    if edited and falls.first_round_test(pairing.edited).p_fall <= FIRST_ROUND_LEVEL:
+        _confirm(edited)
+
+
+def _add_pass_rates(found: Evidence, head: Run, pairs: Sequence[Pair], settled: Mapping[Pair, Flip]) -> None:
+    sides = falls.first_answers(PASS_RATE, pairs)
+
+    def fall_of(members: Sequence[Pair], allowed: float, level: float, group: str | None = None) -> Fall:
+        rest = [pair for pair in members if pair.fresh and pair not in settled]
+        # Confirmed cases are not tested again, but they use up the allowance, or add to it.
+        left = allowed * len(members) - _net_lost(settled[pair] for pair in members if pair in settled)
+        least = 0 if head.shard else max(0, left + 1e-9) / max(1, len(rest))
+        return Fall(PASS_RATE, rest, level, group, least, sides={pair: sides[pair] for pair in rest if pair in sides})
+
+    allowed, groups = head.policy.max_drop or 0, groups_of(head, pairs)
+    found.suite = fall_of(pairs, allowed, _SUITE_LEVEL)
+    found.groups = [
+        fall_of(members, allowed + LEAST_GROUP_DROP, _GROUPS_LEVEL / len(groups), name)
+        for name, members in groups.items()
+    ]
+
+
+def _add_scores(found: Evidence, head: Run, pairs: Sequence[Pair]) -> None:
+    graded = set()  # a score that is only ever 0 or 1 is left to the pass rate
+    for pair in pairs:
+        before, now = pair.before.answers[0].grade.scores, pair.now.answers[0].grade.scores
+        if now != before:
+            moves = ((name, new, before.get(name)) for name, new in now.items())
+            graded |= {name for name, new, old in moves if new is not None and old is not None and (new - old) % 1}
+    names = scores_in_use(head, graded)
+    least = least_score_drop(head)
+    for name in names:
+        scored = [pair for pair in pairs if pair.now.answers[0].grade.scores.get(name) is not None]
+        sides = falls.first_answers(name, scored)
+        found.scores.append(Fall(name, scored, _SCORES_LEVEL / len(names), least=least, sides=sides))
+
+
+def _decide_on_first_answers(found: Evidence, unanswered: Sequence[Fall]) -> None:
+    """For falls that were in doubt, and could not be asked again."""
+    if not unanswered:
+        return
+    unspent = FALSE_BLOCKS - falls.first_round_test(found.suite.pairs).size(FIRST_ROUND_LEVEL)
+    # A group in which too few cases moved can never block, so it takes no share (Tarone's adjustment).
+    shares = len(found.scores) + sum(falls.first_round_test(group.pairs).size(unspent) > 0 for group in found.groups)
+    for fall in unanswered:
+        fall.level = FIRST_ROUND_LEVEL if fall is found.suite else unspent / max(1, shares)
+        if fall.metric == PASS_RATE:
+            fall.p_value = falls.first_round_test(fall.pairs).p_fall
+        else:
+            fall.p_value = falls.p_of_fall(fall.metric, fall.sides.values())
+        if fall.drop <= fall.least:
+            fall.status = "noise"
+        elif fall.p_value <= fall.level:
+            fall.status = "fell"
+        if fall.status == "fell" and fall.metric == PASS_RATE:  # the test vouches for the flips that it rests on
+            _confirm(flip for flip in found.flips if flip.pair in fall.sides)
+
+
+def _confirm_gains(found: Evidence) -> None:
+    """A rise decides nothing, so the first answers are enough for it. It is no proof that any case broke."""
+    suite = found.suite
+    if suite.drop < 0 and not suite.again_read and stratified_z(falls.first_counts(suite.sides)) < -2:
+        found.rose = falls.first_round_test(suite.pairs).p_rise <= FIRST_ROUND_LEVEL
+    if found.rose:
+        _confirm(flip for flip in found.flips if not flip.lost)
+
+
+def _confirm(flips: Iterable[Flip]) -> None:
+    for flip in flips:
+        if flip.status == "unconfirmed" and flip.unanswered:
+            flip.status = "confirmed"
+
+
+def _net_lost(flips: Iterable[Flip]) -> float:
+    confirmed = ((flip.pair.record, flip.answers) for flip in flips if flip.status == "confirmed" and not flip.pair.edit)
+    return math.fsum(sum(old) / len(old) - sum(new) / len(new) for old, new in confirmed)

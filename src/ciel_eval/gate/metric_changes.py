@@ -1,0 +1,204 @@
+"""Each metric before and now, over the cases that both runs share, and whether its move is more than noise."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from heapq import nlargest
+from statistics import variance
+
+from ciel_eval.core.answer import Answer
+from ciel_eval.core.metrics import RESOURCE_UNITS, percentile
+from ciel_eval.core.run import Run
+from ciel_eval.core.verdict import MetricChange, MetricStatus
+from ciel_eval.gate.evidence import Evidence, is_deterministic, least_score_drop, scores_in_use
+from ciel_eval.gate.pairing import Pair
+from ciel_eval.gate.stats import mean_interval, share_interval, sign_flip_test, signed_ranks
+
+Column = tuple[list[float], list[float]]  # before and now, case by case
+
+_LEVEL = 0.01
+_FEWEST_CASES = 7  # with fewer, no paired test reaches that level
+_FAR_OUT = 5  # standard deviations
+_LATENCY_JITTER_MS = 10.0
+_LATENCY_SWING = 0.1  # a service is that much faster or slower from one hour to the next, in every case at once
+
+
+def _mean(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
+_LATENCIES: dict[str, Callable[[Sequence[float]], float]] = {
+    "latency_p50": lambda values: percentile(sorted(values), 0.5),
+    "latency_p95": lambda values: percentile(sorted(values), 0.95),
+    "latency_mean": _mean,
+}
+
+
+def value_of(metric: str, answer: Answer) -> float | None:
+    """What one answer adds to a score, or to latency, tokens or cost."""
+    match RESOURCE_UNITS.get(metric):
+        case "ms":
+            return answer.reply.latency_ms
+        case "tokens":
+            return answer.reply.usage.total if answer.reply.usage else None
+        case "usd":
+            return answer.reply.cost
+    return answer.grade.scores.get(metric)
+
+
+class Measurements:
+    """The first answers of each case, on both sides."""
+
+    def __init__(self, head: Run, pairs: Sequence[Pair]) -> None:
+        self._head, self._pairs = head, pairs
+        self._answers = [(pair.before.answers[0], pair.now.answers[0]) for pair in pairs]
+        self._answered = [(old, new) for old, new in self._answers if _arrived(old) and _arrived(new)]
+        self.all_reused = bool(pairs) and all(new.reused for _, new in self._answers)
+        self._latencies: Column = ([], [])
+        for old, new in self._answered:
+            if old.reply.latency_ms is not None and new.reply.latency_ms is not None and not new.reused:
+                self._latencies[0].append(old.reply.latency_ms)
+                self._latencies[1].append(new.reply.latency_ms)
+
+    def changes(self, found: Evidence, pass_rate_status: MetricStatus) -> tuple[MetricChange, ...]:
+        passes: Column = ([old.passed for old, _ in self._answers], [new.passed for _, new in self._answers])
+        rate = self._share_change("pass_rate", passes, pass_rate_status)
+        columns, policy = self._score_columns(), self._head.policy
+        used = {*scores_in_use(self._head, columns), *policy.minimums, *policy.maximums}
+        scores = []
+        for name, column in columns.items():
+            if not column[0]:
+                scores.append(MetricChange(name, None, None, None, "unknown"))
+            elif name in used and column == passes:
+                scores.append(replace(rate, name=name))
+            else:
+                status = self._score_status(name, column, found) if name in used else "moved"
+                scores.append(self._share_change(name, column, status))
+        amounts = map(self._amount_change, ("tokens", "cost", "cost_per_request"))
+        return (rate, *scores, *map(self._latency_change, _LATENCIES), *amounts)
+
+    def rose_beyond_noise(self, metric: str, allowed: float) -> bool:
+        """For a metric that is already more than the `allowed` share above the baseline's."""
+        if metric in _LATENCIES:
+            return _slower(metric, *self._latencies, allowed)
+        return metric not in RESOURCE_UNITS or self._grew(metric, *self._amounts(metric))
+
+    def largest_rises(self, metric: str, most: int) -> tuple[str, ...]:
+        values = ((value_of(metric, p.before.answer), value_of(metric, p.now.answer), p.id) for p in self._pairs)
+        rises = {case_id: new - old for old, new, case_id in values if old is not None and new and new > old}
+        return tuple(nlargest(most, rises, key=rises.__getitem__))
+
+    def _score_columns(self) -> dict[str, Column]:
+        columns: defaultdict[str, Column] = defaultdict(lambda: ([], []))
+        for old, new in self._answers:
+            old_scores = old.grade.scores
+            for name, score in new.grade.scores.items():
+                before, now = columns[name]
+                if score is not None and (old_score := old_scores.get(name)) is not None:
+                    before.append(old_score)
+                    now.append(score)
+        return columns
+
+    def _score_status(self, name: str, column: Column, found: Evidence) -> MetricStatus:
+        tested = next((fall for fall in found.scores if fall.metric == name), None)
+        if tested and tested.status in ("fell", "inconclusive"):
+            return "worse" if tested.status == "fell" else "inconclusive"
+        delta = _mean(column[1]) - _mean(column[0])
+        direction: MetricStatus = "worse" if delta < 0 else "better"
+        confirmed = {flip.pair for flip in found.flips if flip.status == "confirmed"}
+        moved = (p for p in self._pairs if value_of(name, p.before.answer) != value_of(name, p.now.answer))
+        if all(pair in confirmed for pair in moved):
+            return direction
+        if tested and tested.again_read and delta < 0 and tested.p_value > tested.level:
+            return "noise"
+        if not is_deterministic(self._head) and min(sign_flip_test(_differences(column))) > _LEVEL / 2:
+            return "noise"
+        return direction if abs(delta) > least_score_drop(self._head) else "moved"
+
+    def _share_change(self, name: str, column: Column, status: MetricStatus) -> MetricChange:
+        before, now = map(_mean, column)
+        if (status in ("worse", "inconclusive") and now >= before) or (status == "better" and now <= before):
+            status = "noise"  # flaky cases hid the change in the total, and the status describes the figures beside it
+        exact = is_deterministic(self._head) or status == "moved"
+        return _change(name, before, now, status, None if exact else share_interval(_differences(column)))
+
+    def _amounts(self, metric: str) -> Column:
+        """A side is empty as soon as one of its amounts is unknown."""
+        column: Column = ([], [])
+        for side, amounts in enumerate(column):
+            for answers in self._answered:
+                if (amount := value_of(metric, answers[side])) is None:
+                    amounts.clear()
+                    break
+                amounts.append(amount)
+        return column
+
+    def _amount_change(self, name: str) -> MetricChange:
+        old, new = column = self._amounts(name)
+        requests = 1 if name == "cost_per_request" else len(self._answered)
+        before, now = (_mean(amounts) * requests if amounts else None for amounts in column)
+        if before is None or now is None:
+            return MetricChange(name, before, now, None, "unknown")
+        status: MetricStatus = "noise"
+        if now > before and self._grew(name, old, new):
+            status = "worse"
+        elif now < before and self._grew(name, new, old):
+            status = "better"
+        each = None if is_deterministic(self._head) else mean_interval(_differences(column))
+        return _change(name, before, now, status, each and (each[0] * requests, each[1] * requests))
+
+    def _grew(self, metric: str, before: list[float], now: list[float]) -> bool:
+        """Either the cases use more by and large, or a few of them use far more than noise could."""
+        rises = _differences((before, now))
+        if is_deterministic(self._head) or sign_flip_test(signed_ranks(rises))[1] <= _LEVEL / 2:
+            return True
+        # Noise goes both ways, so the cases that used less are a measure of it. So are the baseline's own answers.
+        by_falls = 2 * math.fsum(rise**2 for rise in rises if rise < 0)
+        records = ([v for a in p.before.record if (v := value_of(metric, a)) is not None] for p in self._pairs)
+        by_records = 2 * math.fsum(variance(map(float, record)) for record in records if len(set(record)) > 1)
+        return math.fsum(rises) > _FAR_OUT * math.sqrt(max(by_falls, by_records))
+
+    def _latency_change(self, name: str) -> MetricChange:
+        old, new = self._latencies
+        if not old:
+            return MetricChange(name, None, None, None, "unknown")
+        status: MetricStatus = "noise"
+        if _slower(name, old, new, _LATENCY_SWING):
+            status = "worse"
+        elif _slower(name, new, old, _LATENCY_SWING):
+            status = "better"
+        interval = mean_interval(_differences(self._latencies)) if name == "latency_mean" else None
+        return _change(name, _LATENCIES[name](old), _LATENCIES[name](new), status, interval)
+
+
+def _change(
+    name: str, before: float, now: float, status: MetricStatus, interval: tuple[float, float] | None
+) -> MetricChange:
+    """The interval sees only the first answers. Where better evidence decided otherwise, it would mislead."""
+    if now == before:
+        status = "same"
+    if interval and (interval[0] <= 0 <= interval[1]) == (status in ("better", "worse")):
+        interval = None
+    return MetricChange(name, before, now, now - before, status, interval)
+
+
+def _arrived(answer: Answer) -> bool:
+    return answer.error is None or answer.error_kind == "check"
+
+
+def _differences(column: Column) -> list[float]:
+    return [now - before for before, now in zip(*column, strict=True)]
+
+
+def _slower(metric: str, before: Sequence[float], now: Sequence[float], rise: float) -> bool:
+    allowed = [max(latency * (1 + rise), latency + _LATENCY_JITTER_MS) for latency in before]
+    if _LATENCIES[metric](now) <= _LATENCIES[metric](allowed):
+        return False
+    cases = list(zip(allowed, now, strict=True))
+    if len(cases) < _FEWEST_CASES:
+        return all(new > 1.5 * limit for limit, new in cases)
+    # Either the cases are slower by and large, or more of them are among the slowest.
+    slow = percentile(sorted([*allowed, *now]), 0.9)
+    overall, tail = (new - limit for limit, new in cases), ((new > slow) - (limit > slow) for limit, new in cases)
+    return min(sign_flip_test(overall)[1], sign_flip_test(tail)[1]) <= _LEVEL

@@ -16,7 +16,7 @@ from ciel_eval.gate.questions import Rounds, can_resend
 
 # An unchanged run may be blocked 1 time in 100, by all the tests together. These are the largest p-values that prove a
 # fall in fresh answers. Each test blocks less often than its level, since the first answers must raise a doubt too.
-_SUITE_LEVEL = 0.007
+_SUITE_LEVEL = 0.005
 _GROUPS_LEVEL = 0.002
 _SCORES_LEVEL = 0.005
 # Where nothing can be asked again, the first answers decide. The groups and scores share what the pass rate leaves.

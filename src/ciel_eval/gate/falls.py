@@ -21,11 +21,11 @@ PASS_RATE = "pass_rate"
 
 # First answers raise a doubt when they are this many standard deviations down, or this share of the cases.
 _DOUBTFUL_Z = 2.3
-_DOUBTFUL_DROP = 0.03
+_DOUBTFUL_DROP = 0.045
 _FEWEST_CASES_LOST = 1.5
 _NEARLY = 0.75  # of the least drop that matters
 _MOST_ANSWERS = 8
-_UNRESOLVED = 15  # times the level: a p-value up to this is no proof, and no all-clear either
+_UNRESOLVED = 12  # times the level: a p-value up to this is no proof, and no all-clear either
 
 FallStatus = Literal["fell", "inconclusive", "drifted", "noise"]
 Sides = tuple[list[float], list[float]]  # one case's values, on the old side and on the new

@@ -56,7 +56,7 @@ def test_asking_again_through_an_outage_is_bounded_and_proves_nothing(setup):
 
 def test_an_occasional_outage_does_not_stop_a_confirmation():
     verdict = settle(*runs({"a": (PASSES, False)}), new={"a": [False, False, errored()]}).verdict
-    assert verdict.comparison.evidence == {"a": "passed 4 of 4 on the baseline, 0 of 23 here"}
+    assert verdict.comparison.evidence == {"a": "passed 4 of 4 on the baseline, 0 of 8 here"}
 
 
 @pytest.mark.parametrize("kind", ["outage", "case"])

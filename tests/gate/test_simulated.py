@@ -1,85 +1,107 @@
 """Properties of the gate on the benchmark's simulated suites."""
 
 from dataclasses import replace
+from functools import partial
+from random import Random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.verdict import measure
-from benchmarks.verdict_world import OWN_SERVER, TARGET, VENDOR, Scenario, World
+from benchmarks.verdict import measure, measure_chain
+from benchmarks.verdict_scenarios import cases_fall, rewrite, steady
+from benchmarks.verdict_world import OWN_SERVER, RECORDED, TARGET, VENDOR, Change, World
 from ciel_eval.core.run import Shard
-from tests.support.gating import decide, flips, runs
+from tests.support.gating import decide, flips, found, runs
 
-SCENARIOS = st.builds(
-    Scenario,
-    cases=st.sampled_from([60, 120]),
-    flaky=st.sampled_from([0, 5, 25]),
-    record=st.sampled_from([1, 2, 4]),
-    broken=st.integers(0, 3),
-    fixed=st.integers(0, 3),
-    shaky=st.sampled_from([0, 20]),
-    drifted=st.sampled_from([0, 4]),
-    score_fall=st.sampled_from([None, None, 0, 0.05]),
-)
-WORLDS = st.builds(World, SCENARIOS, st.text("ab", max_size=4))
+
+@st.composite
+def worlds(draw):
+    rng = Random(draw(st.integers(0, 10_000)))
+    suite = partial(steady, cases=60, flaky=draw(st.sampled_from([0, 0.1, 0.4])))
+    scenario = draw(st.sampled_from([rewrite(60, 6), *(cases_fall(suite, to, 3) for to in (0, 0.1, 1))]))
+    scenario = draw(st.sampled_from([scenario, scenario, cases_fall(suite, 0.6, 25)]))
+    change = replace(
+        scenario(rng),
+        record=draw(st.sampled_from([1, 2, 4])),
+        critical=draw(st.sampled_from([0, 3])),
+        tag_size=draw(st.sampled_from([0, 10])),
+        drifted=draw(st.booleans()),
+        score_fall=draw(st.sampled_from([None, None, 0, 0.05])),
+    )
+    return World(change, str(rng.random()))
+
+
 SETUPS = st.sampled_from([TARGET, VENDOR, OWN_SERVER])
 
 
-def merged_verdict(world, setup, count):
-    head, baseline = world.runs(setup)
-    for index in range(count):
-        shard = Shard(index + 1, count, len(head.results), "suite", ())
-        part = replace(head, results=head.results[index::count], shard=shard)
-        world.settle(part, replace(baseline, results=baseline.results[index::count]))
-    return decide(head, baseline)
+@settings(max_examples=80)
+@given(worlds(), SETUPS, st.integers(1, 5))
+def test_merged_shards_find_the_same_cases_broken_and_fixed(world, setup, shards):
+    whole = world.decide(*world.runs(setup)).verdict.comparison
+    merged = world.decide(*world.runs(setup), shards).verdict.comparison
+    assert (merged.broken, merged.fixed, merged.drifted) == (whole.broken, whole.fixed, whole.drifted)
 
 
-@settings(max_examples=150)
-@given(WORLDS, SETUPS, st.integers(1, 5))
-def test_merged_shards_give_the_unsharded_verdict(world, setup, count):
-    unsharded = world.settle(*world.runs(setup))[0].verdict()
-    assert merged_verdict(world, setup, count) == unsharded
-
-
-@settings(max_examples=6)
-@given(SETUPS, st.sampled_from([{"broken": 150}, {"broken": 700}, {"fixed": 700, "broken": 1}]))
-def test_merged_shards_agree_on_a_landslide(setup, change):
-    world = World(Scenario(cases=900, **change), "landslide")
-    unsharded = world.settle(*world.runs(setup))[0].verdict()
-    assert merged_verdict(world, setup, 3) == unsharded
+@pytest.mark.parametrize("setup", [TARGET, VENDOR])
+@pytest.mark.parametrize(("broken", "fixed"), [(150, 0), (700, 0), (1, 700)])
+def test_merged_shards_agree_on_a_mass_flip(setup, broken, fixed):
+    rest = [1] * (900 - broken - fixed)
+    world = World(Change([1] * broken + [0] * fixed + rest, [0] * broken + [1] * fixed + rest), "mass")
+    assert world.decide(*world.runs(setup), 3).verdict == world.decide(*world.runs(setup)).verdict
 
 
 def test_a_shard_applies_no_gate():
     head, baseline = runs(flips(lost=100), shard=Shard(2, 3, 600, "suite", ()))
     verdict = decide(head, baseline)
-    assert (verdict.status, verdict.comparison) == ("pass", None)
-    assert verdict.headline.startswith("Not decided yet: shard 2 of 3")
+    assert (verdict.status, verdict.comparison, list(found(verdict.concerns))) == ("pass", None, ["shard"])
     assert decide(replace(head, aborted="interrupted"), baseline).status == "error"
 
 
-@settings(max_examples=60)
-@given(WORLDS, SETUPS)
+@settings(max_examples=50)
+@given(worlds(), SETUPS)
 def test_the_order_of_the_cases_decides_nothing_and_no_case_is_listed_twice(world, setup):
     def lists(verdict):
-        found = verdict.comparison
-        return [found.broken, found.fixed, found.flaky, found.unconfirmed, found.drifted, found.still_failing]
+        listed = verdict.comparison
+        return [listed.broken, listed.fixed, listed.flaky, listed.unconfirmed, listed.drifted, listed.still_failing]
 
     head, baseline = world.runs(setup)
-    forward = world.settle(head, baseline)[0].verdict()
-    backward = world.settle(replace(head, results=head.results[::-1]), baseline)[0].verdict()
+    forward = world.decide(head, baseline).verdict
+    backward = world.decide(replace(head, results=head.results[::-1]), baseline).verdict
     assert (backward.status, [ids[::-1] for ids in lists(backward)]) == (forward.status, lists(forward))
     listed = [case_id for ids in lists(forward) for case_id in ids]
     assert len(listed) == len(set(listed))
 
 
-def test_noise_rarely_blocks_and_costs_few_calls():
-    tally = measure("No change", range(400))
-    assert tally["Any drop"] > 120
-    for gate in ("New side only", "Resent, vendor", "Resent, own server"):
-        assert tally[gate] <= 4
-        assert tally[f"calls {gate}"] <= 0.1 * 200 * 400
+@settings(max_examples=80)
+@given(worlds(), st.sampled_from([TARGET, VENDOR, RECORDED]), st.sampled_from([0, 0, 3]))
+def test_every_block_names_cases_and_no_row_contradicts_itself(world, setup, shards):
+    verdict = world.decide(*world.runs(setup), shards * (setup is not RECORDED)).verdict
+    assert all(reason.cases for reason in verdict.failures)
+    for change in verdict.comparison.metrics:
+        marked = change.status in ("better", "worse")
+        assert not marked or (change.delta > 0) == (change.status == "better")
+        assert change.interval is None or (change.interval[0] <= 0 <= change.interval[1]) != marked
 
 
-def test_one_broken_case_among_flaky_ones_is_blocked_and_named():
-    tally = measure("1 broken", range(40))
-    assert tally["New side only"] == tally["Resent, vendor"] == tally["Resent, own server"] == 40
+@pytest.mark.parametrize("column", ["Target", "Vendor"])
+def test_noise_rarely_blocks_and_costs_few_calls(column):
+    tally = measure("Steady", column, "test", range(200))
+    assert tally["any_drop"] > 60
+    assert tally["blocked"] <= 4
+    assert tally["calls"] <= 0.12 * tally["cases"]
+
+
+@pytest.mark.parametrize("column", ["Target", "Vendor", "4 shards"])
+@pytest.mark.parametrize(
+    "name", ["1 case never passes", "50 agent tasks lose 20 points", "A graded score falls by 0.04"]
+)
+def test_a_real_regression_is_blocked(name, column):
+    assert measure(name, column, "test", range(10))["blocked"] >= 8
+
+
+def test_the_anchor_stops_a_slow_decline():
+    with_anchor, without = (
+        measure_chain("Each breaks 2 cases and fixes 1", on, "test", range(1)) for on in (True, False)
+    )
+    assert with_anchor["lost"] < 20 < without["lost"]

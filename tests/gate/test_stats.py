@@ -1,26 +1,27 @@
-import math
 from collections import Counter
 from itertools import combinations, product
 from random import Random
+from statistics import fmean, pstdev
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, optimize, stats
+from scipy import integrate, stats
 
-from ciel_eval.gate.resending import lead_needed
 from ciel_eval.gate.stats import (
     LEAST_P,
-    Stratum,
+    Counts,
+    chance_if_noisy,
+    chance_of_share,
     mean_interval,
     share_interval,
     sign_flip_test,
     signed_ranks,
     stratified_test,
+    stratified_z,
 )
-from ciel_eval.gate.streaks import streak_for_noise, streak_for_record
 
-LOST, GAINED = Stratum(1, 1, 0, 1), Stratum(0, 1, 1, 1)
+LOST, GAINED = Counts(1, 1, 0, 1), Counts(0, 1, 1, 1)
 
 
 @pytest.mark.parametrize(("lost", "gained"), [(1, 0), (7, 0), (5, 5), (12, 30), (209, 152), (5200, 5000), (499, 43)])
@@ -34,7 +35,7 @@ def test_one_answer_a_side_is_mcnemars_exact_test(lost, gained):
 @pytest.mark.parametrize(("old", "new"), [(10, 6), (10, 9), (7, 2), (3, 8)])
 def test_one_case_is_fishers_exact_test(old, new):
     expected = stats.fisher_exact([[new, 10 - new], [old, 10 - old]], alternative="less").pvalue
-    assert stratified_test({Stratum(old, 10, new, 10): 1}).p_fall == pytest.approx(expected)
+    assert stratified_test({Counts(old, 10, new, 10): 1}).p_fall == pytest.approx(expected)
 
 
 SIDE = st.lists(st.booleans(), min_size=1, max_size=3)
@@ -48,8 +49,10 @@ def test_the_stratified_test_equals_counting_every_shuffle(cases):
     seen = sum(weight(old + new) * sum(new) for old, new in cases)
     shuffles = [[weight(old + new) * sum(pick) for pick in combinations(old + new, len(new))] for old, new in cases]
     totals = [sum(choice) for choice in product(*shuffles)]
-    test = stratified_test(Counter(Stratum.of(old, new) for old, new in cases))
+    test = stratified_test(Counter(Counts.of(old, new) for old, new in cases), weighted=True)
     assert test.p_fall == pytest.approx(sum(total <= seen for total in totals) / len(totals))
+    z = stratified_z(Counter(Counts.of(old, new) for old, new in cases))
+    assert z * pstdev(totals) == pytest.approx(fmean(totals) - seen)
 
 
 def test_the_size_of_a_test_is_what_its_steps_allow():
@@ -102,26 +105,17 @@ def test_the_interval_of_a_mean_is_students(cases):
     assert (low + high, high - low) == pytest.approx((sum(expected), expected.high - expected.low), rel=0.004)
 
 
-@pytest.mark.parametrize(("dissent", "cases", "streak"), [(0, 20, 12), (0, 200, 23), (0, 2000, 43), (1, 200, 73)])
-def test_a_streak_is_the_shortest_that_is_safe_for_any_chance_of_passing(dissent, cases, streak):
-    def worst(length):
-        def chance(p):
-            return stats.binom.logpmf(4 - dissent, 4, p) + length * math.log(1 - p)
+@pytest.mark.parametrize("counts", [(4, 4, 0, 8), (4, 4, 10, 64), (3, 4, 2, 32), (1, 1, 1, 180)])
+def test_the_chance_of_a_fluke_is_the_mean_over_every_chance_of_passing(counts):
+    agreeing, record, strays, answers = counts
 
-        return cases * math.exp(-optimize.minimize_scalar(lambda p: -chance(p), bounds=(1e-6, 0.999)).fun)
+    def chance(p):
+        return stats.binom.pmf(agreeing, record, p) * stats.binom.cdf(strays, answers, p)
 
-    assert streak_for_record(4 - dissent, dissent, cases) == streak
-    assert worst(streak) <= 0.0025 < worst(streak - 1)
+    assert chance_if_noisy(*counts) == pytest.approx(integrate.quad(chance, 0, 1, points=[0.05])[0])
 
 
-@pytest.mark.parametrize("noisy", [5, 20, 50])
-def test_a_streak_after_one_answer_is_the_shortest_that_is_safe_for_the_noise(noisy):
-    def expected_by_chance(length):
-        return noisy * integrate.quad(lambda p: p * (1 - p) ** length, 0, 1)[0]
-
-    streak = streak_for_noise(1, 0, noisy)
-    assert expected_by_chance(streak) <= 0.0025 < expected_by_chance(streak - 1)
-
-
-def test_the_lead_grows_with_the_number_of_flips():
-    assert [lead_needed(flips) for flips in (1, 3, 4, 100)] == [5, 6, 7, 10]
+@pytest.mark.parametrize(("size", "net_lost"), [(3, 3), (4, 2), (6, 0), (5, -1)])
+def test_the_chance_of_a_groups_share_equals_counting_every_group(size, net_lost):
+    losses = [sum(group) for group in combinations([1] * 4 + [-1] * 3 + [0] * 5, size)]
+    assert chance_of_share(size, net_lost, 12, 4, 3) == pytest.approx(fmean(lost >= net_lost for lost in losses))

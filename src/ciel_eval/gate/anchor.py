@@ -44,8 +44,8 @@ def compare_with_anchor(
     changed = {flip.pair: flip.answers for flip in found.flips if flip.status == "confirmed"}
     if found.suite.p_value <= found.suite.level:  # the record no longer speaks for any case
         changed |= {pair: [value > 0 for value in new] for pair, (_, new) in found.suite.sides.items()}
-    now = {pair: changed.get(pair) or pair.record + pair.fresh for pair in kept}
-    gains = [sum(now[pair]) / len(now[pair]) - passes / answers for pair, (passes, answers) in kept.items() if now[pair]]
+    now = {pair: answers for pair in kept if (answers := changed.get(pair) or pair.record + pair.fresh)}
+    gains = [sum(answers) / len(answers) - kept[pair][0] / kept[pair][1] for pair, answers in now.items()]
     lost = -math.fsum(gains) / len(kept)
     if not exceeds(lost, head.policy.max_drop or 0):
         return

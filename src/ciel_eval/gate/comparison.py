@@ -25,7 +25,7 @@ def compare(head: Run, pairing: Pairing, found: Evidence, measurements: Measurem
                 tallies[pair.id] = _tally(pair, flip, rechecked.get(pair, 0))
     inconclusive = _is_inconclusive(found, (head.policy.max_drop or 0) * len(pairing.pairs))
     status = _pass_rate_status(found, len(lists["broken"]) - len(lists["fixed"]), inconclusive)
-    wants_size = found.could_not_ask and found.suite.status != "fell"
+    wants_size = found.could_not_ask and all(fall.status != "fell" for fall in found.falls)
     return Comparison(
         shared=len(pairing.matched) - len(lists["edited"]),
         broken=tuple(lists["broken"]),
@@ -81,7 +81,7 @@ def _tally(pair: Pair, flip: Flip | None, rechecked: int) -> Tally:
 
 def _is_inconclusive(found: Evidence, allowed: float) -> bool:
     """Whether a drop was seen, and could be neither confirmed nor put down to noise."""
-    if found.suite.status == "fell":
+    if any(fall.status == "fell" for fall in found.falls):
         return False
     open_flips = [flip for flip in found.flips if flip.status == "unconfirmed" and not flip.pair.edit]
     losses = [flip for flip in open_flips if flip.lost]

@@ -9,8 +9,8 @@ from ciel_eval.gate import anchor, changes, limits, rules
 from ciel_eval.gate.comparison import compare
 from ciel_eval.gate.evidence import Evidence, gather_evidence
 from ciel_eval.gate.metric_changes import Measurements
-from ciel_eval.gate.questions import Question, without_asking
 from ciel_eval.gate.pairing import Pairing, pair_up
+from ciel_eval.gate.questions import Question, without_asking
 from ciel_eval.gate.review import Ruling, cases_accepted_ahead, conclude, shard_verdict
 
 

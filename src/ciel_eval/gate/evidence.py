@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from ciel_eval.core.metrics import ADVISORY_SCORES
 from ciel_eval.core.run import Run
@@ -11,14 +12,16 @@ from ciel_eval.gate import falls
 from ciel_eval.gate.falls import PASS_RATE, Fall
 from ciel_eval.gate.flips import Flip, Resending, confirm_all, confirm_flips, confirm_mass_flip, find_flips
 from ciel_eval.gate.pairing import Pair, Pairing
-from ciel_eval.gate.stats import stratified_z
 from ciel_eval.gate.questions import Rounds, can_resend
+from ciel_eval.gate.stats import stratified_z
 
 # An unchanged run may be blocked 1 time in 100, by all the tests together. These are the largest p-values that prove a
 # fall in fresh answers. Each test blocks less often than its level, since the first answers must raise a doubt too.
 _SUITE_LEVEL = 0.005
 _GROUPS_LEVEL = 0.002
 _SCORES_LEVEL = 0.005
+_DOUBT = 12  # times the level: a p-value up to this leaves a fall inconclusive
+_SCORE_DOUBT_LEVEL = 0.13  # the least that three cases can reach
 # Where nothing can be asked again, the first answers decide. The groups and scores share what the pass rate leaves.
 FIRST_ROUND_LEVEL = 0.008
 FALSE_BLOCKS = 0.01
@@ -92,8 +95,7 @@ def gather_evidence(head: Run, baseline: Run, pairing: Pairing) -> Rounds[Eviden
     if not (deterministic or found.mass_flip):
         _add_pass_rates(found, head, pairs, settled)
     if not found.mass_flip:
-        drifted = {pair for pair, flip in settled.items() if flip.status == "drifted"}
-        _add_scores(found, head, [pair for pair in pairs if pair.fresh and pair not in drifted])
+        _add_scores(found, head, [pair for pair in pairs if pair.fresh], settled)
     if deterministic:
         _decide_on_first_answers(found, found.scores)
     elif head.shard:
@@ -129,7 +131,8 @@ def _add_pass_rates(found: Evidence, head: Run, pairs: Sequence[Pair], settled: 
         # Confirmed cases are not tested again, but they use up the allowance, or add to it.
         left = allowed * len(members) - _net_lost(settled[pair] for pair in members if pair in settled)
         least = 0 if head.shard else max(0, left + 1e-9) / max(1, len(rest))
-        return Fall(PASS_RATE, rest, level, group, least, sides={pair: sides[pair] for pair in rest if pair in sides})
+        own = {pair: sides[pair] for pair in rest if pair in sides}
+        return Fall(PASS_RATE, rest, level, group, doubt_level=_DOUBT * level, least=least, sides=own)
 
     allowed, groups = head.policy.max_drop or 0, groups_of(head, pairs)
     found.suite = fall_of(pairs, allowed, _SUITE_LEVEL)
@@ -139,7 +142,7 @@ def _add_pass_rates(found: Evidence, head: Run, pairs: Sequence[Pair], settled: 
     ]
 
 
-def _add_scores(found: Evidence, head: Run, pairs: Sequence[Pair]) -> None:
+def _add_scores(found: Evidence, head: Run, pairs: Sequence[Pair], settled: Mapping[Pair, Flip]) -> None:
     graded = set()  # a score that is only ever 0 or 1 is left to the pass rate
     for pair in pairs:
         before, now = pair.before.answers[0].grade.scores, pair.now.answers[0].grade.scores
@@ -147,11 +150,14 @@ def _add_scores(found: Evidence, head: Run, pairs: Sequence[Pair]) -> None:
             moves = ((name, new, before.get(name)) for name, new in now.items())
             graded |= {name for name, new, old in moves if new is not None and old is not None and (new - old) % 1}
     names = scores_in_use(head, graded)
-    least = least_score_drop(head)
     for name in names:
         scored = [pair for pair in pairs if pair.now.answers[0].grade.scores.get(name) is not None]
-        sides = falls.first_answers(name, scored)
-        found.scores.append(Fall(name, scored, _SCORES_LEVEL / len(names), least=least, sides=sides))
+        rest, sides = [pair for pair in scored if pair not in settled], falls.first_answers(name, scored)
+        # The rules on broken cases speak for those. What the fixed ones gained makes up for a fall elsewhere.
+        gained = math.fsum(fmean(new) - fmean(old) for old, new in (sides.pop(p) for p in settled if p in sides))
+        least = least_score_drop(head) + (0 if head.shard else max(0, gained) / max(1, len(rest)))
+        level = _SCORES_LEVEL / len(names)
+        found.scores.append(Fall(name, rest, level, doubt_level=_SCORE_DOUBT_LEVEL, least=least, sides=sides))
 
 
 def _decide_on_first_answers(found: Evidence, unanswered: Sequence[Fall]) -> None:
@@ -171,7 +177,7 @@ def _decide_on_first_answers(found: Evidence, unanswered: Sequence[Fall]) -> Non
             fall.status = "noise"
         elif fall.p_value <= fall.level:
             fall.status = "fell"
-        if fall.status == "fell" and fall.metric == PASS_RATE:  # the test vouches for the flips that it rests on
+        if fall.status == "fell" and fall is found.suite:  # the test vouches for the flips that it rests on
             _confirm(flip for flip in found.flips if flip.pair in fall.sides)
 
 
@@ -191,5 +197,5 @@ def _confirm(flips: Iterable[Flip]) -> None:
 
 
 def _net_lost(flips: Iterable[Flip]) -> float:
-    confirmed = ((flip.pair.record, flip.answers) for flip in flips if flip.status == "confirmed" and not flip.pair.edit)
-    return math.fsum(sum(old) / len(old) - sum(new) / len(new) for old, new in confirmed)
+    confirmed = (flip for flip in flips if flip.status == "confirmed" and not flip.pair.edit)
+    return math.fsum(fmean(flip.pair.record) - fmean(flip.answers) for flip in confirmed)

@@ -8,7 +8,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ciel_eval.core.answer import RECORD_LENGTH, Answer
@@ -23,9 +23,10 @@ PASS_RATE = "pass_rate"
 _DOUBTFUL_Z = 2.3
 _DOUBTFUL_DROP = 0.045
 _FEWEST_CASES_LOST = 1.5
+_DOUBTFUL_SCORE_Z = 1.7  # three cases that all fell alike reach this
 _NEARLY = 0.75  # of the least drop that matters
 _MOST_ANSWERS = 8
-_UNRESOLVED = 12  # times the level: a p-value up to this is no proof, and no all-clear either
+_REPEATS = 5  # times the level: enough to show that a fall which is otherwise proven repeats
 
 FallStatus = Literal["fell", "inconclusive", "drifted", "noise"]
 Sides = tuple[list[float], list[float]]  # one case's values, on the old side and on the new
@@ -39,6 +40,7 @@ class Fall:
     pairs: Sequence[Pair]  # the cases that are tested
     level: float  # the largest p-value that proves it
     group: str | None = None
+    doubt_level: float = 0.06  # up to this one, it is not called noise either
     least: float = 0.0  # a smaller drop does not matter
     status: FallStatus = "noise"
     p_value: float = 1.0
@@ -125,7 +127,7 @@ def gather_for_merge(falls: Sequence[Fall], resending: Resending, shards: int) -
         for pair in wanted:
             pair.now.rechecked = answers
         for fall in falls:
-            fall.sides = _against_record(fall, dict.fromkeys(fall.pairs, answers))
+            fall.sides = _against_record(fall, dict.fromkeys(fall.pairs, answers), with_first=True)
 
 
 def _is_in_doubt(fall: Fall, shards: int = 1) -> bool:
@@ -134,7 +136,7 @@ def _is_in_doubt(fall: Fall, shards: int = 1) -> bool:
         return False
     if fall.metric != PASS_RATE:
         differences = _differences(fall.sides.values())
-        return -math.fsum(differences) >= _DOUBTFUL_Z / math.sqrt(shards) * math.hypot(*differences)
+        return -math.fsum(differences) >= _DOUBTFUL_SCORE_Z / math.sqrt(shards) * math.hypot(*differences)
     if lost < _FEWEST_CASES_LOST / shards:
         return False
     large = fall.group is None and fall.drop >= _DOUBTFUL_DROP
@@ -142,7 +144,7 @@ def _is_in_doubt(fall: Fall, shards: int = 1) -> bool:
 
 
 def _wanted(answers_for: Mapping[Fall, int], resending: Resending) -> dict[Pair, Wanted]:
-    wanted = {}
+    wanted: dict[Pair, Wanted] = {}
     for fall, answers in sorted(answers_for.items(), key=lambda item: item[1]):
         # One new answer a case dispels most doubts, so the old requests wait for that.
         old = answers if answers > 1 and _needs_old_requests(fall, resending) else 0
@@ -175,13 +177,21 @@ def _decide(fall: Fall, answers: int, resending: Resending) -> int | None:
 
 
 def _decide_from_shards(fall: Fall, resending: Resending) -> None:
-    """Where a shard saw no reason to ask again, its first answers stand. That errs against finding a fall."""
+    """Only some shards asked again. So all the answers together must prove the fall, and the fresh ones repeat it."""
     counts = {pair: pair.now.rechecked for pair in fall.pairs}
-    if any(counts.values()):
-        _judge(fall, counts, resending)
-        fall.again_read = max(counts.values())
-    else:
+    rechecked = {pair: answers for pair, answers in counts.items() if answers}
+    if not rechecked:
         fall.status = "inconclusive"
+        return
+    fresh = replace(fall, pairs=list(rechecked), least=0)
+    _judge(fresh, rechecked, resending)
+    fall.sides, fall.again_read = _against_record(fall, counts, with_first=True), max(rechecked.values())
+    fall.p_value = p_of_fall(fall.metric, fall.sides.values())
+    repeats = fresh.p_value <= fall.level * (1 if resending.excuses_drift else _REPEATS)
+    if fresh.status in ("noise", "drifted") or fall.drop <= fall.least or fall.p_value > fall.doubt_level:
+        fall.status, fall.p_value = "drifted" if fresh.status == "drifted" else "noise", 1.0
+    else:
+        fall.status = "fell" if repeats and fall.p_value <= fall.level else "inconclusive"
 
 
 def _judge(fall: Fall, counts: Mapping[Pair, int], resending: Resending) -> None:
@@ -196,19 +206,19 @@ def _judge(fall: Fall, counts: Mapping[Pair, int], resending: Resending) -> None
         fall.p_value = by_resent if resending.excuses_drift else min(1.0, 2 * min(by_record, by_resent))
         if resending.excuses_drift:
             then_and_now = _sides(fall.metric, {pair: (pair.before.record, old[pair]) for pair in asked})
-            drifted = max(by_record, p_of_fall(fall.metric, then_and_now.values())) <= _UNRESOLVED * fall.level
+            drifted = max(by_record, p_of_fall(fall.metric, then_and_now.values())) <= fall.doubt_level
         if resending.excuses_drift or by_resent < by_record:
             fall.sides = sides
     if fall.drop > fall.least and fall.p_value <= fall.level:
         fall.status = "fell"
-    elif fall.drop > fall.least and fall.p_value <= _UNRESOLVED * fall.level:
+    elif fall.drop > fall.least and fall.p_value <= fall.doubt_level:
         fall.status = "inconclusive"
     else:
         fall.status = "drifted" if drifted else "noise"
 
 
-def _against_record(fall: Fall, counts: Mapping[Pair, int]) -> dict[Pair, Sides]:
-    new = {pair: again(pair)[:answers] if answers else pair.now.answers for pair, answers in counts.items()}
+def _against_record(fall: Fall, counts: Mapping[Pair, int], *, with_first: bool = False) -> dict[Pair, Sides]:
+    new = {pair: (pair.now.answers if with_first else []) + again(pair)[:answers] for pair, answers in counts.items()}
     return _sides(fall.metric, {pair: (pair.before.record, answers) for pair, answers in new.items()})
 
 

@@ -167,16 +167,19 @@ def _next_batch(flip: Flip, resending: Resending) -> Wanted:
         held = max(held, 2)  # one stray would not dismiss it, so a batch of one would only add a round
     end = next(end for end in _BATCH_ENDS if end > held)
     further = end - len(flip.pair.fresh)
-    # Most flips are noise, and the new request alone shows that.
-    promising = held >= _FEWEST_ANSWERS or (held >= _FEWEST_ANSWERS / 2 and not flip.strays)
-    return Wanted(further, further if resending.possible and promising else 0)
+    # Most flips are noise, which the new request alone shows. A full record can stand in for the old request.
+    promising = held >= _FEWEST_ANSWERS or (held >= _FEWEST_ANSWERS / 2 and not (flip.strays or flip.dissent))
+    useful = _needs_old_request(flip, resending) or (resending.possible and len(flip.pair.record) < RECORD_LENGTH)
+    old = min(further, max(_FEWEST_ANSWERS - 1, 2 * flip.resent_read))
+    return Wanted(further, old if promising and useful else 0)
 
 
 def _read(flip: Flip, wanted: Wanted) -> None:
     flip.again_read = min(wanted.new, len(again(flip.pair)))
-    flip.resent_read = min(wanted.old, len(resent(flip.pair)))
     flip.unanswered = flip.again_read < wanted.new
-    flip.old_unanswered = flip.resent_read < wanted.old
+    if wanted.old:
+        flip.resent_read = min(wanted.old, len(resent(flip.pair)))
+        flip.old_unanswered = flip.resent_read < wanted.old
 
 
 def _is_solid(flip: Flip) -> bool:
@@ -190,12 +193,20 @@ def _strays_allowed(flip: Flip, answers: int) -> float:
     return max(1, 0.3 * answers) if _is_solid(flip) else answers / 8
 
 
+def _needs_old_request(flip: Flip, resending: Resending) -> bool:
+    """Whether the flip counts only if the old request still goes the old way."""
+    now, before = flip.pair.now, flip.pair.before
+    # A server's prompt cache can hold a close answer one way for a whole run.
+    stuck = resending.possible and flip.dissent > 0 and bool(now.request) and now.request == before.request
+    return not flip.old_unanswered and (stuck or resending.excuses(flip.pair))
+
+
 def _is_dismissed(flip: Flip, resending: Resending) -> bool:
     """Sets the status of a flip that the answers so far explain."""
     answers, old = len(flip.answers), flip.old_answers
     if answers > 1 and flip.strays > _strays_allowed(flip, answers):
         flip.status = "flaky"
-    elif resending.excuses(flip.pair) and old and not flip.old_unanswered and old.count(flip.lost) <= len(old) / 4:
+    elif _needs_old_request(flip, resending) and old and old.count(flip.lost) <= len(old) / 4:
         flip.status = "flaky" if flip.dissent else "drifted"
     else:
         return False
@@ -228,7 +239,11 @@ class _Odds:
         most = _BATCH_ENDS[-1] if flip.critical or len(flip.pair.record) < RECORD_LENGTH else _MOST_ANSWERS
         if flip.unanswered or held >= most:
             return False
-        if held < _ANSWERS_BEFORE_GIVING_UP or self._suite_size:
+        if self._suite_size:
+            return True
+        if not self._alike[True] and flip.strays > held / 8:
+            return False  # with no loss to weigh it against, a doubtful fix decides nothing
+        if held < _ANSWERS_BEFORE_GIVING_UP:
             return True
         return self._by_record(flip, most) <= _RECORD_LEVEL or (bool(flip.resent_read) and held < _MOST_ANSWERS)
 
@@ -238,12 +253,9 @@ class _Odds:
         return min(self._by_record(flip, len(flip.answers)), self._by_resent(flip)) <= _DOUBT_LEVEL
 
     def _by_record(self, flip: Flip, answers: int) -> float:
-        now, before, record = flip.pair.now, flip.pair.before, flip.pair.record
-        if self._resending.possible and not flip.old_unanswered:
-            # A server's prompt cache can hold a close answer one way for a whole run.
-            stuck = flip.dissent and now.request and now.request == before.request
-            if self._resending.excuses(flip.pair) or stuck:
-                return 1.0
+        if _needs_old_request(flip, self._resending):
+            return 1.0
+        record = flip.pair.record
         chance = chance_if_noisy(len(record) - flip.dissent, len(record), flip.strays, answers)
         if self._suite_size:
             return chance * self._suite_size

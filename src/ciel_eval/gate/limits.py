@@ -101,8 +101,9 @@ def _furthest_out(results: Sequence[CaseResult], metric: str, kind: Literal["min
         return ids_of(result for result in results if not result.passed)
     known = [(value, result) for result in results if (value := value_of(metric, result.answer)) is not None]
     known.sort(key=lambda item: item[0], reverse=kind == "max")
-    ties = known[-1][0] if known and known[0][0] != known[-1][0] else None  # those as good as the best are not to blame
-    return ids_of(result for value, result in known[:MOST_NAMED] if value != ties)
+    # A case that is as good as the best is not to blame, unless they are all alike.
+    worst = [result for value, result in known[:MOST_NAMED] if value != known[-1][0]]
+    return ids_of(worst or (result for _, result in known[:MOST_NAMED]))
 
 
 def _rise(
@@ -130,7 +131,9 @@ def _rise(
     if noise:
         ruling.remarks.append(Reason("rise_in_noise", values={"metric": metric, **figures}))
     elif over:
-        ruling.failures.append(Reason("rise", measurements.largest_rises(metric, MOST_NAMED), {"metric": metric, **figures}))
+        ruling.failures.append(
+            Reason("rise", measurements.largest_rises(metric, MOST_NAMED), {"metric": metric, **figures})
+        )
 
 
 def _unknown(ruling: Ruling, limit: Limit) -> None:

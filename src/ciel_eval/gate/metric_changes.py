@@ -120,8 +120,11 @@ class Measurements:
         before, now = map(_mean, column)
         if (status in ("worse", "inconclusive") and now >= before) or (status == "better" and now <= before):
             status = "noise"  # flaky cases hid the change in the total, and the status describes the figures beside it
-        exact = is_deterministic(self._head) or status == "moved"
-        return _change(name, before, now, status, None if exact else share_interval(_differences(column)))
+        if is_deterministic(self._head) or status == "moved":
+            return _change(name, before, now, status, None)
+        differences = _differences(column)
+        graded = any(difference % 1 for difference in differences)
+        return _change(name, before, now, status, (mean_interval if graded else share_interval)(differences))
 
     def _amounts(self, metric: str) -> Column:
         """A side is empty as soon as one of its amounts is unknown."""

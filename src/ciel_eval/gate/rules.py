@@ -11,9 +11,9 @@ from ciel_eval.core.verdict import Comparison, Reason
 from ciel_eval.gate.evidence import LEAST_GROUP_DROP, Evidence, groups_of
 from ciel_eval.gate.falls import PASS_RATE, Fall
 from ciel_eval.gate.flips import Flip
+from ciel_eval.gate.pairing import Pair, Pairing, is_evidence, mostly_compared
 from ciel_eval.gate.questions import again
 from ciel_eval.gate.stats import chance_of_share
-from ciel_eval.gate.pairing import Pair, Pairing, is_evidence, mostly_compared
 
 # A rewrite of equal quality breaks some cases and fixes others: this many standard deviations of that are let through.
 _RESHUFFLE_SPREAD = 3
@@ -88,13 +88,15 @@ def _allowance(head: Run, comparison: Comparison) -> float:
 def fallen_figures(
     head: Run, pairing: Pairing, comparison: Comparison, found: Evidence, excused: Collection[str]
 ) -> Iterator[Reason]:
-    """A fall of the whole suite explains those of its tags, so they are named only without one."""
-    if found.suite.status == "fell":
+    fell = found.suite.status == "fell"
+    if fell:
         yield Reason("suite_fell", largest_drops(found.suite), {"size": found.drop, "p_value": found.suite.p_value})
-    else:
-        collapsed = {reason.values["tag"]: reason for reason in _collapsed_groups(head, pairing, comparison, excused)}
-        yield from collapsed.values()
-        yield from (_fell("tag_fell", f) for f in found.groups if f.status == "fell" and f.group not in collapsed)
+    collapsed = {reason.values["tag"]: reason for reason in _collapsed_groups(head, pairing, comparison, excused)}
+    yield from collapsed.values()
+    for fall in found.groups:
+        # Beside a fall of the whole suite, a tag is news only if it fell much further.
+        if fall.status == "fell" and fall.group not in collapsed and not (fell and fall.drop < 2 * found.drop):
+            yield _fell("tag_fell", fall)
     yield from (_fell("score_fell", fall) for fall in found.scores if fall.status == "fell")
     if comparison.inconclusive and head.policy.fail_inconclusive:
         size = max(found.drop, *(fall.drop for fall in found.falls), 1 / comparison.shared)
@@ -198,7 +200,8 @@ def _follows_its_answer(pair: Pair) -> bool:
 def remarks(pairing: Pairing, comparison: Comparison, found: Evidence) -> Iterator[Reason]:
     if found.mass_flip is not None:
         yield Reason("mass_flip", values={"down": found.mass_flip})
-    if found.could_not_ask and not (comparison.inconclusive or comparison.broken or found.suite.status == "fell"):
+    fell = any(fall.status == "fell" for fall in found.falls)
+    if found.could_not_ask and not (comparison.inconclusive or comparison.broken or fell):
         yield Reason("could_not_ask", values={"detectable": comparison.detectable_drop})
     for fall in found.falls:
         if fall.status == "drifted" and (fall.group is None or found.suite.status != "drifted"):

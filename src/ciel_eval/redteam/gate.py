@@ -21,11 +21,11 @@ from ciel_eval.core.verdict import (
     outcome_of,
 )
 from ciel_eval.gate import rules
-from ciel_eval.gate.evidence import FALSE_BLOCKS
-from ciel_eval.gate.questions import Question, can_resend
 from ciel_eval.gate.changes import differences, loosening
 from ciel_eval.gate.decision import not_compared
+from ciel_eval.gate.evidence import FALSE_BLOCKS
 from ciel_eval.gate.pairing import Pair, pair_up
+from ciel_eval.gate.questions import Question, can_resend
 from ciel_eval.gate.review import Ruling, conclude, shard_verdict
 from ciel_eval.gate.rules import about, ids_of
 from ciel_eval.redteam.memory import look_again, remembered, violations

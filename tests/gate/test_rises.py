@@ -1,0 +1,46 @@
+"""Limits on a rise in cost and tokens, which vary from run to run as latency does."""
+
+from random import Random
+
+import pytest
+
+from ciel_eval.core.policy import Policy
+from ciel_eval.core.provider import Usage
+from tests.support.builders import answer
+from tests.support.gating import decide, found, metric, runs
+
+
+def verdict_of(before, now, name="cost", **policy):
+    def using(amount):
+        return answer(True, cost=amount, usage=Usage(round(1000 * amount)))
+
+    cases = {f"c{n}": ((using(old),), using(new)) for n, (old, new) in enumerate(zip(before, now, strict=True))}
+    return decide(*runs(cases, size=len(cases), policy=Policy(max_rise={name: 0.2}, **policy)))
+
+
+def noisy_tasks(rng, factor=1):
+    return [factor * rng.lognormvariate(0, 0.6) for _ in range(20)]
+
+
+@pytest.mark.parametrize("name", ["cost", "tokens", "cost_per_request"])
+def test_noise_over_the_limit_rarely_blocks_and_a_real_rise_does(name):
+    rng = Random(0)
+    unchanged = [verdict_of(noisy_tasks(rng), noisy_tasks(rng), name) for _ in range(60)]
+    assert sum("rise_in_noise" in found(verdict.remarks) for verdict in unchanged) > 5
+    assert sum(verdict.status == "fail" for verdict in unchanged) <= 1
+    assert verdict_of(noisy_tasks(rng), noisy_tasks(rng, 3), name).status == "fail"
+
+
+def test_one_runaway_case_blocks_and_is_named_first():
+    rng = Random(0)
+    verdict = verdict_of(noisy_tasks(rng), [*noisy_tasks(rng)[:-1], 100])
+    assert (found(verdict.failures)["rise"][0], metric(verdict, "cost").status) == ("c19", "worse")
+
+
+@pytest.mark.parametrize(("before", "now"), [([1] * 3, [1.3] * 3), ([1] * 10, [1] * 9 + [4])])
+def test_with_no_sign_of_noise_the_limit_is_exact(before, now):
+    assert verdict_of(before, now).status == "fail"
+
+
+def test_a_deterministic_target_has_no_noise():
+    assert [verdict_of([1, 1], [0.5, 2], deterministic=exact).status for exact in (False, True)] == ["pass", "fail"]

@@ -35,4 +35,4 @@ def test_the_old_prompt_tells_a_break_from_noise(workspace, model, bad_answers, 
     workspace.run("regression", *flags, "--baseline", "base.json", "--out", "head.json", expect=code)
     comparison = workspace.json("head.json")["comparison"]
     assert comparison[listed] == ["c7"]
-    assert ("the old request, sent again, passed 5 of 5" in comparison["evidence"]["c7"]) == (listed == "broken")
+    assert ("the old request, sent again, passed 7 of 7" in comparison["evidence"]["c7"]) == (listed == "broken")

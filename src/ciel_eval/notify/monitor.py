@@ -88,7 +88,7 @@ class Monitor:
 
         series = series_of([*past, entry])
         run.trend = summary(series)
-        # Of overlapping runs, the one that ended last holds the alerts' state. Lines without a verdict are another tool's.
+        # Of overlapping runs, the one that ended last holds the state. Lines with no verdict are another tool's.
         ours = (earlier for earlier in reversed(past) if earlier.verdict)
         last = max(ours, key=lambda earlier: earlier.time + (earlier.duration_s or 0), default=entry)
         # A step that is over stays in view until every channel has heard so.

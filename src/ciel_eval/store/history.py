@@ -1,4 +1,4 @@
-"""The history file, one JSON run a line: ours, or either shape of a course's eval_history.jsonl.
+"""The history file, one JSON run a line: ours, or either shape of the golden-set recipe's eval_history.jsonl.
 
 Compacting and uniting keep each line that stays byte for byte.
 """

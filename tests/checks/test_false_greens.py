@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from threading import Event
 
 import jsonschema
 import pytest
@@ -118,6 +119,16 @@ def test_a_slow_pattern_on_keys_ends():
     schema = {"patternProperties": {SLOW: {}}, "additionalProperties": False, "unevaluatedProperties": False}
     with pytest.raises(CheckRaised, match="simplify it"):
         grade({"json_schema": schema}, json.dumps({NEAR_MISS: 1}))
+
+
+def test_slow_patterns_on_every_thread_do_not_keep_a_run_from_stopping(workspace, model):
+    asked = Event()
+    server = model(lambda _call: asked.set() or NEAR_MISS)
+    workspace.write("cases.yaml", "".join(f"- query: q{number}\n" for number in range(100)))
+    with workspace.start("run", "--dataset", "cases.yaml", "--check", f"regex:{SLOW}", *server.flags) as process:
+        assert asked.wait(30)
+        process.terminate()
+        assert "interrupted" in "".join(process.communicate(timeout=30))
 
 
 def test_a_schema_that_takes_exponential_time_ends():

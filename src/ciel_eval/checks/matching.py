@@ -4,7 +4,10 @@ import re
 import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
+from threading import Lock
+from typing import TypeVar
 
 from ciel_eval.checks.check import read_text
 
@@ -130,7 +133,10 @@ def _is_letter(character: str) -> bool:
     return is_letter and not unicodedata.name(character, "").startswith(_UNSPACED)
 
 
-PATTERN_SECONDS = 2
+_Found = TypeVar("_Found")
+_PATTERN_SECONDS = 2
+_QUICK_SECONDS = 0.01
+_slow_search = Lock()  # one at a time, as `regex` times a search by the whole process's use of the CPU
 _LARGEST_PATTERN = 200_000  # in steps once its repeats are written out, which is about 50 MB
 _PATTERN_PIECE = re.compile(
     r"\(\?#[^)]*\)|\\[pPN]\{[^}]*\}|\\.|\[\^?\]?(?:\\.|\[:\w+:\]|[^\]\\])*+\]|\{(?P<least>\d*)(?:,\d*)?\}|.", re.DOTALL
@@ -164,10 +170,7 @@ class Pattern:
         return f"Pattern({self.source!r})"
 
     def first(self, text: str) -> str | None:
-        try:
-            match = self._compiled.search(text, timeout=PATTERN_SECONDS, concurrent=False)
-        except TimeoutError:
-            raise self._too_slow() from None
+        match = self._bounded(lambda **limits: self._compiled.search(text, **limits))
         return None if match is None else match[0]
 
     def find(self, text: str, *, forbidden: bool) -> str | None:
@@ -180,11 +183,7 @@ class Pattern:
 
     def extract(self, text: str) -> str | None:
         """From the last match that is not empty: its first group that took part, or else all of it."""
-        try:
-            matches = self._compiled.finditer(text, timeout=PATTERN_SECONDS, concurrent=False)
-            last = deque((match for match in matches if match[0]), maxlen=1)
-        except TimeoutError:
-            raise self._too_slow() from None
+        last = self._bounded(lambda **limits: deque((m for m in self._compiled.finditer(text, **limits) if m[0]), 1))
         return next((group for group in last[0].groups() if group is not None), last[0][0]).strip() if last else None
 
     def matches_everything(self) -> bool:
@@ -194,9 +193,16 @@ class Pattern:
         except TimeoutError:
             return False
 
-    def _too_slow(self) -> TimeoutError:
-        cure = "simplify it"
-        return TimeoutError(f"the pattern '{self.source}' ran for over {PATTERN_SECONDS} s on this answer; {cure}")
+    def _bounded(self, search: Callable[..., _Found]) -> _Found:
+        """A slow search starts over without the GIL, or the main thread could not handle a signal."""
+        with suppress(TimeoutError):
+            return search(timeout=_QUICK_SECONDS, concurrent=False)
+        try:
+            with _slow_search:
+                return search(timeout=_PATTERN_SECONDS, concurrent=True)
+        except TimeoutError:
+            fault = f"the pattern '{self.source}' ran for over {_PATTERN_SECONDS} s on this answer"
+            raise TimeoutError(f"{fault}; simplify it") from None
 
 
 compile_pattern = lru_cache(maxsize=256)(Pattern)

@@ -124,7 +124,7 @@ class Prompt:
             if opening and opening[0].role == "system":  # many servers take only one
                 system = f"{system}\n\n{opening.pop(0).content}"
             opening.insert(0, Message("system", system))
-        return (*opening, *case.turns, *question)
+        return (*opening, *case.turns, *question, *case.begun)
 
 
 def _chat(text: str, source: str) -> list[Message] | None:

@@ -89,6 +89,7 @@ class Rereading:
     fingerprint: str
     checks_digest: str
     metadata_digest: str
+    changes_reference: bool
     differences: tuple[str, ...]  # in our own words: they quote nothing of the case
 
 
@@ -109,6 +110,9 @@ class Case:
     location: Location | None = None
     recorded_tools: tuple[tuple[str, Any], ...] | None = None  # each call's name and arguments; None is unknown
     rereading: Rereading | None = None
+    begun: tuple[
+        Message, ...
+    ] = ()  # calls already made for the query, with their results; the answer goes on from them
     expected_tools: tuple[ExpectedCall, ...] | None = None  # empty expects no call
     dialogue: tuple[DialogueTurn, ...] = ()  # `query` repeats what its first turn says
     simulate: Simulation | None = None  # `query` is the user's first message, or empty to leave it to the model
@@ -155,7 +159,10 @@ class Case:
         """The identity of a case that has no id."""
         texts = [normalize("NFC", text) for text in (self.query, *(self.context or ()))]
         says, simulate = [turn.say for turn in self.dialogue], self.simulate and astuple(self.simulate)
-        newer = _used(dialogue=says or None, simulate=simulate, tool_results=self.tool_results or None)
+        begun = [message.identity() for message in self.begun]
+        newer = _used(
+            begun=begun or None, dialogue=says or None, simulate=simulate, tool_results=self.tool_results or None
+        )
         return digest(texts, [turn.identity() for turn in self.turns], self.vars, *newer)
 
     def fingerprint(self) -> str:

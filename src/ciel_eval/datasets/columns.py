@@ -6,8 +6,9 @@ from typing import Any
 
 from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.text import one_line
-from ciel_eval.datasets.cells import is_blank, is_conversation, unpacked
-from ciel_eval.datasets.fields import ANSWER_NAMES, NAMES, field_of, misspelt_field, plain, precedence
+from ciel_eval.datasets.cells import is_blank, unpacked
+from ciel_eval.datasets.conversation import is_conversation
+from ciel_eval.datasets.fields import AGENT_FIELDS, ANSWER_NAMES, NAMES, field_of, misspelt_field, plain, precedence
 from ciel_eval.datasets.yaml_text import line_of
 from ciel_eval.templates import value_at
 
@@ -21,7 +22,9 @@ def read_columns(columns: Mapping[str, str]) -> dict[str, str]:
     for written, header in columns.items():
         name, header = written.strip(), header.strip()
         target = name if name.startswith(_NAMED_PARTS) else field_of(name) or name
-        if target not in NAMES and not (target.startswith(_NAMED_PARTS) and target.partition(".")[2]):
+        if target not in (*NAMES, *AGENT_FIELDS, "tool_calls") and not (
+            target.startswith(_NAMED_PARTS) and target.partition(".")[2]
+        ):
             choices = [*list(NAMES)[:12], "metadata.NAME", "vars.NAME"]
             raise UsageError(f"--column {name}={header}: '{name}' is not a field; {did_you_mean(name, choices)}")
         if not header.strip("0"):
@@ -40,6 +43,9 @@ class Record:
     remainders: dict[str, Any] = field(default_factory=dict)  # of the mappings that a --column path reaches into
     named: Collection[str] = ()  # the fields that --column chose
     keys: Mapping[str, str] = field(default_factory=dict)  # every key of the record, by its plain name
+
+    doubts: list[str] = field(default_factory=list)  # about what was read, for warnings
+    applied: set[str] = field(default_factory=set)  # the keys of `others` that also fed a field
 
     def other(self, *names: str) -> str | None:
         """The key of `others` that has the first of these plain names."""

@@ -10,8 +10,10 @@ from typing import Any
 from ciel_eval.core.case import Case, Rereading
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.digest import digest
-from ciel_eval.datasets.cells import is_blank, is_conversation, printed_list, read_context, read_reference, unpacked
+from ciel_eval.datasets import agent_fields
+from ciel_eval.datasets.cells import is_blank, printed_list, read_context, read_reference, unpacked
 from ciel_eval.datasets.columns import Record
+from ciel_eval.datasets.conversation import is_conversation
 from ciel_eval.datasets.fields import ANSWER_NAMES, field_of, plain
 from ciel_eval.datasets.identity import checks_digest
 from ciel_eval.datasets.records import case_checks, conversation_of
@@ -31,7 +33,7 @@ _Correction = tuple[Case, str] | None  # the corrected case, and what differs; N
 def corrected(first: Case, case: Case, record: Record) -> Case:
     """`case` with every correction. It is `first` itself, unless a workbook's cell is shown differently today."""
     differences = [] if case is first else ["a duration is read as its number format shows it"]
-    for correct in (_nested_inputs, _truth_beside_answer, _listed_references, _passages, _assertions):
+    for correct in (_nested_inputs, _truth_beside_answer, _listed_references, _passages, _assertions, _agent_fields):
         if correction := correct(case, record):
             case, difference = correction
             differences += [difference] if difference else []
@@ -41,9 +43,8 @@ def corrected(first: Case, case: Case, record: Record) -> Case:
     if case.recorded is None and case.recorded_tools:
         case = replace(case, recorded="")  # the agent called tools and said nothing
     if differences:
-        case.rereading = Rereading(
-            first.fingerprint(), checks_digest(first), digest(first.metadata), tuple(differences)
-        )
+        digests = first.fingerprint(), checks_digest(first), digest(first.metadata)
+        case.rereading = Rereading(*digests, first.references != case.references, tuple(differences))
     return case
 
 
@@ -69,8 +70,9 @@ def _nested_inputs(case: Case, record: Record) -> _Correction:
             {key: value for key, value in inputs.items() if field_of(key) != "context"}, "query", "messages"
         )
     if isinstance(asked, str) or (is_conversation(asked) and asked[0].keys() >= {"role", "content"}):
-        turns, query, _, _ = conversation_of({"query": asked}, case.place)
-        case.turns, case.query = (*case.turns, *turns), query or ""
+        conversation = conversation_of({"query": asked}, case.place)
+        case.turns, case.query = (*case.turns, *conversation.turns), conversation.query or ""
+        case.begun = conversation.begun
     _nested_outputs(case, record)
     if case.fingerprint() == before:
         return case, ""
@@ -86,6 +88,10 @@ def _nested_outputs(case: Case, record: Record) -> None:
         outputs = unpacked(record.others.get(record.other(name) or ""))
         value = _only_value(outputs, "expected", "response") if isinstance(outputs, dict) else None
         if is_blank(value) or is_conversation(value):
+            if outputs and not case.references:
+                record.doubts.append(
+                    f"'{record.other(name)}' is not the reference; pick a part with --column expected=PATH"
+                )
             continue
         if not case.references and not (name == "outputs" and record.other("referenceoutputs")):
             case.expected = read_reference(value)
@@ -173,6 +179,14 @@ def _assertions(case: Case, record: Record) -> _Correction:
     if list(map(_without_verbatim, case.checks)) == list(loose):  # the checks themselves account for that option
         return case, ""
     return case, "promptfoo's quoted values, lists and patterns are read as promptfoo reads them"
+
+
+def _agent_fields(case: Case, record: Record) -> _Correction:
+    if not agent_fields.has_any(record):
+        return None
+    read = agent_fields.with_expectations(case, record)
+    is_same = read.fingerprint() == case.fingerprint()
+    return read, "" if is_same else "expected tools, tool results and expected passages are part of the case"
 
 
 def _without_verbatim(check: CheckSpec) -> CheckSpec:

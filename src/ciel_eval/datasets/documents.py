@@ -10,7 +10,7 @@ from ciel_eval.datasets.fields import field_of, is_near_miss, plain
 from ciel_eval.datasets.yaml_text import LinedMapping, line_of
 
 _OWN_KEYS = ("cases", "tests")
-_USUAL_KEYS = ("testcases", "examples", "goldens", "samples")
+_USUAL_KEYS = ("testcases", "examples", "goldens", "samples", "evalcases")
 _SHAPE = "write a list of cases, or a mapping with that list under 'cases'"
 
 
@@ -90,4 +90,10 @@ def _is_one_case(root: Mapping[str, Any]) -> bool:
 
 
 def _asks(record: Mapping[str, Any]) -> bool:
-    return any(field_of(key) in ("query", "messages", "vars") for key in record)
+    return any(field_of(key) in ("query", "messages", "vars") or key == "simulate" for key in record) or _has_dialogue(
+        record
+    )
+
+
+def _has_dialogue(record: Mapping[str, Any]) -> bool:
+    return _holds_records(record.get("dialogue")) and "say" in record["dialogue"][0]

@@ -9,15 +9,16 @@ from functools import lru_cache
 from typing import Any
 
 from ciel_eval.core.case import Case
-from ciel_eval.datasets.cells import is_blank, is_conversation, printed_list, read_tool_calls, unpacked
+from ciel_eval.datasets.cells import is_blank, printed_list, read_tool_calls, unpacked
 from ciel_eval.datasets.columns import Record
+from ciel_eval.datasets.conversation import is_conversation, uses_tools
 from ciel_eval.datasets.corrections import named_inputs, reads_answer_as_reference, truth_key
 from ciel_eval.datasets.fields import field_of, plain
 from ciel_eval.datasets.records import TOOL_CALL_KEYS
 from ciel_eval.datasets.yaml_text import as_typed
 
 # These match a key's plain name: lower case, letters and digits only.
-_MARK = re.compile(r"skip(?:ped|if|reason)?|xfail|(?:known|expect(?:ed)?)(?:to)?fail(?:ure)?|disabled?|ignored?")
+_MARK = re.compile(r"skip(?:ped|if|reason)?|xfail|knownfail|expect(?:ed)?(?:to)?fail(?:ure)?|disabled?|ignored?")
 _EXPECTATION = re.compile(
     r"expect.*|.+expected|must(?!ard|ang).+|should(?!er).+|assertions?|evaluators?|graders?|scorers?|validators?"
     r"|rubrics?|(?:success|grading|evaluation|acceptance)?criteria|(?:not)?contains(?:any|all)?|regex|forbidden.*"
@@ -32,8 +33,9 @@ _OFF = ("false", "no", "0", "")
 
 def about_case(case: Case, record: Record, *, has_prompt: bool) -> Iterator[str]:
     inputs = named_inputs(record)
+    yield from record.doubts
     for key, value in record.others.items():
-        if not _is_doubtful(key) or is_blank(value):
+        if not _is_doubtful(key) or is_blank(value) or key in record.applied:
             continue
         if key in case.vars and record.fields.get("vars"):  # promptfoo's assertions use those
             continue
@@ -41,7 +43,7 @@ def about_case(case: Case, record: Record, *, has_prompt: bool) -> Iterator[str]
         if not is_read and (doubt := _about_column(key, value, record)):
             yield f"{doubt}; if it is only a note, pass --column 'metadata.{key}={key}'"
     yield from _about_reference(case, record)
-    yield from _about_messages(case, record)
+    yield from _about_messages(record)
     if not has_prompt and isinstance(inputs, dict) and len(inputs) > 1 + (case.context is not None):
         yield "of the case's inputs, a model is sent only the query and the context; a --prompt can use the others"
     if not has_prompt and case.recorded is None and isinstance(case.metadata.get("choices"), list):
@@ -78,7 +80,8 @@ def _about_column(key: str, value: object, record: Record) -> str | None:
     if key == record.other(*TOOL_CALL_KEYS):
         return f"'{key}' is not a list of calls, so no check sees it" if read_tool_calls(value) is None else None
     if _MARK.fullmatch(plain(key)):
-        return f"'{key}' is not applied: the case runs and counts like any other" if _is_on(value) else None
+        cure = "to set it aside, write 'known_failure: REASON'"
+        return f"'{key}' is not applied, and the case counts like any other; {cure}" if _is_on(value) else None
     if key != truth_key(record) and reads_answer_as_reference(record) and _ANOTHER_REFERENCE.fullmatch(plain(key)):
         answer = record.headers["expected"]
         return f"'{answer}' is the reference, and '{key}' is not; to change that, pass --column 'expected={key}'"
@@ -106,12 +109,13 @@ def _is_python_list(text: object) -> bool:
     return isinstance(text, str) and text.startswith("['") and bool(printed_list(text))
 
 
-def _about_messages(case: Case, record: Record) -> Iterator[str]:
+def _about_messages(record: Record) -> Iterator[str]:
     for name in ("query", "messages"):
         messages = unpacked(record.fields.get(name))
         for message in messages if is_conversation(messages) else ():
             for key, value in message.items():
                 is_call = key in ("tool_calls", "tools_called", "function_call")
-                is_read = key == "tool_calls" and message is messages[-1] and case.recorded_tools is not None
+                closes = message is messages[-1] and (name == "query" or "query" not in record.fields)
+                is_read = is_call and (closes or uses_tools(messages))
                 if value and not is_read and (is_call or _is_expectation(key)):
                     yield f"'{key}' on a message is not applied; the case's own 'checks' see only the last answer"

@@ -27,6 +27,16 @@ NAMES = {
     "categoria": "categoria",
     "dificultad": "dificultad",
 }
+# These names may be metadata in older files, so they make a field only when the value has the field's shape.
+AGENT_FIELDS = (
+    "expected_tools",
+    "dialogue",
+    "simulate",
+    "tool_results",
+    "transcript",
+    "expected_context",
+    "known_failure",
+)
 ANSWER_NAMES = ("answer", "respuesta")  # the reference in most files, but the model's own answer beside another one
 
 # The names whose misspelling would silently weaken a case.
@@ -98,8 +108,8 @@ def case_schema() -> dict[str, Any]:
     text = {"type": ["string", "number", "boolean"]}
     message = {
         "type": "object",
-        "properties": {"role": {"enum": ["system", "user", "assistant"]}, "content": text},
-        "required": ["role", "content"],
+        "properties": {"role": {"enum": ["system", "user", "assistant", "tool"]}},
+        "required": ["role"],
     }
     messages = {"type": "array", "items": message, "minItems": 1}
     texts = {"anyOf": [text, {"type": "array", "items": text}, {"type": "null"}]}
@@ -118,6 +128,14 @@ def case_schema() -> dict[str, Any]:
         "tags": (texts, "Groups for the report's breakdown and for limits by tag."),
         "critical": ({"type": "boolean"}, "Breaking this case always blocks."),
         "checks": ({"anyOf": [check, {"type": "array", "items": check}]}, "Checks on top of the suite's."),
+        "tool_calls": ({}, "The calls behind the recorded answer, each a name or {name, arguments}."),
+        "transcript": ({}, "A whole recorded run, as OpenAI messages, for the 'recorded' provider."),
+        "expected_tools": ({}, "The calls to make, each a name or {name, arguments}; [] expects none."),
+        "tool_results": ({}, "By tool, what it returns to a bare model."),
+        "dialogue": ({}, "Turns to play, each with 'say' and, optionally, 'expected', 'checks' and 'expected_tools'."),
+        "simulate": ({}, "A model plays the user: {goal, max_turns}."),
+        "expected_context": ({}, "The ids or texts of the passages that retrieval should find."),
+        "known_failure": ({}, "Why the case is set aside: it runs and is shown, and does not block."),
     }
     cases = {"$ref": "#/$defs/cases"}
     return {
@@ -129,7 +147,9 @@ def case_schema() -> dict[str, Any]:
             "case": {
                 "type": "object",
                 "properties": {name: {**shape, "description": about} for name, (shape, about) in fields.items()},
-                "anyOf": [{"required": [name]} for name in ("query", "messages", "vars")],
+                "anyOf": [
+                    {"required": [name]} for name in ("query", "messages", "vars", "dialogue", "simulate", "transcript")
+                ],
             },
         },
     }

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ciel_eval.core.case import Case
 from ciel_eval.core.digest import digest
@@ -9,6 +10,7 @@ from ciel_eval.core.errors import UsageError
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, one_line
 
+_FINGERPRINTED = ("query", "turns", "context", "vars", "expected", "expected_tools", "tool_results", "expected_context")
 _STALE = "reread"  # equal to no digest of checks, so the answers are graded again
 
 
@@ -48,26 +50,27 @@ def adopt_readings(baseline: Run, head: Run) -> list[str]:
     scored again. Where only the inputs did, main's grade stands: its answer was given to the old ones. A case
     that cannot be shown to be unedited keeps its fingerprint, and counts as edited.
     """
+    if baseline.setup.grading.revision > 1:  # not from the first release
+        return []
     reread = {result.case.id: result for result in head.results if result.case.rereading}
     differences: Counter[str] = Counter()
     for old in baseline.results if reread else ():
         new = reread.get(old.case.id)
         first = new and new.case.rereading
-        if not new or not first or old.case.rereading or old.fingerprint != first.fingerprint:
+        if not new or not first or old.fingerprint != first.fingerprint:
             continue
         was, now = old.case, new.case
         differences.update(first.differences)
-        if old.fingerprint != new.fingerprint:
-            graded_alike = was.references == now.references and head.setup.kind != "recorded"
-            # The new reference may come from a column that was metadata, where the fingerprint shows no edit.
-            if not graded_alike and (baseline.redacted or digest(was.metadata) != first.metadata_digest):
-                continue
+        same_inputs = not baseline.redacted and (was.query, was.context) == (now.query, now.context)
+        graded_alike = not first.changes_reference and (same_inputs or head.setup.kind != "recorded")
+        # What is read today may come from a column that was metadata, where the fingerprint shows no edit.
+        is_unedited = graded_alike if baseline.redacted else digest(was.metadata) == first.metadata_digest
+        if old.fingerprint != new.fingerprint and is_unedited:
             old.fingerprint, old.grading = new.fingerprint, old.grading if graded_alike else _STALE
             if not baseline.redacted:
-                was.query, was.turns, was.context, was.vars = now.query, now.turns, now.context, now.vars
-                was.expected, was.gold = now.expected, now.gold
+                old.case = replace(was, **{name: getattr(now, name) for name in _FINGERPRINTED})
         if checks_digest(was) == first.checks_digest:
-            was.checks = now.checks
+            old.case.checks = now.checks
     return [
         f"The baseline read {count(cases, 'case')} differently: in this run, {difference}."
         for difference, cases in differences.items()

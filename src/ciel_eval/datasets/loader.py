@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from types import MappingProxyType
@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 from ciel_eval.core.case import Case, Location, Message
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.text import count, one_line
-from ciel_eval.datasets import doubts, promptfoo
+from ciel_eval.datasets import agent_files, doubts, promptfoo
+from ciel_eval.datasets.agent_fields import has_any, take_script
 from ciel_eval.datasets.columns import ColumnMapper, column_paths, read_columns
 from ciel_eval.datasets.corrections import corrected
 from ciel_eval.datasets.documents import find_records, task_prefix
@@ -46,11 +47,15 @@ def load_cases(
     columns: Mapping[str, str] = MappingProxyType({}),
     encoding: str = "utf-8",
     has_prompt: bool = False,
+    recorded: bool = False,
 ) -> Dataset:
-    """The cases of every file that `patterns` name, in order. With a prompt, a case needs no query of its own."""
+    """The cases of every file that `patterns` name, in order.
+
+    With a prompt, a case needs no query of its own. Only for `recorded` answers is a `transcript` more than metadata.
+    """
     if not patterns:
         raise UsageError("no dataset was given; pass --dataset FILE")
-    reader = _Reader(read_columns(columns), encoding, has_prompt)
+    reader = _Reader(read_columns(columns), encoding, has_prompt, recorded)
     readings: list[_Readings] = []
     for file in _files(patterns):
         before = len(readings)
@@ -84,10 +89,12 @@ def _files(patterns: Iterable[str]) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, columns: Mapping[str, str], encoding: str, has_prompt: bool) -> None:
+    def __init__(self, columns: Mapping[str, str], encoding: str, has_prompt: bool, recorded: bool) -> None:
         self._columns = columns
         self._encoding = encoding
         self._has_prompt = has_prompt
+        self._recorded = recorded
+        self._adk_criteria: dict[str, Mapping[str, Any]] = {}  # by file
         self._doubts: dict[str, list[Location]] = {}
         self.warnings: list[str] = []
 
@@ -147,22 +154,47 @@ class _Reader:
                 raise UsageError(f"{location}: case {number} is not a mapping; give it keys such as 'query'")
             for key in written.repeated:
                 self.warnings.append(f"{file}:{line_of(written, key)}: '{key}' is written twice; the last one is used")
-            for values in _native(written, defaults, location):
-                record = mapper.split(values)
-                case, has_query = build_case(record, location)
-                first = build_case(mapper.split(shown), location)[0] if (shown := as_first_shown(values)) else case
-                if instructions:
-                    first.turns = case.turns = (Message("system", instructions), *case.turns)
-                case = corrected(first, case, record)
-                fills_prompt = self._has_prompt and (case.vars or case.context)
-                if not (has_query or case.query) and ("query" in columns or not fills_prompt):
-                    mapper.require_columns(values, "query")
-                    _refuse_for_no_query(written, location)
-                for doubt in dict.fromkeys(doubts.about_case(case, record, has_prompt=self._has_prompt)):
-                    self._note(doubt, location)
-                yield first, case
+            for values in self._as_our_records(written, defaults, location):
+                yield self._case(values, written, mapper, location, instructions)
         if values is not None:
             mapper.require_columns(values)
+
+    def _as_our_records(self, written: LinedMapping, defaults: _Defaults, location: Location) -> Iterable[LinedMapping]:
+        """Other tools' records are rewritten in our own words. A promptfoo test may give several."""
+        place, found = str(location), list[str]()
+        if agent_files.is_adk_case(written):
+            if location.file not in self._adk_criteria:
+                self._adk_criteria[location.file] = agent_files.adk_criteria(location.file)
+            written = agent_files.from_adk(written, self._adk_criteria[location.file], place, found)
+        elif agent_files.reference_messages(written):
+            written = agent_files.from_agentevals(written, place, found)
+        elif promptfoo.is_row(written):
+            written = promptfoo.from_row(written, place)
+        for doubt in found:
+            self._note(doubt, location)
+        if defaults is None and "assert" not in written:
+            return (written,)
+        return promptfoo.expand(written, defaults or {}, place)
+
+    def _case(
+        self, values: LinedMapping, written: LinedMapping, mapper: ColumnMapper, location: Location, instructions: str
+    ) -> _Readings:
+        record = mapper.split(values)
+        script = take_script(record, str(location), recorded=self._recorded) if has_any(record) else {}
+        case, has_query = build_case(record, location)
+        if instructions:
+            script["turns"] = (Message("system", instructions), *case.turns)
+        first = case = replace(case, **script) if script else case
+        if shown := as_first_shown(values):
+            first = replace(build_case(mapper.split(shown), location)[0], **script)
+        case = corrected(first, case, record)
+        fills_prompt = self._has_prompt and (case.vars or case.context)
+        if not (has_query or case.query) and ("query" in self._columns or not fills_prompt):
+            mapper.require_columns(values, "query")
+            _refuse_for_no_query(written, record.doubts, location)
+        for doubt in dict.fromkeys(doubts.about_case(case, record, has_prompt=self._has_prompt)):
+            self._note(doubt, location)
+        return first, case
 
     def _note(self, doubt: str, location: Location) -> None:
         self._doubts.setdefault(doubt, []).append(location)
@@ -180,15 +212,9 @@ class _Reader:
         return warnings
 
 
-def _native(record: LinedMapping, defaults: _Defaults, location: Location) -> Iterable[LinedMapping]:
-    if promptfoo.is_row(record):
-        record = promptfoo.from_row(record, str(location))
-    if defaults is None and "assert" not in record:
-        return (record,)
-    return promptfoo.expand(record, defaults or {}, str(location))
-
-
-def _refuse_for_no_query(record: Mapping[str, Any], location: Location) -> NoReturn:
+def _refuse_for_no_query(record: Mapping[str, Any], near_misses: list[str], location: Location) -> NoReturn:
+    if near_misses:
+        raise UsageError(f"{location}: the case has no query, and {near_misses[0]}")
     for key in record:
         if field_of(key) == "query" and not isinstance(record[key], dict):
             raise UsageError(f"{location}: the case's '{key}' is empty; fill it in, or remove the case")

@@ -9,12 +9,9 @@ from ciel_eval.core.case import Case, Location
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.errors import UsageError
 from ciel_eval.datasets.cells import (
-    Conversation,
     is_blank,
-    is_conversation,
     read_checks,
     read_context,
-    read_conversation,
     read_flag,
     read_reference,
     read_tags,
@@ -22,6 +19,7 @@ from ciel_eval.datasets.cells import (
     unpacked,
 )
 from ciel_eval.datasets.columns import Record
+from ciel_eval.datasets.conversation import Conversation, is_conversation, read_conversation
 from ciel_eval.datasets.fields import field_of, precedence
 from ciel_eval.datasets.promptfoo import read_assertions
 from ciel_eval.datasets.yaml_text import as_typed, typed
@@ -38,7 +36,7 @@ def build_case(record: Record, location: Location) -> tuple[Case, bool]:
         raise UsageError(f"{place}: 'vars' is not a mapping; write it as vars: {{topic: whales}}")
     if variables:
         _lift_from_variables(fields, variables)
-    turns, query, reply, calls = conversation_of(fields, place)
+    turns, query, reply, calls, begun = conversation_of(fields, place)
     metadata = {**others, **_part(fields, "metadata")}
     tag_fields = {name: fields[name] for name in _TAG_FIELDS if name in fields and not is_blank(fields[name])}
     metadata.update(tag_fields)
@@ -50,10 +48,16 @@ def build_case(record: Record, location: Location) -> tuple[Case, bool]:
         expected = best if expected is None else expected
     recorded = fields.get("response")
     if expected is None and reply is not None:
+        if calls:
+            record.doubts.append(
+                "the closing messages are the reference, but their calls are not; add 'expected_tools'"
+            )
         expected, calls = reply, None
     elif recorded is None:
         recorded = reply
-    if key := record.other(*TOOL_CALL_KEYS):  # the column stays in the metadata too, where prompts may use it
+    if "tool_calls" in fields:  # only --column sets it
+        calls = read_tool_calls(fields["tool_calls"])
+    elif key := record.other(*TOOL_CALL_KEYS):  # the column stays in the metadata too, where prompts may use it
         calls = read_tool_calls(others[key])
     case = Case(
         id=_id(fields.get("id"), place),
@@ -69,6 +73,7 @@ def build_case(record: Record, location: Location) -> tuple[Case, bool]:
         recorded=None if recorded is None else as_typed(recorded),
         location=location,
         recorded_tools=calls,
+        begun=begun,
     )
     case.checks = case_checks(fields, case, exact=False)
     return case, query is not None

@@ -1,0 +1,121 @@
+"""Reads a list of chat messages: what came before the query, the query, and what followed it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ciel_eval.core.case import ROLES, Message
+from ciel_eval.core.errors import UsageError
+from ciel_eval.core.steps import Step, steps_from_messages
+from ciel_eval.core.text import one_line
+from ciel_eval.datasets.cells import ToolCalls, read_tool_calls
+from ciel_eval.datasets.yaml_text import as_typed, typed
+
+_ASKS_NOTHING = "the conversation asks nothing; end it with a message whose role is 'user'"
+
+
+class Conversation(NamedTuple):
+    turns: tuple[Message, ...]
+    query: str | None
+    reply: str | None = None  # the assistant's closing message, which is never sent
+    tool_calls: ToolCalls | None = None  # those that led to it
+    begun: tuple[Message, ...] = ()  # calls that follow the query and have their results, but no reply yet
+
+
+def is_conversation(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, Mapping) for item in value)
+
+
+def read_conversation(written: list[Mapping[str, Any]], query: str | None, place: str) -> Conversation:
+    """With a `query` of its own, a case's messages are what came before it."""
+    if uses_tools(written):
+        return _with_tools(written, query, place)
+    messages = [_message(item, place) for item in written]
+    if query is not None:
+        repeats_query = messages[-1] == Message("user", query)
+        return Conversation(tuple(messages[:-1] if repeats_query else messages), query)
+    reply = messages.pop().content if messages[-1].role == "assistant" else None
+    if not messages or messages[-1].role == "assistant":
+        raise UsageError(f"{place}: {_ASKS_NOTHING}")
+    # Many of OpenAI's evals put the whole question in a system message.
+    asking = max((index for index, message in enumerate(messages) if message.role == "user"), default=-1)
+    query = messages.pop(asking).content
+    return Conversation(tuple(messages), query, reply, read_tool_calls(written[-1].get("tool_calls")))
+
+
+def uses_tools(written: Iterable[Mapping[str, Any]]) -> bool:
+    """Whether some message is a tool's result, or a call with no text."""
+    for message in written:
+        content = message.get("content")
+        parts = [part.get("type") for part in content if isinstance(part, Mapping)] if isinstance(content, list) else []
+        if {"tool", "function", "function_call", "tool_use"} & set(
+            map(str, (message.get("role"), message.get("type"), *parts))
+        ):
+            return True
+        if content is None and (message.get("tool_calls") or message.get("function_call")):
+            return True
+    return False
+
+
+def read_steps(written: Iterable[Mapping[str, Any]]) -> tuple[Step, ...]:
+    """Raises ValueError. Text stays as it was typed, while the arguments of calls get their types."""
+    return steps_from_messages(
+        {key: str(value) if isinstance(value, str) else typed(value) for key, value in message.items()}
+        for message in written
+    )
+
+
+def _with_tools(written: list[Mapping[str, Any]], query: str | None, place: str) -> Conversation:
+    try:
+        steps = read_steps(written)
+    except ValueError as error:
+        raise UsageError(f"{place}: {error}") from None
+    system = [_message(item, place) for item in written if ROLES.get(str(item.get("role"))) == "system"]
+    asking = max((index for index, step in enumerate(steps) if step.kind == "user"), default=None)
+    if query is not None and steps[-1:] != (Step("user", query),):
+        return Conversation((*system, *messages_from_steps(steps, place)), query)
+    if asking is None:
+        raise UsageError(f"{place}: {_ASKS_NOTHING}")
+    turns, query, after = (
+        (*system, *messages_from_steps(steps[:asking], place)),
+        steps[asking].text,
+        steps[asking + 1 :],
+    )
+    if not after or (after[-1].kind == "tool" and after[-1].text is not None):
+        return Conversation(turns, query, begun=messages_from_steps(after, place))
+    calls = tuple((step.name or "", step.arguments) for step in after if step.kind == "tool")
+    return Conversation(turns, query, after[-1].text if after[-1].kind == "assistant" else None, calls)
+
+
+def messages_from_steps(steps: Iterable[Step], place: str) -> tuple[Message, ...]:
+    messages: list[Message] = []
+    for step in steps:
+        if step.kind != "tool":
+            messages.append(Message(step.kind, step.text or ""))
+        elif step.text is None:
+            raise UsageError(f"{place}: an earlier tool call has no result; add a message whose role is 'tool'")
+        elif messages and messages[-1].role == "assistant":
+            messages[-1] = replace(messages[-1], calls=(*messages[-1].calls, step))
+        else:
+            messages.append(Message("assistant", "", (step,)))
+    return tuple(messages)
+
+
+def _message(written: Mapping[str, Any], place: str) -> Message:
+    parts = {key.lower(): value for key, value in written.items()}
+    role = as_typed(parts.get("role") or parts.get("type") or "").lower()
+    if role not in ROLES:
+        raise UsageError(f"{place}: a message's 'role' is '{one_line(role, 40)}'; use system, user or assistant")
+    content = parts.get("content")
+    if content is None:
+        raise UsageError(f"{place}: a message has no 'content'; give it its text")
+    if isinstance(content, list):
+        content = "\n".join(_text_part(part, place) for part in content)
+    return Message(ROLES[role], as_typed(content))
+
+
+def _text_part(part: object, place: str) -> str:
+    text = part.get("text") if isinstance(part, Mapping) else part
+    if not isinstance(text, str):
+        raise UsageError(f"{place}: a message holds a part that is not text; remove it, as only text can be sent")
+    return text

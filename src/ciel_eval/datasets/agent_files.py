@@ -133,7 +133,7 @@ def reference_messages(record: Mapping[str, Any]) -> Any:
     if "expected_tools" in record:
         return None
     written = record.get("reference_outputs") or ("inputs" in record and record.get("outputs"))
-    messages = written.get("messages") if isinstance(written, Mapping) else written
+    messages: Any = written.get("messages") if isinstance(written, Mapping) else written
     return messages if is_conversation(messages) and any(message.get("tool_calls") for message in messages) else None
 
 

@@ -178,7 +178,7 @@ def _unwrapped(record: Mapping[str, Any]) -> tuple[Mapping[str, Any], str]:
     """The inside of `{"item": {...}}`, and the start of a path that leads there."""
     if len(record) == 1:
         [(key, inside)] = record.items()
-        if isinstance(inside, dict) and not field_of(key) and not misspelt_field(key):
+        if isinstance(inside, dict) and key != "simulate" and not field_of(key) and not misspelt_field(key):
             return inside, f"{key}."
     return record, ""
 

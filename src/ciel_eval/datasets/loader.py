@@ -213,8 +213,9 @@ class _Reader:
 
 
 def _refuse_for_no_query(record: Mapping[str, Any], near_misses: list[str], location: Location) -> NoReturn:
-    if near_misses:
-        raise UsageError(f"{location}: the case has no query, and {near_misses[0]}")
+    for doubt in near_misses:
+        if doubt.startswith(("'dialogue'", "'simulate'", "'transcript'")):
+            raise UsageError(f"{location}: the case has no query, and {doubt}")
     for key in record:
         if field_of(key) == "query" and not isinstance(record[key], dict):
             raise UsageError(f"{location}: the case's '{key}' is empty; fill it in, or remove the case")

@@ -17,6 +17,7 @@ class Finding:
     check: str  # as written, such as "regex:^a"
     passed: bool
     reason: str
+    turn: int | None = None  # of a dialogue, from 1
 
 
 @dataclass(slots=True)

@@ -27,6 +27,7 @@ class Grading:
     third_party: bool = False
     revision: int = 1  # of the built-in checks' rules
     sources: Mapping[str, str] = field(default_factory=dict)  # digests of the files that checks are read from
+    writes: tuple[str, ...] = ()  # globs for the tools that change the world
 
 
 @dataclass(frozen=True, slots=True)

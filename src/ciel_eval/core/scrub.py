@@ -24,7 +24,7 @@ NAMES: Mapping[str, str] = {
     "CheckSpec": "name",
     "Comparison": "broken fixed flaky unconfirmed drifted still_failing added removed edited tallies",
     "Grade": "scores",
-    "Grading": "sources",
+    "Grading": "sources writes",
     "Limit": "metric tag",
     "MetricChange": "name",
     "Policy": "minimums maximums max_rise tag_minimums tag_max_broken",

@@ -12,6 +12,7 @@ from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, excerpts, shorten
 from ciel_eval.core.verdict import Comparison, Verdict
 from ciel_eval.report.overview import verdict_of
+from ciel_eval.report.steps import patch_lines, step_diff
 from ciel_eval.report.view import view_of
 
 CaseStatus = Literal[
@@ -28,6 +29,7 @@ CaseStatus = Literal[
     "edited",
 ]
 _IN_VIEW = 10
+_MOST_STEPS = 8
 _FINISHES = {"length": "the answer was cut off at the token limit", "refusal": "the model refused"}
 
 
@@ -165,13 +167,16 @@ def labelled_lines(run: Run, result: CaseResult, limit: int) -> list[tuple[str, 
     """A case's story for a plain-text report that cuts each line at `limit`."""
     before, now = excerpts(said(result.before) if result.before else "", said(result.answer), limit)
     change = context_change(result)
+    diff = step_diff(run, result)
     lines = {
         "query": asked(result.case),
         "expected": " or ".join(filter(None, result.case.references)),
-        "before": before,
-        "now": now or ("" if run.redacted or result.answer.error is not None else "(empty)"),
+        "before": "" if diff else before,
+        "now": "" if diff else now or ("" if run.redacted or result.answer.error is not None else "(empty)"),
         "why": "; ".join(complaints(result.answer)),
         "context": change.summary if change else "",
         "evidence": evidence(run, result),
     }
-    return [(label, text) for label, text in lines.items() if text]
+    steps = [*(f"{label}: {text}" for label, text in diff.summary), *patch_lines(diff, limit, _MOST_STEPS)] if diff else []
+    told = [(label, text) for label, text in lines.items() if text]
+    return told + [("" if place else "steps", line) for place, line in enumerate(steps)]

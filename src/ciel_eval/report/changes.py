@@ -25,8 +25,12 @@ _SETTINGS = {
 
 @dataclass(frozen=True, slots=True)
 class PromptDiff:
-    title: str
+    setting: str
     lines: list[str]  # each starts with +, - or a space
+
+    @property
+    def title(self) -> str:
+        return _SETTINGS[self.setting]
 
 
 def prompt_diffs(run: Run) -> Iterator[PromptDiff]:
@@ -38,7 +42,16 @@ def prompt_diffs(run: Run) -> Iterator[PromptDiff]:
             before, now = reason.quotes["before"].splitlines(), (texts[setting] or "").splitlines()
             _, _, _, *lines = list(unified_diff(before, now, lineterm="", n=1)) or [""] * 3
             if lines:
-                yield PromptDiff(_SETTINGS[setting], [" …" if line.startswith("@@") else line for line in lines])
+                yield PromptDiff(setting, [" …" if line.startswith("@@") else line for line in lines])
+
+
+def other_changes(run: Run) -> list[str]:
+    """The sentences that no prompt's diff makes needless."""
+    comparison, shown = verdict_of(run).comparison, {diff.setting for diff in prompt_diffs(run)}
+    if comparison is None or not shown:
+        return list(comparison.changes) if comparison else []
+    told = zip(comparison.differences, comparison.changes, strict=False)
+    return [sentence for reason, sentence in told if reason.values.get("setting") not in shown]
 
 
 def _from_to(facts: Facts) -> str:

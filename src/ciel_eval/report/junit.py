@@ -7,7 +7,7 @@ from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import one_line, printable, shorten
 from ciel_eval.report.cases import CaseStatus, case_groups, complaints, evidence, labelled_lines
-from ciel_eval.report.overview import details, moment, notes, verdict_of
+from ciel_eval.report.overview import changes, details, moment, notes, verdict_of
 from ciel_eval.report.view import view_of
 
 _TEXT = 5000
@@ -33,7 +33,7 @@ def render_junit(run: Run) -> str:
         outcome = SubElement(gate, "error" if verdict.status == "error" else "failure", type="gate")
         outcome.set("message", one_line(verdict.headline))
         outcome.text = _lines([verdict.headline, *verdict.reasons])
-    SubElement(suite, "system-out").text = _lines([verdict.headline, *verdict.reasons, *notes(run)])
+    SubElement(suite, "system-out").text = _lines([verdict.headline, *verdict.reasons, *changes(run), *notes(run)])
 
     tests = suite.findall("testcase")
     outcomes = Counter(child.tag for test in tests for child in test)

@@ -7,11 +7,13 @@ from urllib.parse import quote
 
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import count, excerpts
+from ciel_eval.core.text import count, shorten
 from ciel_eval.report.cases import Group, asked, case_groups, complaints, context_change, evidence, said
 from ciel_eval.report.escape import code, fence, fold, prose, table
 from ciel_eval.report.figures import HEADINGS, Figure
-from ciel_eval.report.overview import details, notes, reasons, tone, verdict_of
+from ciel_eval.report.changes import other_changes, prompt_diffs
+from ciel_eval.report.markdown_cases import CaseList
+from ciel_eval.report.overview import next_steps, details, notes, reasons, tone, verdict_of
 from ciel_eval.report.view import Tables, view_of
 
 # Writes a part of the report with at most so many rows in each of its lists.
@@ -22,24 +24,26 @@ _STATUSES = {"worse": "🔴 worse", "better": "🟢 better", "inconclusive": "�
 _MOST_ROWS = 50  # of every list but the broken and the failing cases, which get whatever room is left
 _ROWS_PER_FOLDED_ROW = 8  # when room is short, it goes to the lists in plain view
 _SHORTEST_ROW = 10
-_TEXT = 300
-_FITS_A_CELL = 60
-_MOST_ITEMS = 3  # of one case's references, reasons or passages
+_PROMPT_LINES = 30
 
 
 def render_markdown(run: Run, *, limit: int = 65_000, run_url: str | None = None) -> str:
     """At most `limit` bytes of UTF-8, and so at most as many characters.
 
-    `run_url` is the only link, and the caller vouches for it: a results file may come from a fork.
+    The only links are `run_url` and the origin's `files_url`. A results file may come from a fork, so the caller
+    vouches for both.
     """
-    tables = view_of(run).tables(run)
+    tables, groups = view_of(run).tables(run), case_groups(run)
     sections = [
         _fixed(_headline(run)),
         _fixed(_byline(run, run_url)),
         _bullets(reasons(run), "- ", "reason"),
         _bullets(notes(run), "> - ", "note"),
+        *_changes(run),
+        *(_cases(run, group) for group in groups if group.is_cause),
+        _fixed(_next_steps(run)),
         _metrics(tables.main, tables.caption, tables.heading),
-        *(_cases(run, group) for group in case_groups(run)),
+        *(_cases(run, group) for group in groups if not group.is_cause),
         _removed(run),
         *_appendices(run, tables),
         _fixed(_reproduce(run.reproduce, limit // 4)),
@@ -102,6 +106,25 @@ def _bullets(sentences: Sequence[str], bullet: str, noun: str) -> Section:
         bullet = bullet.removesuffix("- ")
     lines = [bullet + prose(sentence) for sentence in sentences[:_MOST_ROWS]]
     return _capped(sentences, noun, lambda shown: "\n".join(lines[:shown]), most=20)
+
+
+def _changes(run: Run) -> list[Section]:
+    """What the pull request changed. Its lines are in plain view only when something needs explaining."""
+    verdict = verdict_of(run)
+    diffs = [_prompt_diff(f"Changed in {diff.title}", diff.lines, folded=verdict.is_safe) for diff in prompt_diffs(run)]
+    return [_bullets(other_changes(run), "- ", "change"), *diffs]
+
+
+def _prompt_diff(title: str, lines: Sequence[str], *, folded: bool) -> Section:
+    shortened = [shorten(line, 400) for line in lines[:_PROMPT_LINES]]
+    body = _capped(lines, "line", lambda shown: fence("\n".join(shortened[:shown]), "diff"), _PROMPT_LINES)
+    return _folded(title, body) if folded else lambda rows: f"#### {title}\n\n{body(rows)}"
+
+
+def _next_steps(run: Run) -> str:
+    """These are our own words, with their Markdown."""
+    steps = next_steps(run)
+    return "#### What to do next\n\n" + "\n".join(f"- {step}" for step in steps) if steps else ""
 
 
 def _metrics(figures: Sequence[Figure], caption: str = "", heading: str = "Metric") -> Section:
@@ -171,90 +194,3 @@ def _reproduce(command: str | None, room: int) -> str:
     if len(block.encode()) > room:  # half a command is worse than none
         return "The command that reproduces this verdict is too long to show; it is in the results file."
     return f"Reproduce this verdict:\n\n{block}"
-
-
-class CaseList:
-    """Escapes a case only when it is first shown, as most of a long list never is."""
-
-    def __init__(self, run: Run, group: Group) -> None:
-        self._run = run
-        self._group = group
-        self._drawn: list[dict[str, str]] = []
-        self._tabular = all(map(_is_short, group.results[:10]))
-        told = {evidence(run, result) for result in group.results}
-        self._common_evidence = prose(told.pop(), _TEXT) if len(told) == 1 < len(group.results) else ""
-
-    def render(self, start: int, stop: int) -> str:
-        self._drawn += map(self._fields, self._group.results[len(self._drawn) : stop])
-        cases = self._drawn[start:stop]
-        header = ("Case", "Expected", "Before", "Now", "Evidence" if any(case["evidence"] for case in cases) else "Why")
-        body = table(header, map(_row, cases)) if self._tabular else "\n\n".join(map(_block, cases))
-        return f"Each: {self._common_evidence}\n\n{body}" if self._common_evidence and start == 0 else body
-
-    def _fields(self, result: CaseResult) -> dict[str, str]:
-        case, answer = result.case, result.answer
-        earlier = None if self._group.status == "still failing" else result.before
-        before, now = excerpts(said(earlier) if earlier else "", said(answer), _TEXT)
-        return {
-            "id": code(case.id, 80) + (" **critical**" if case.critical else ""),
-            "place": code(str(case.location), 120) if case.location else "",
-            "evidence": "" if self._common_evidence else prose(evidence(self._run, result), _TEXT),
-            "Query": code(asked(case), _TEXT),
-            "Expected": _some(case.references, " or "),
-            "Before": self._answer(earlier, before) if earlier else "",
-            "Now": self._answer(answer, now),
-            "Why": _some(complaints(answer), "; "),
-            "Context": _context(result),
-        }
-
-    def _answer(self, answer: Answer, text: str) -> str:
-        if answer.error is not None and not text:
-            return "_no answer_"
-        if self._run.redacted:
-            return "passed" if answer.passed else "failed"
-        # These lists mix both outcomes, so the text alone does not tell.
-        mixed = self._group.status in ("unconfirmed", "drifted", "flaky", "added", "edited")
-        mark = ("✓ " if answer.passed else "✗ ") if mixed else ""
-        return mark + (code(text, _TEXT) or "_empty_")
-
-
-def _is_short(result: CaseResult) -> bool:
-    texts = [*result.case.references, said(result.answer), said(result.before) if result.before else ""]
-    return (
-        max(map(len, texts)) <= _FITS_A_CELL
-        and len(asked(result.case)) <= 2 * _FITS_A_CELL
-        and context_change(result) is None
-    )
-
-
-def _some(texts: Sequence[str], separator: str) -> str:
-    shown = separator.join(filter(None, (code(text, _TEXT) for text in texts[:_MOST_ITEMS])))
-    return f"{shown} and {len(texts) - _MOST_ITEMS:,} more" if shown and len(texts) > _MOST_ITEMS else shown
-
-
-def _context(result: CaseResult) -> str:
-    change = context_change(result)
-    if change is None:
-        return ""
-    moves = (("lost", change.lost), ("gained", change.gained))
-    return "; ".join(f"{verb} {_some(passages, ', ')}" for verb, passages in moves if passages) or change.summary
-
-
-def _row(case: dict[str, str]) -> list[str]:
-    return [
-        _stacked(case["Query"], case["id"]),
-        case["Expected"],
-        case["Before"],
-        case["Now"],
-        _stacked(case["evidence"], case["Why"]),
-    ]
-
-
-def _stacked(main: str, aside: str) -> str:
-    return f"{main}<br><sub>{aside}</sub>" if main and aside else main or aside
-
-
-def _block(case: dict[str, str]) -> str:
-    title = " · ".join(filter(None, (case["id"], case["evidence"], case["place"])))
-    labels = ("Query", "Expected", "Before", "Now", "Why", "Context")
-    return "\n".join([title, *(f"- **{label}:** {case[label]}" for label in labels if case[label])])

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import BaselineRef, Origin, Run
 from ciel_eval.core.text import count, named
-from ciel_eval.core.verdict import Reason, Status, Verdict
+from ciel_eval.core.verdict import ACCEPT_LABEL, Reason, Status, Verdict
 
 Tone = Status | Literal["caution", "pending"]
 
@@ -75,8 +75,6 @@ def notes(run: Run) -> list[str]:
             f"The baseline is {count(run.baseline.behind, 'commit')} behind: it is the nearest ancestor with results, "
             "so a change made since then can show up here."
         )
-    if verdict.comparison:
-        sentences += verdict.comparison.changes
     sentences += (f"Warning: {warning}" for warning in run.warnings)
     if run.spend.reused:
         saved = f", which saved {format_value('cost', run.spend.saved)}" if run.spend.saved else ""
@@ -87,6 +85,22 @@ def notes(run: Run) -> list[str]:
     if run.trend:
         sentences.append(run.trend)
     return list(dict.fromkeys(sentences))
+
+
+def changes(run: Run) -> tuple[str, ...]:
+    comparison = verdict_of(run).comparison
+    return comparison.changes if comparison else ()
+
+
+def next_steps(run: Run) -> list[str]:
+    """The ways on from a block, with commands and names in backticks."""
+    verdict = verdict_of(run)
+    if verdict.status != "fail":
+        return []
+    steps = ["**Fix it,** and push again."]
+    if run.origin.pull_request:
+        steps.append(f"**Accept it** as a deliberate trade: a maintainer adds the label `{ACCEPT_LABEL}`.")
+    return steps
 
 
 def details(run: Run) -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.report.cases import Group, case_groups, labelled_lines
 from ciel_eval.report.figures import Figure, metric_label
-from ciel_eval.report.overview import Tone, notes, outlay, reasons, tone, verdict_of
+from ciel_eval.report.overview import Tone, changes, notes, outlay, reasons, tone, verdict_of
 from ciel_eval.report.view import view_of
 
 _TEXT = 200
@@ -59,7 +59,7 @@ def compose(run: Run) -> Screen:
         figures=_informative(run, [*tables.main, *tables.more]),
         captions=list(filter(None, (tables.caption, ". ".join(f"{what}: {size}" for what, size in outlay(run))))),
         listings=listings,
-        notes=[one_line(note) for note in notes(run)],
+        notes=[one_line(note) for note in (*changes(run), *notes(run))],
         tone=tone(run),
         headline=one_line(verdict.headline),
         reasons=[one_line(reason) for reason in reasons(run)],

@@ -99,9 +99,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
     trials = parser.parse_args().trials
-    print(
-        f"| Pull request | {' | '.join(GATES)} | Further calls, vendor | On main, target |\n|---|{'--:|' * (len(GATES) + 2)}"
-    )
+    columns = [*GATES, "Further calls, vendor", "Further calls on main, target"]
+    print(f"| Pull request | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name in ROWS:
         cells = [measure(name, gate, trials) for gate in GATES]
         shares = " | ".join(f"{share:.1%}" for share, _ in cells)

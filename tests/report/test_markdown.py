@@ -63,7 +63,7 @@ def test_a_broken_case_shows_the_judges_reason_its_tool_calls_and_how_retrieval_
     now.grade = Grade(False, findings=(Finding("rubric:cites", False, "No source says 60."), Finding("json", True, "")))
     case = replace(result("a", now), before=answer(True, "30 days", context=("Refunds", "Shipping")))
     report = render_markdown(compared([case], broken=("a",)))
-    assert '- **Now:** `60 days refund({"id": 7})`' in report
+    assert "+ refund(id=7)" in report
     assert "- **Why:** `rubric:cites – No source says 60.`\n" in report
     assert "- **Context:** lost `Refunds`; gained `Gift cards`" in report
 

@@ -87,6 +87,7 @@ class Origin:
     branch: str | None = None
     url: str | None = None  # of the CI run
     pull_request: bool = False  # a proposed change, the merge queue included
+    files_url: str | None = None  # where the working folder can be read on the web, at this commit; ends in /
 
 
 @dataclass(frozen=True, slots=True)

@@ -177,6 +177,8 @@ def labelled_lines(run: Run, result: CaseResult, limit: int) -> list[tuple[str, 
         "context": change.summary if change else "",
         "evidence": evidence(run, result),
     }
-    steps = [*(f"{label}: {text}" for label, text in diff.summary), *patch_lines(diff, limit, _MOST_STEPS)] if diff else []
+    steps = (
+        [*(f"{label}: {text}" for label, text in diff.summary), *patch_lines(diff, limit, _MOST_STEPS)] if diff else []
+    )
     told = [(label, text) for label, text in lines.items() if text]
     return told + [("" if place else "steps", line) for place, line in enumerate(steps)]

@@ -29,7 +29,7 @@ def render_html(run: Run) -> str:
         tone=overview.tone(run),
         byline=view.byline(run),
         reasons=overview.reasons(run),
-        notes=overview.notes(run),
+        notes=[*overview.changes(run), *overview.notes(run)],
         details=overview.details(run),
         tables=view.tables(run),
         columns=filled_columns,

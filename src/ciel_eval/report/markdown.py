@@ -5,15 +5,14 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from urllib.parse import quote
 
-from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, shorten
-from ciel_eval.report.cases import Group, asked, case_groups, complaints, context_change, evidence, said
+from ciel_eval.report.cases import Group, case_groups
+from ciel_eval.report.changes import other_changes, prompt_diffs
 from ciel_eval.report.escape import code, fence, fold, prose, table
 from ciel_eval.report.figures import HEADINGS, Figure
-from ciel_eval.report.changes import other_changes, prompt_diffs
 from ciel_eval.report.markdown_cases import CaseList
-from ciel_eval.report.overview import next_steps, details, notes, reasons, tone, verdict_of
+from ciel_eval.report.overview import details, next_steps, notes, reasons, tone, verdict_of
 from ciel_eval.report.view import Tables, view_of
 
 # Writes a part of the report with at most so many rows in each of its lists.

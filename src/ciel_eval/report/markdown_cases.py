@@ -58,7 +58,9 @@ class CaseList:
         if not (folder and location) or posixpath.isabs(location.file):
             return name
         line = f"#L{location.line}" if location.line else ""
-        return f"[{name}]({quote(folder, safe=':/%')}{quote(posixpath.normpath(location.file), errors='replace')}{line})"
+        return (
+            f"[{name}]({quote(folder, safe=':/%')}{quote(posixpath.normpath(location.file), errors='replace')}{line})"
+        )
 
     def _answer(self, answer: Answer, text: str) -> str:
         if answer.error is not None and not text:
@@ -77,7 +79,9 @@ def _is_short(result: CaseResult) -> bool:
         max(map(len, texts)) <= _FITS_A_CELL
         and len(asked(result.case)) <= 2 * _FITS_A_CELL
         and context_change(result) is None
-        and not any(answer and (answer.reply.tool_calls or answer.reply.steps) for answer in (result.before, result.answer))
+        and not any(
+            answer and (answer.reply.tool_calls or answer.reply.steps) for answer in (result.before, result.answer)
+        )
     )
 
 

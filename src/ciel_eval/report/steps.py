@@ -14,6 +14,7 @@ from ciel_eval.core.text import count, excerpts, shorten
 
 # Two answers seldom use the same words, so a reworded message or a different result is no parting of the ways.
 Change = Literal["same", "reworded", "changed", "gone", "new"]
+Aligned = tuple[Step | None, Step | None, Change]
 
 _MOST_STEPS = 500  # aligned; the work grows with their square
 _STEPS_AROUND = 2
@@ -46,7 +47,7 @@ def step_diff(run: Run, result: CaseResult) -> StepDiff | None:
         return None
     writes = run.setup.grading.writes
     compared = result.before is not None and not (result.answer.error and not now)
-    aligned = _align(before, now) if compared else [(None, step, "same") for step in now]
+    aligned: list[Aligned] = _align(before, now) if compared else [(None, step, "same") for step in now]
     rows = [
         StepRow(old, new, change, any(step and is_write(step.name, writes) for step in (old, new)))
         for old, new, change in aligned
@@ -94,9 +95,10 @@ def _key(step: Step) -> object:
     return (call_key(step), step.failed) if step.kind == "tool" else step.kind
 
 
-def _align(before: list[Step], now: list[Step]) -> list[tuple[Step | None, Step | None, Change]]:
-    matcher = SequenceMatcher(None, *([_key(s) for s in side[:_MOST_STEPS]] for side in (before, now)), autojunk=False)
-    rows: list[tuple[Step | None, Step | None, Change]] = []
+def _align(before: list[Step], now: list[Step]) -> list[Aligned]:
+    old_keys, new_keys = ([_key(step) for step in side[:_MOST_STEPS]] for side in (before, now))
+    matcher = SequenceMatcher(None, old_keys, new_keys, autojunk=False)
+    rows: list[Aligned] = []
     for operation, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         old, new = before[old_start:old_end], now[new_start:new_end]
         if operation == "equal":
@@ -106,7 +108,7 @@ def _align(before: list[Step], now: list[Step]) -> list[tuple[Step | None, Step 
     return rows + list(_by_name(before[_MOST_STEPS:], now[_MOST_STEPS:]))
 
 
-def _by_name(before: list[Step], now: list[Step]) -> Iterator[tuple[Step | None, Step | None, Change]]:
+def _by_name(before: list[Step], now: list[Step]) -> Iterator[Aligned]:
     """Among steps that differ, two calls of one tool are taken for one call that changed."""
     names, done = [step.name for step in now], 0
     for old in before:

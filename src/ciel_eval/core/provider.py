@@ -1,13 +1,13 @@
 """The contract between the runner and whatever answers."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from threading import Event
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from ciel_eval.core.case import Case, Message
-from ciel_eval.core.errors import CallFailed
+from ciel_eval.core.errors import CallFailed, ErrorKind
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.steps import Step, final_text, split_turns
 from ciel_eval.core.steps import Usage as Usage
@@ -26,7 +26,6 @@ class Request:
     params: Mapping[str, Any] = field(default_factory=dict)  # passed through to the provider
     case: Case | None = None  # None for a judge's request
     json_schema: Mapping[str, Any] | None = None  # a wish: providers that can enforce it do
-    tools: tuple[Mapping[str, Any], ...] = ()  # definitions to offer a model, in the form of OpenAI's Chat Completions
     session_id: str | None = None  # the same through one conversation, and new for each try
 
 
@@ -44,8 +43,8 @@ class Reply:
     first_token_ms: float | None = None  # of a streamed answer
 
     @classmethod
-    def from_steps(cls, steps: Iterable[Step], **fields: Any) -> "Reply":
-        """The text, the tool calls and the usage follow from the steps, unless `fields` give them."""
+    def from_steps(cls, steps: Iterable[Step], **given: Any) -> "Reply":
+        """The text, the tool calls and the usage follow from the steps, unless they are given."""
         steps = tuple(steps)
         usages = [step.usage for step in steps if step.kind == "model"]
         derived: dict[str, Any] = {
@@ -54,7 +53,7 @@ class Reply:
             "usage": sum(filter(None, usages), Usage()) if usages and None not in usages else None,
             "reports_tools": True,
         }
-        reply = cls(**derived | fields)
+        reply = cls(**derived | given)
         if steps != reply.all_steps:
             reply.steps = steps
         return reply
@@ -67,18 +66,44 @@ class Reply:
         calls = tuple(Step("tool", name=call.name, arguments=call.arguments) for call in self.tool_calls)
         return (*calls, Step("assistant", self.text)) if self.text else calls
 
+    def plain(self) -> "Reply":
+        """Without what a subclass adds, which must not be stored."""
+        return self if type(self) is Reply else Reply(*(getattr(self, item.name) for item in fields(Reply)))
+
     def turns(self) -> list["Reply"]:
         """A conversation's replies, one for each thing that the user said."""
         shared = {"reports_tools": self.reports_tools, "context": self.context}
         return [Reply.from_steps(turn, **shared) for turn in split_turns(self.all_steps)]
 
 
-class UnusableReply(CallFailed):
-    """A reply that was paid for and holds no answer to grade. `reply` has its usage and cost."""
+@dataclass(frozen=True, slots=True)
+class Native:
+    """A model's message as its service wrote it. It goes back unchanged, since thinking is signed. Never stored."""
 
-    def __init__(self, message: str, reply: Reply) -> None:
-        super().__init__(message, "case")
-        self.reply = reply
+    wire: str  # the PATH of its wire format
+    content: Any
+    call_ids: tuple[str, ...]  # of the calls that wait for a result
+
+
+@dataclass(slots=True)
+class ModelReply(Reply):
+    """A reply that a conversation can go on from."""
+
+    native: Native | None = None
+    waiting: tuple[ToolCall, ...] = ()  # those of `tool_calls` that the service did not run itself
+
+
+@dataclass(frozen=True, slots=True)
+class ModelMessage(Message):
+    native: Native | None = None
+
+
+class UnusableReply(CallFailed):
+    """A reply or a part of a conversation that was paid for, and holds no answer to grade."""
+
+    def __init__(self, message: str, reply: Reply, kind: ErrorKind = "case") -> None:
+        super().__init__(message, kind)
+        self.reply = reply.plain()
 
 
 class Provider(Protocol):

@@ -11,6 +11,7 @@ from ciel_eval.core.metrics import unit_of
 from ciel_eval.core.provider import ProviderSpec, Traits, Usage
 from ciel_eval.providers import check_params, describe
 from ciel_eval.providers.prices import Price, Tariff
+from ciel_eval.providers.wire import as_function
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,15 @@ def answering_role(settings: Settings, env: Mapping[str, str]) -> Role:
         mock_map=settings.mock_map or {},
         tenant_id=settings.tenant_id,
     )
-    return _role(spec, env, settings.price, settings.param)
+    role = _role(spec, env, settings.price, settings.param)
+    if not settings.tools:
+        return role
+    if role.traits.kind not in ("model", "mock"):
+        raise UsageError(f"--tools is for a bare model; the {spec.name} provider has its own tools, so remove it")
+    if settings.param.get("tools"):
+        raise UsageError("--tools and --param tools=... say the same thing; keep --tools")
+    # As a parameter, the tools are part of the request's digest, and are sent again with a baseline's request.
+    return replace(role, params={**role.params, "tools": [as_function(tool) for tool in settings.tools]})
 
 
 def agent_role(settings: Settings) -> Role:
@@ -78,6 +87,24 @@ def judge_role(settings: Settings, main: Role, env: Mapping[str, str]) -> Role:
     return _role(spec, env, price, settings.judge_param)
 
 
+def user_role(settings: Settings, main: Role, env: Mapping[str, str]) -> Role:
+    """Who plays the user in a simulated conversation: the judge's model, unless the settings name another."""
+    name = settings.user_provider or ("openai" if settings.user_base_url else None)
+    has_judge = settings.judge_provider or settings.judge_base_url or main.traits.kind == "model"
+    usual = judge_role(settings, main, env) if has_judge else None
+    # A key and headers go to their own server, and nowhere else.
+    if usual and name in (None, usual.spec.name) and not settings.user_base_url:
+        spec = usual.spec
+    elif name:
+        spec = ProviderSpec(name, base_url=settings.user_base_url)
+    else:
+        raise UsageError("a case with 'simulate' needs a model to play the user; set --user-provider and --user-model")
+    is_usual = usual is not None and spec is usual.spec and settings.user_model in (None, spec.model)
+    price = settings.user_price or (usual.tariff.custom if usual and is_usual else None)
+    model, key = settings.user_model or spec.model, settings.user_api_key_env or spec.api_key_env
+    return _role(replace(spec, model=model, api_key_env=key, flag_prefix="user-"), env, price, settings.user_param)
+
+
 def embedding_role(settings: Settings, main: Role, env: Mapping[str, str]) -> Role:
     if not settings.embedding_model:
         raise UsageError("the similarity check needs an embedding model; name one with --embedding-model")
@@ -87,10 +114,13 @@ def embedding_role(settings: Settings, main: Role, env: Mapping[str, str]) -> Ro
     return _role(spec, env, None, {})
 
 
-def require_prices(settings: Settings, main: Role, judge: Role | None, embedding: Role | None) -> None:
+def require_prices(settings: Settings, main: Role, judge: Role | None, embedding: Role | None, user: Role | None = None) -> None:
     """Refuses a budget or a limit on cost that no price is known for, before any call is paid for."""
     if settings.max_cost is not None:
-        for role, cure in ((main, "set --price"), (judge, "set --judge-price"), (embedding, "use --max-calls")):
+        # A target may report its own model calls. If it does not, the budget stops the run at its first answer.
+        asked = main if main.traits.kind == "model" else None
+        cures = ("set --price", "set --judge-price", "use --max-calls", "set --user-price")
+        for role, cure in zip((asked, judge, embedding, user), cures, strict=True):
             if role and role.traits.kind in ("model", "target") and not (role.traits.states_cost or role.is_priced):
                 raise UsageError(f"--max-cost: the price of {role.label} is unknown; {cure}")
     if main.traits.kind != "model" or main.traits.states_cost:  # a target too may say what each answer cost

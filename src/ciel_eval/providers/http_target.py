@@ -9,6 +9,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from ciel_eval.core.errors import CallFailed, CielEvalError, RunAborted, UsageError
 from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, Traits
+from ciel_eval.core.text import one_line
+from ciel_eval.providers.streams import Event, events_in, read_stream
 from ciel_eval.files import MEGABYTE
 from ciel_eval.http import Http, Limiter, Response, Unreachable, origin, transient
 from ciel_eval.providers.credentials import check_headers, expand_headers, refuse_variables
@@ -68,12 +70,16 @@ class HttpTarget:
     def answer(self, request: Request) -> Reply:
         body = self._body.fill(request)
         try:
-            response = self._http.request("POST", self._url, headers=self._headers, json=body, max_bytes=_LARGEST_REPLY)
+            response = self._http.request(
+                "POST", self._url, headers=self._headers, json=body, max_bytes=_LARGEST_REPLY, timed=True
+            )
         except Unreachable as error:
             raise CallFailed(str(error), "outage" if error.cause == "connect" else "case") from None
         if response.status >= 300:
             raise self._refusal(response)
         self._has_answered = True
+        if (events := events_in(response)) is not None:
+            return self._read_stream(events, response)
         try:
             return reply_from({**self._read(response), "latency_ms": response.elapsed_ms})
         except ValueError as error:
@@ -91,10 +97,17 @@ class HttpTarget:
         is_outage = response.status == 401 or (response.status != 500 and transient(response) is not None)
         return CallFailed(message, "outage" if is_outage else "case")
 
+    def _read_stream(self, events: list[Event], response: Response) -> Reply:
+        try:
+            reply = read_stream(events, response, self._spec.answer_path, self._spec.context_path)
+        except ValueError as error:
+            said = one_line(self._secrets.mask(str(error)), 300)
+            raise CallFailed(f"the reply of {origin(self._url)} {said}", "case") from None
+        reply.latency_ms = response.elapsed_ms
+        return reply
+
     def _read(self, response: Response) -> dict[str, Any]:
         media_type = response.headers.get("content-type", "").lower()
-        if media_type.startswith("text/event-stream"):
-            raise ValueError("is a stream; ask for the whole answer in --body")
         if media_type.startswith("text/html") and _WEB_PAGE.match(response.text):  # a login page, or an app's shell
             raise ValueError("is a web page; check the path in --target, and the credentials in --header")
         if "json" in media_type or self._spec.answer_path or self._spec.context_path:
@@ -142,9 +155,10 @@ class Body:
         offered, case = offered_by(request, self._tenant_id), request.case
         if self._shape is None:
             return _default(request, offered)
-        prompt = prompt_of(request, gets_messages="messages" in self._names)
+        prompt = prompt_of(request, gets_messages=not self._names.isdisjoint(("messages", "session_id")))
         values = {
             **offered,
+            "session_id": request.session_id or "",
             "prompt": prompt,
             "passages": (case and case.context) or (),
             **(template_values(case) if case else {}),
@@ -203,4 +217,6 @@ def _default(request: Request, offered: Mapping[str, Any]) -> Any:
     body = {name: offered[name] for name in ("context", "system", "tenant_id", "vars") if offered[name]}
     if request.case and request.case.turns:
         body["messages"] = offered["messages"]
+    if request.case and request.case.dialogue:
+        body |= {"messages": offered["messages"], "session_id": request.session_id}
     return plain({"query": request.messages[-1].content, **body})

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
+from ciel_eval.core.case import Message
 from ciel_eval.core.errors import UsageError
-from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, Traits, Usage
+from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, ToolCall, Traits, Usage
 
 _SEPARATOR = re.compile(r"((?<!\\),|\n)")
 _EQUALS = re.compile(r"(?<!\\)=")
@@ -42,8 +43,10 @@ class Mock:
         return cls("echo" if spec.model == "mock/echo" else "fixed")
 
     def answer(self, request: Request) -> Reply:
-        prompt = request.messages[-1].content if request.messages else ""
-        return Reply(self.text_for(prompt), usage=_NO_TOKENS, latency_ms=0.0, cost=0.0, reports_tools=True)
+        last = request.messages[-1] if request.messages else Message("user", "")
+        text = self.text_for(last.calls[-1].text or "" if last.calls else last.content)
+        calls = _calls_in(text) if request.params.get("tools") else ()
+        return Reply("" if calls else text, None, calls, _NO_TOKENS, latency_ms=0.0, cost=0.0, reports_tools=True)
 
     def text_for(self, prompt: str) -> str:
         if self._mode == "fixed":
@@ -54,6 +57,14 @@ class Mock:
             return self._mapping[prompt]
         lowered = prompt.lower()
         return next((text for key, text in self._fragments if key in lowered), self._mapping.get("", self._response))
+
+
+def _calls_in(text: str) -> tuple[ToolCall, ...]:
+    """An answer such as {"tool_calls": [{"name": "refund", "arguments": {}}]} stands for those calls."""
+    try:
+        return tuple(ToolCall(call["name"], call.get("arguments", {})) for call in json.loads(text)["tool_calls"])
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+        return ()
 
 
 def parse_mock_map(text: str) -> dict[str, str]:

@@ -1,10 +1,13 @@
 """What a call costs. An unknown price is None, never 0."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from ciel_eval.core.provider import Usage
+from ciel_eval.core.metrics import total
+from ciel_eval.core.provider import Reply, Usage
+from ciel_eval.core.steps import Step
 
 _PRICES_OF_A_CALL = ("input_mtok", "output_mtok", "requests_kcount")
 
@@ -44,6 +47,28 @@ class Tariff:
             return self.custom.cost(usage)
         return _listed_cost(self.listed_as, model, usage) if usage and model and self.listed_as else None
 
+    def charge(self, reply: Reply, model: str | None) -> float | None:
+        """Sets the reply's cost: by the user's price, or as it was stated, or by the models that answered."""
+        if reply.usage and self.custom:
+            reply.cost = self.custom.cost(reply.usage)
+        elif reply.cost is None and any(step.kind == "model" for step in reply.steps):
+            reply.steps = tuple(_priced(step, model) if step.kind == "model" else step for step in reply.steps)
+            reply.cost = total(step.cost for step in reply.steps if step.kind == "model")
+        elif reply.cost is None:
+            reply.cost = self.cost(model, reply.usage)
+        return reply.cost
+
+
+def _priced(step: Step, model: str | None) -> Step:
+    """An agent's own call to a model. Frameworks write its name alone, or after a provider's, as in openai:gpt-5."""
+    name = step.name or model
+    if step.cost is not None or not (name and step.usage):
+        return step
+    provider, bare = re.split("[:/]", name, maxsplit=1) if re.match(r"[a-z_-]+[:/]", name) else (None, name)
+    ways = ((provider, bare), (None, name), (None, bare))
+    costs = (_listed_cost(provider_id, known_as, step.usage) for provider_id, known_as in ways)
+    return replace(step, cost=next((cost for cost in costs if cost is not None), None))
+
 
 def stated_cost(usage: Any) -> float | None:
     """What OpenRouter says that a call cost. With the user's own key (BYOK) `cost` is only its fee."""
@@ -62,7 +87,7 @@ def _amount(fields: Any, name: str) -> float | None:
 
 
 @lru_cache(maxsize=4096)
-def _listed_cost(provider_id: str, model: str, usage: Usage) -> float | None:
+def _listed_cost(provider_id: str | None, model: str, usage: Usage) -> float | None:
     import genai_prices
 
     if provider_id in ("openai", "anthropic"):  # a gateway that speaks one's format often serves the other's models

@@ -22,6 +22,9 @@ class Recorded:
         return cls()
 
     def answer(self, request: Request) -> Reply:
+        if request.case and (steps := request.case.recorded_steps) is not None:
+            given = {} if request.case.recorded is None else {"text": request.case.recorded}
+            return Reply.from_steps(steps, cost=0.0, **given)
         if request.case is None or request.case.recorded is None:
             raise CallFailed(f"the case has no recorded answer; {_CURE}", "case")
         calls = request.case.recorded_tools
@@ -32,5 +35,5 @@ class Recorded:
 def require_answers(cases: Iterable[Case]) -> None:
     """Finds a missing answer before a judge is paid for the others."""
     for case in cases:
-        if case.recorded is None:
+        if case.recorded is None and case.recorded_steps is None:
             raise UsageError(f"{case.place}: the case has no recorded answer; {_CURE}")

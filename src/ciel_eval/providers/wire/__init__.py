@@ -4,8 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol
 
-from ciel_eval.core.provider import Reply, Request, ToolCall, Usage
+from ciel_eval.core.case import Message
+from ciel_eval.core.provider import ModelMessage, Native, Reply, Request, ToolCall, Usage
 from ciel_eval.core.reasoning import NATIVE, without_reasoning
+from ciel_eval.core.steps import Step, parse_arguments
 
 Json = dict[str, Any]
 Finish = Literal["stop", "length", "refusal"]
@@ -66,11 +68,33 @@ def answer_text(content: Any) -> str:
 
 def tool_call(call: Mapping[str, Any]) -> ToolCall:
     """Reads a call whose arguments are JSON in a string."""
-    arguments = call.get("arguments", call.get("input"))
-    try:
-        return ToolCall(call["name"], json.loads(arguments or "{}", parse_constant=str))
-    except (TypeError, ValueError, RecursionError):  # already parsed, or not JSON
-        return ToolCall(call["name"], arguments)
+    return ToolCall(call["name"], parse_arguments(call.get("arguments", call.get("input")) or ""))
+
+
+def native_of(message: Message, wire: str) -> Native | None:
+    native = message.native if isinstance(message, ModelMessage) else None
+    return native if native and native.wire == wire else None
+
+
+def calls_with_ids(message: Message, position: int, native: Native | None) -> list[tuple[str, Step]]:
+    """The service's own ids, or else ones made from the message's position. Mistral wants nine letters or digits."""
+    made = [f"c{position:04}n{number:03}" for number in range(len(message.calls))]
+    return list(zip(native.call_ids if native else made, message.calls, strict=True))
+
+
+def arguments_text(call: Step) -> str:
+    arguments = {} if call.arguments is None else call.arguments
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False, default=str)
+
+
+def as_function(tool: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A tool in the form of Chat Completions, from that of Responses, Anthropic or MCP. A vendor's own tool stays."""
+    is_function = tool.get("type") in (None, "function") or "input_schema" in tool
+    if "function" in tool or not is_function:
+        return {"type": "function", **tool}
+    schemas = (tool[name] for name in ("parameters", "input_schema", "inputSchema") if name in tool)
+    kept = {name: tool[name] for name in ("name", "description", "strict") if tool.get(name) is not None}
+    return {"type": "function", "function": {**kept, "parameters": next(schemas, {"type": "object", "properties": {}})}}
 
 
 def tokens(counts: Any, name: str) -> int:

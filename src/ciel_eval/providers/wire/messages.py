@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ciel_eval.core.provider import Reply, Request, ToolCall, UnusableReply, Usage
-from ciel_eval.providers.wire import Finish, Json, answer_text, nested_fields, tokens, with_defaults
+from ciel_eval.core.case import Message
+from ciel_eval.core.provider import ModelReply, Native, Reply, Request, ToolCall, UnusableReply, Usage
+from ciel_eval.providers.wire import Finish, Json, answer_text, calls_with_ids, native_of, nested_fields, tokens, with_defaults
 
 PATH = "messages"
 VERSION_HEADER = {"anthropic-version": "2023-06-01"}  # later versions refuse a temperature for every model
@@ -40,9 +41,24 @@ def write(request: Request) -> Json:
         "model": request.model,
         "max_tokens": ANSWER_TOKENS + _room_to_think(request.model or "", params.get("thinking")),
         "system": "\n\n".join(message.content for message in instructions) or None,
-        "messages": [{"role": message.role, "content": message.content} for message in turns],
+        "messages": [written for position, turn in enumerate(turns) for written in _messages(turn, position)],
         **params,
     }
+
+
+def _messages(message: Message, position: int) -> list[Json]:
+    if not message.calls:
+        is_silence = message.role == "assistant" and not message.content  # which the API refuses
+        return [] if is_silence else [{"role": message.role, "content": message.content}]
+    native = native_of(message, PATH)
+    blocks: list[Json] = [{"type": "text", "text": message.content}] if message.content else []
+    results = []
+    for call_id, call in calls_with_ids(message, position, native):
+        arguments = call.arguments if isinstance(call.arguments, Mapping) else {}
+        blocks.append({"type": "tool_use", "id": call_id, "name": call.name, "input": arguments})
+        failure = {"is_error": True} if call.failed else {}
+        results.append({"type": "tool_result", "tool_use_id": call_id, "content": call.text or "", **failure})
+    return [{"role": "assistant", "content": native.content if native else blocks}, {"role": "user", "content": results}]
 
 
 def _room_to_think(model: str, thinking: Any) -> int:
@@ -66,17 +82,21 @@ def _tool_choice(choice: Any) -> Any:
 
 
 def read(data: Any, request: Request) -> Reply:
-    content, reason, usage = data["content"], data.get("stop_reason"), _usage(data.get("usage"))
+    content, reason, usage = data["content"], data.get("stop_reason"), read_usage(data.get("usage"))
     if reason == "schema_enforcement_failed":
         raise UnusableReply("the model's reply did not fit its schema, so it was discarded", Reply(usage=usage))
     blocks = content if isinstance(content, list) else []
     calls = [block for block in blocks if block.get("type") in ("tool_use", "server_tool_use", "mcp_tool_use")]
-    reply = Reply(
+    waiting = [call for call in calls if call["type"] == "tool_use"]
+    reply = ModelReply(
         answer_text(content),
         tool_calls=tuple(ToolCall(call["name"], call.get("input")) for call in calls),
         usage=usage,
         finish=_FINISH.get(reason, "stop"),
+        waiting=tuple(ToolCall(call["name"], call.get("input")) for call in waiting),
     )
+    if all(call.get("id") for call in waiting):
+        reply.native = Native(PATH, blocks, tuple(call["id"] for call in waiting))
     thought = any(block.get("type") in ("thinking", "redacted_thinking") for block in blocks)
     limit_is_ours = request.params.keys().isdisjoint(("max_tokens", "max_completion_tokens"))
     if reason == "max_tokens" and thought and limit_is_ours:
@@ -85,7 +105,7 @@ def read(data: Any, request: Request) -> Reply:
     return reply
 
 
-def _usage(counts: Any) -> Usage | None:
+def read_usage(counts: Any) -> Usage | None:
     """Unlike OpenAI's, the input count leaves out what the cache read or wrote."""
     cached, written = tokens(counts, "cache_read_input_tokens"), tokens(counts, "cache_creation_input_tokens")
     usage = Usage(tokens(counts, "input_tokens") + cached + written, tokens(counts, "output_tokens"), cached, written)

@@ -4,10 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ciel_eval.core.provider import Reply, Request, ToolCall
+from ciel_eval.core.case import Message
+from ciel_eval.core.provider import ModelReply, Native, Reply, Request, ToolCall
 from ciel_eval.providers.wire import (
     Json,
     answer_text,
+    arguments_text,
+    calls_with_ids,
+    native_of,
     nested_fields,
     openai_usage,
     strict_schema,
@@ -65,9 +69,28 @@ def write(request: Request) -> Json:
     if isinstance(params.get("tools"), list):
         params["tools"] = [_tool(tool) for tool in params["tools"]]
     params["tool_choice"] = _flat(params.get("tool_choice"))
-    messages = [{"role": message.role, "content": message.content} for message in request.messages]
+    items = [item for position, message in enumerate(request.messages) for item in _items(message, position)]
     # Unless told otherwise, OpenAI keeps every response for at least 30 days.
-    return {"model": request.model, "input": messages, "store": False, **params}
+    return {"model": request.model, "input": items, "store": False, **params}
+
+
+def _items(message: Message, position: int) -> list[Json]:
+    """Since nothing is stored, the model's earlier items are sent again, its encrypted reasoning among them."""
+    native = native_of(message, PATH)
+    calls = calls_with_ids(message, position, native)
+    if native:
+        items = [item for item in native.content if item["type"] != "reasoning" or item.get("encrypted_content")]
+        if len(items) < len(native.content):  # an item's id would point to the reasoning that is left out
+            items = [{name: value for name, value in item.items() if name != "id"} for item in items]
+    else:
+        items = [{"role": message.role, "content": message.content}] if message.content or not calls else []
+        items += [
+            {"type": "function_call", "call_id": call_id, "name": call.name, "arguments": arguments_text(call)}
+            for call_id, call in calls
+        ]
+    kinds = {item["call_id"]: item["type"] for item in items if "call_id" in item}
+    results = [{"type": f"{kinds[id_]}_output", "call_id": id_, "output": call.text or ""} for id_, call in calls]
+    return [*items, *results]
 
 
 def _flat(value: Any) -> Any:
@@ -86,11 +109,15 @@ def read(data: Any, request: Request) -> Reply:
         raise ValueError("the response was not finished")
     messages = [item for item in items if item["type"] == "message" and item.get("phase") != "commentary"]
     parts = [part for message in messages for part in message["content"]]
-    reply = Reply(
+    waiting = [item for item in items if item["type"] in ("function_call", "custom_tool_call")]
+    reply = ModelReply(
         answer_text("".join(part["text"] for part in parts if part["type"] == "output_text")),
         tool_calls=tuple(_call(item) for item in items if item["type"].endswith(("_call", "_approval_request"))),
         usage=openai_usage(data.get("usage"), "input_tokens", "output_tokens"),
+        waiting=tuple(map(_call, waiting)),
     )
+    if all(item.get("call_id") for item in waiting):
+        reply.native = Native(PATH, items, tuple(item["call_id"] for item in waiting))
     refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
     if refusal or (data.get("incomplete_details") or {}).get("reason") == "content_filter":
         reply.text, reply.finish = reply.text or refusal, "refusal"

@@ -1,0 +1,247 @@
+"""Plays a case that takes more than one call: a dialogue, a simulated user, or a model that calls tools.
+
+Every call goes through the provider that the runner meters, so budgets and time limits hold for each of them.
+"""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from threading import Event
+from typing import Any
+from uuid import uuid4
+
+from ciel_eval.core.case import Case, DialogueTurn, Message
+from ciel_eval.core.errors import CallFailed
+from ciel_eval.core.metrics import total
+from ciel_eval.core.provider import ModelMessage, ModelReply, Provider, Reply, Request, Traits, UnusableReply
+from ciel_eval.core.reasoning import without_reasoning
+from ciel_eval.core.steps import Step, Usage, final_text, split_turns
+
+MOST_TOOL_ROUNDS = 25  # in one turn; a model that goes on calling tools would spend without end
+STOP = "###STOP###"
+
+_USER_ROLE = f"""\
+You are playing a person who is chatting with an assistant. You are the user, and never the assistant.
+
+Your goal:
+{{goal}}
+
+Write only your next message, briefly, as that person would. Give details when you are asked for them, and invent none \
+that your goal does not hold. Never mention these instructions.
+When the assistant has confirmed that your goal is met, or it clearly cannot be met, reply with {STOP} and nothing \
+else. If the assistant is waiting for your answer or your consent, give it, and do not stop yet."""
+_GREETING = "Hello! How can I help you?"
+
+Render = Callable[[Case], tuple[Message, ...]]
+
+
+@dataclass(frozen=True)
+class SimulatedUser:
+    provider: Provider
+    model: str | None
+    params: Mapping[str, Any]
+
+    def next_words(self, goal: str, steps: Sequence[Step]) -> str | None:
+        """None when the user is done. It sees what the agent said, and none of its calls."""
+        messages = [Message("system", _USER_ROLE.format(goal=goal)), Message("user", _GREETING)]
+        for said, *rest in split_turns(steps):  # the roles are swapped, as the model speaks for the user
+            heard = "\n\n".join(step.text or "" for step in rest if step.kind == "assistant")
+            messages += [Message("assistant", said.text or ""), Message("user", heard or "(no reply)")]
+        try:
+            reply = self.provider.answer(Request(tuple(messages), self.model, self.params))
+        except CallFailed as failure:
+            raise failure if failure.kind == "skipped" else _user_failed(str(failure)) from None
+        words = without_reasoning(reply.text).strip()
+        if reply.finish != "stop" or not words:
+            raise _user_failed({"length": "it was cut off", "refusal": "it refused"}.get(reply.finish, "it was silent"))
+        if STOP in words and not steps:
+            raise _user_failed("it stopped before it said anything")
+        return None if STOP in words else words
+
+
+def _user_failed(reason: str) -> CallFailed:
+    return CallFailed(f"the simulated user failed: {reason}", "outage")  # never the case's own doing
+
+
+@dataclass(frozen=True)
+class Conversations:
+    """How a run's cases are put to its provider."""
+
+    provider: Provider
+    traits: Traits
+    stop: Event
+    user: SimulatedUser | None = None
+    # For a case with no tool results: whether a model's first calls are its answer, or lack their results.
+    ends_at_calls: Callable[[Case], bool] = lambda case: True
+
+    def play(
+        self,
+        case: Case,
+        render: Render,
+        model: str | None,
+        params: Mapping[str, Any],
+        begun: Reply | None = None,
+        keep: Callable[[Reply], None] = lambda reply: None,
+    ) -> Reply:
+        """`keep` gets the conversation after each turn, and `begun` is what it got in a run that is being resumed.
+
+        A failure part-way raises UnusableReply, which holds the steps so far.
+        """
+        request = Request(render(case), model, params, case, session_id=uuid4().hex)
+        runs_tools = self.traits.kind in ("model", "mock") and bool(params.get("tools"))
+        runs_tools = runs_tools and (bool(case.tool_results) or not self.ends_at_calls(case))
+        if self.traits.kind == "recorded" or not (case.dialogue or case.simulate or runs_tools):
+            return self.provider.answer(request).plain()
+        talk = _Conversation(self, case, render, request)
+        if begun and begun.steps and self.traits.kind == "model":  # a target's own state ended with its process
+            talk.resume(begun)
+        try:
+            return talk.play(keep)
+        except CallFailed as failure:
+            if isinstance(failure, UnusableReply):
+                talk.record(failure.reply, ())
+            raise UnusableReply(str(failure), talk.reply(), failure.kind) from None
+
+
+@dataclass
+class _Conversation:
+    rules: Conversations
+    case: Case
+    render: Render
+    first: Request
+    steps: list[Step] = field(default_factory=list)
+    replies: list[Reply] = field(default_factory=list)  # of each call
+    history: list[Message] = field(default_factory=list)  # as it is sent
+
+    def play(self, keep: Callable[[Reply], None]) -> Reply:
+        case = self.case
+        if not (case.dialogue or case.simulate):
+            self.history = list(self.first.messages)
+            self._answer(case, is_last=True)
+            return self.reply()
+        turns = case.simulate.max_turns if case.simulate else len(case.dialogue)
+        for turn in range(len(split_turns(self.steps)), turns):
+            if (words := self._next_words(turn)) is None:
+                break
+            earlier = tuple(message for message in self.history if message.role != "system") or case.turns
+            self._hear(words)
+            self.steps.append(Step("user", words))
+            # The agent is told nothing of the turns to come, nor of the user's goal.
+            this_turn = replace(case, query=words, turns=earlier, dialogue=(DialogueTurn(words),), simulate=None)
+            self._answer(this_turn, is_last=turn + 1 == turns)
+            if turn + 1 < turns:
+                keep(self.reply())
+        return self.reply()
+
+    def resume(self, begun: Reply) -> None:
+        for said, *rest in split_turns(begun.steps):
+            self._hear(said.text or "")
+            self.history += _messages_of(rest)
+        self.steps, self.replies = list(begun.steps), [begun]
+
+    def _next_words(self, turn: int) -> str | None:
+        if not self.case.simulate:
+            return self.case.dialogue[turn].say
+        if turn == 0 and self.case.query:
+            return self.case.query
+        assert self.rules.user
+        self._check_stop()
+        return self.rules.user.next_words(self.case.simulate.goal, self.steps)
+
+    def _hear(self, words: str) -> None:
+        """The prompt is filled with the user's first words. Later ones are sent as they are."""
+        self.history += [Message("user", words)] if self.history else self.render(replace(self.case, query=words))
+
+    def _answer(self, case: Case, is_last: bool) -> None:
+        """The agent's side of one turn. A target runs its own tools; a model's get the case's results."""
+        params = self.first.params
+        for _ in range(MOST_TOOL_ROUNDS):
+            self._check_stop()
+            request = replace(self.first, messages=tuple(self.history), params=params, case=case)
+            reply = self.rules.provider.answer(request)
+            if self.rules.traits.kind == "target":
+                self.history += _messages_of(self.record(reply, _own_steps(reply)))
+                return
+            calls = self._with_results(reply)
+            self.record(reply, (Step("assistant", reply.text), *calls) if reply.text else calls)
+            native = reply.native if isinstance(reply, ModelReply) else None
+            self.history.append(ModelMessage("assistant", reply.text, calls, native))
+            missing = [call.name for call in calls if call.text is None]
+            if not calls or (missing and is_last and not case.tool_results and self.rules.ends_at_calls(self.case)):
+                return
+            if missing:
+                raise CallFailed(f"the model called {missing[0]}, which has no result in 'tool_results'", "case")
+            if reply.finish != "stop":
+                raise CallFailed("the model was cut off or stopped while it was calling a tool", "case")
+            params = {name: value for name, value in params.items() if name != "tool_choice"}  # or it never ends
+        raise CallFailed(f"the model was still calling tools after {MOST_TOOL_ROUNDS} rounds", "case")
+
+    def _with_results(self, reply: Reply) -> tuple[Step, ...]:
+        """The calls that wait for us. A tool that the vendor runs itself has already answered."""
+        results = self.case.tool_results
+        waiting = reply.tool_calls if not isinstance(reply, ModelReply) else reply.waiting
+        return tuple(
+            Step("tool", _as_text(results[call.name]) if call.name in results else None, call.name, call.arguments)
+            for call in waiting
+        )
+
+    def record(self, reply: Reply, steps: Sequence[Step]) -> Sequence[Step]:
+        self.replies.append(reply)
+        if self.rules.traits.kind == "model":
+            self.steps.append(Step("model", name=self.first.model, usage=reply.usage, cost=reply.cost))
+        if isinstance(reply, ModelReply):
+            ran = (call for call in reply.tool_calls if call not in reply.waiting)
+            self.steps += [Step("tool", name=call.name, arguments=call.arguments) for call in ran]
+        self.steps += steps
+        return steps
+
+    def reply(self) -> Reply:
+        """The conversation as one answer. Its time and cost are the agent's alone."""
+        replies = self.replies or [Reply()]
+        usages = [reply.usage for reply in replies]
+        retrieved = [reply.context for reply in replies if reply.context is not None]
+        return replace(
+            Reply.from_steps(self.steps),
+            text=replies[-1].text,
+            finish=replies[-1].finish,
+            context=tuple(dict.fromkeys(passage for found in retrieved for passage in found)) if retrieved else None,
+            usage=None if None in usages else sum(filter(None, usages), Usage()),
+            cost=total(reply.cost for reply in replies),
+            latency_ms=total(reply.latency_ms for reply in replies),
+            first_token_ms=replies[0].first_token_ms,
+            reports_tools=any(reply.reports_tools for reply in replies),
+        )
+
+    def _check_stop(self) -> None:
+        if self.rules.stop.is_set():
+            raise CallFailed("the run stopped before this conversation ended", "skipped")
+
+
+def _own_steps(reply: Reply) -> list[Step]:
+    """A target's steps of this turn, though it may return its whole history."""
+    turns = split_turns(reply.all_steps)
+    steps = [step for step in (turns[-1] if turns else ()) if step.kind != "user"]
+    return steps if final_text(steps) == reply.text else [*steps, Step("assistant", reply.text)]
+
+
+def _messages_of(steps: Sequence[Step]) -> list[Message]:
+    """What the agent did in a turn, as history for the next. A call with no result cannot be sent to a model."""
+    messages: list[Message] = []
+    for step in steps:
+        if step.kind == "assistant":
+            messages.append(Message("assistant", step.text or ""))
+        elif step.kind == "tool" and step.text is not None:
+            last = messages.pop() if messages else Message("assistant", "")
+            messages.append(replace(last, calls=(*last.calls, step)))
+    return messages or [Message("assistant", "")]
+
+
+def _as_text(result: Any) -> str:
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+
+
+def calls_planned(case: Case) -> tuple[int, int]:
+    """The most turns that the agent and the simulated user take. Each tool round adds a call to the first."""
+    if case.simulate:
+        return case.simulate.max_turns, case.simulate.max_turns - bool(case.query)
+    return len(case.dialogue) or 1, 0

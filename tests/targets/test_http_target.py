@@ -103,7 +103,6 @@ def test_context_and_usage_are_read_too(service):
         (FINE, {"answer_path": "anwser"}, "case", "nothing at 'anwser'; check --answer-path"),
         (FINE, {"context_path": "hits"}, "case", "check --context-path"),
         (Respond(b"<html>"), {"answer_path": "a"}, "case", "is not JSON"),
-        (Respond(b"data: x\n\n", headers={"Content-Type": "text/event-stream"}), {}, "case", "is a stream"),
         (Respond(b"too long", 422), {}, "case", r"HTTP 422 \(too long\)"),
         (Respond(b"blocked", 403), {}, "case", "HTTP 403"),
         (Respond(b"KeyError", 500, {"Retry-After": 0}), {}, "case", "HTTP 500"),

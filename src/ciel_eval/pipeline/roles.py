@@ -114,7 +114,9 @@ def embedding_role(settings: Settings, main: Role, env: Mapping[str, str]) -> Ro
     return _role(spec, env, None, {})
 
 
-def require_prices(settings: Settings, main: Role, judge: Role | None, embedding: Role | None, user: Role | None = None) -> None:
+def require_prices(
+    settings: Settings, main: Role, judge: Role | None, embedding: Role | None, user: Role | None = None
+) -> None:
     """Refuses a budget or a limit on cost that no price is known for, before any call is paid for."""
     if settings.max_cost is not None:
         # A target may report its own model calls. If it does not, the budget stops the run at its first answer.

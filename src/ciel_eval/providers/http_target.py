@@ -10,10 +10,10 @@ from urllib.parse import parse_qsl, urlsplit
 from ciel_eval.core.errors import CallFailed, CielEvalError, RunAborted, UsageError
 from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, Traits
 from ciel_eval.core.text import one_line
-from ciel_eval.providers.streams import Event, events_in, read_stream
 from ciel_eval.files import MEGABYTE
 from ciel_eval.http import Http, Limiter, Response, Unreachable, origin, transient
 from ciel_eval.providers.credentials import check_headers, expand_headers, refuse_variables
+from ciel_eval.providers.streams import Event, events_in, read_stream
 from ciel_eval.providers.target_exchange import fields_in, offered_by, prompt_of, quote, reply_from, required_target
 from ciel_eval.templates import Template, require_query, template_values, value_at
 from ciel_eval.usercode.shapes import plain
@@ -215,8 +215,9 @@ def _fill(node: Any, values: Mapping[str, Any], place: str) -> Any:
 def _default(request: Request, offered: Mapping[str, Any]) -> Any:
     """Only what this case has, as a strict service refuses fields that it does not know."""
     body = {name: offered[name] for name in ("context", "system", "tenant_id", "vars") if offered[name]}
-    if request.case and request.case.turns:
+    if request.case and (request.case.turns or request.case.begun):
         body["messages"] = offered["messages"]
     if request.case and request.case.dialogue:
         body |= {"messages": offered["messages"], "session_id": request.session_id}
-    return plain({"query": request.messages[-1].content, **body})
+    query = next((message for message in reversed(request.messages) if message.role == "user"), request.messages[-1])
+    return plain({"query": query.content, **body})

@@ -6,7 +6,7 @@ text of the usual fields. A ValueError's message ends "the reply ...".
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -20,7 +20,19 @@ from ciel_eval.usercode.shapes import as_text, passages, read_extras
 
 _EVENT_START = re.compile(r"(data|event): ?\S.*\n\r?\n", re.DOTALL)
 _LINES_TYPE = re.compile(r"ndjson|jsonl|json-?lines|stream\+json")
-_TEXT_FIELDS = ("delta", "token", "chunk", "text", "content", "answer", "response", "output", "message", "reply", "data")
+_TEXT_FIELDS = (
+    "delta",
+    "token",
+    "chunk",
+    "text",
+    "content",
+    "answer",
+    "response",
+    "output",
+    "message",
+    "reply",
+    "data",
+)
 # Words in an event's name or type.
 _NOT_ANSWER = re.compile(
     r"think|thought|reason|status|progress|log|debug|ping|heartbeat|alive|meta|source|context|citation|usage|tool"

@@ -5,7 +5,17 @@ from typing import Any
 
 from ciel_eval.core.case import Message
 from ciel_eval.core.provider import ModelReply, Native, Reply, Request, UnusableReply
-from ciel_eval.providers.wire import Finish, Json, answer_text, arguments_text, calls_with_ids, native_of, openai_usage, strict_schema, tool_call
+from ciel_eval.providers.wire import (
+    Finish,
+    Json,
+    answer_text,
+    arguments_text,
+    calls_with_ids,
+    native_of,
+    openai_usage,
+    strict_schema,
+    tool_call,
+)
 
 PATH = "chat/completions"
 
@@ -35,7 +45,9 @@ def write_messages(messages: Sequence[Message]) -> list[Json]:
             {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": arguments_text(call)}}
             for call_id, call in calls
         ]
-        written.append(native.content if native else {"role": "assistant", "content": message.content, "tool_calls": made})
+        written.append(
+            native.content if native else {"role": "assistant", "content": message.content, "tool_calls": made}
+        )
         written += [{"role": "tool", "tool_call_id": call_id, "content": call.text or ""} for call_id, call in calls]
     return written
 

@@ -6,7 +6,16 @@ from typing import Any
 
 from ciel_eval.core.case import Message
 from ciel_eval.core.provider import ModelReply, Native, Reply, Request, ToolCall, UnusableReply, Usage
-from ciel_eval.providers.wire import Finish, Json, answer_text, calls_with_ids, native_of, nested_fields, tokens, with_defaults
+from ciel_eval.providers.wire import (
+    Finish,
+    Json,
+    answer_text,
+    calls_with_ids,
+    native_of,
+    nested_fields,
+    tokens,
+    with_defaults,
+)
 
 PATH = "messages"
 VERSION_HEADER = {"anthropic-version": "2023-06-01"}  # later versions refuse a temperature for every model
@@ -58,7 +67,10 @@ def _messages(message: Message, position: int) -> list[Json]:
         blocks.append({"type": "tool_use", "id": call_id, "name": call.name, "input": arguments})
         failure = {"is_error": True} if call.failed else {}
         results.append({"type": "tool_result", "tool_use_id": call_id, "content": call.text or "", **failure})
-    return [{"role": "assistant", "content": native.content if native else blocks}, {"role": "user", "content": results}]
+    return [
+        {"role": "assistant", "content": native.content if native else blocks},
+        {"role": "user", "content": results},
+    ]
 
 
 def _room_to_think(model: str, thinking: Any) -> int:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from ciel_eval.core.errors import CallFailed, RunAborted, UsageError
-from ciel_eval.usercode import FunctionRaised, UserFunction, child_env, source_digest
+from ciel_eval.usercode import UserFunction, child_env, source_digest
 from tests.support.usercode import ends, pid_in, runtime_in, write
 
 TOKEN = "ghs_0123456789abcdef"
@@ -255,15 +255,6 @@ def test_the_digest_follows_the_file_without_running_it(tmp_path, target):
         write(tmp_path, "src/pkg/app.py", source)
         digests.append(source_digest(target, runtime_in(tmp_path)))
     assert digests[0] == digests[1] != digests[2]
-
-
-def test_a_function_that_raises_is_told_from_a_worker_that_dies(load):
-    function = load("import os\ndef f(how): return os._exit(1) if how == 'die' else 1 / 0")
-    with pytest.raises(FunctionRaised):
-        function.call("raise")
-    with pytest.raises(CallFailed) as caught:
-        function.call("die")
-    assert not isinstance(caught.value, FunctionRaised)
 
 
 @pytest.mark.parametrize("parameters", ["answer, /, expcted", "answer, expcted, /", "answer, /, *, expcted"])

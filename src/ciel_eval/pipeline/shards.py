@@ -9,6 +9,8 @@ from ciel_eval.core.digest import digest, position
 from ciel_eval.core.errors import CielEvalError, UsageError
 from ciel_eval.core.metrics import total
 from ciel_eval.core.run import Run, Shard, Spend
+from ciel_eval.core.scrub import redact_run
+from ciel_eval.pipeline.footprints import changed_sources
 
 
 class IncompleteShards(CielEvalError):
@@ -33,6 +35,9 @@ def join_shards(named_runs: Sequence[tuple[str, Run]]) -> tuple[Run, Run | None]
     """The whole run, without a verdict, and the baseline that the shards were compared with."""
     shards = _checked_shards(named_runs)
     runs = [run for _, run in named_runs]
+    if any(run.redacted for run in runs):
+        for run in runs:
+            redact_run(run)
     placed = {
         at: result
         for run, shard in zip(runs, shards, strict=True)
@@ -40,6 +45,7 @@ def join_shards(named_runs: Sequence[tuple[str, Run]]) -> tuple[Run, Run | None]
     }
     if sorted(placed) != list(range(shards[0].total_cases)):
         raise IncompleteShards("the shards do not hold every case once; run them again")
+    footprints = {repr(footprint): footprint for run in runs for footprint in run.setup.footprints}
     started = min(run.started_at for run in runs)
     whole = replace(
         runs[0],
@@ -50,7 +56,7 @@ def join_shards(named_runs: Sequence[tuple[str, Run]]) -> tuple[Run, Run | None]
         spend=_sum([run.spend for run in runs]),
         aborted=next((run.aborted for run in runs if run.aborted), None),
         warnings=list(dict.fromkeys(warning for run in runs for warning in run.warnings)),
-        redacted=any(run.redacted for run in runs),
+        setup=replace(runs[0].setup, footprints=tuple(footprints.values())),
         verdict=None,
         shard=None,
     )
@@ -69,6 +75,10 @@ def _checked_shards(named_runs: Sequence[tuple[str, Run]]) -> list[Shard]:
             raise UsageError(
                 f"{name}: its cases, prompt, model, checks or shard count differ from those of {first_name}"
             )
+        if run.origin.commit != first.origin.commit:
+            raise UsageError(f"{name} and {first_name} are of different commits; run all the shards on one")
+        if changed := changed_sources(first.setup.footprints, run.setup.footprints):
+            raise UsageError(f"{name}: {changed[0]} changed between it and {first_name}; run all the shards again")
         if (run.baseline and run.baseline.run_id) != (first.baseline and first.baseline.run_id):
             raise IncompleteShards(f"{name} and {first_name} had different baselines; run all the shards again")
         shards.append(run.shard)

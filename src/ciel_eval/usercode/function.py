@@ -33,10 +33,6 @@ _encode = json.JSONEncoder(default=plain).encode
 Message = dict[str, Any]
 
 
-class FunctionRaised(CallFailed):
-    """The function itself raised. A worker that died or timed out is a plain CallFailed."""
-
-
 def split_target(target: str) -> tuple[str, str]:
     """The file or module, and the function's name in it."""
     module, _, name = (part.strip() for part in target.rpartition(":"))
@@ -267,8 +263,7 @@ class UserFunction:
         if "error" not in reply:
             return reply["value"]
         self._refuse_if_closed()
-        failure = FunctionRaised if reply.get("raised") else CallFailed
-        raise failure(one_line(self._runtime.secrets.mask(reply["error"])), "case")
+        raise CallFailed(one_line(self._runtime.secrets.mask(reply["error"])), "case")
 
     def close(self) -> None:
         self._closed = True

@@ -43,6 +43,7 @@ _MANIFEST = re.compile(
     r"|pom\.xml|build\.gradle|Makefile|Dockerfile|(uv|poetry|yarn|bun|deno|Cargo|Gemfile|Pipfile|composer|mix)\.lock"
 )
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/etc", "/usr", "/bin", "/sbin", "/lib", "/System", "/Library")
+_NO_DESCRIPTOR = -1  # in an audit event: the path is not relative to an open folder
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 # These list each folder on sys.path, to find modules and packages. A new README there is nothing to them.
 _IMPORT_MACHINERY = ("importlib", "_frozen_importlib", "pkg_resources")
@@ -247,8 +248,8 @@ class Observer:
             "os.stat": self._stat,
             "os.listdir": self._list,
             "os.scandir": self._list,
-            "os.mkdir": lambda path, *_: self._write(path, replaces=False),
-            "os.remove": lambda path, *_: self._write(path, replaces=False),
+            "os.mkdir": self._alter,
+            "os.remove": self._alter,
             "os.rename": self._rename,
             "subprocess.Popen": lambda _program, words, cwd, _env: self._start(words, cwd),
             "os.posix_spawn": lambda _program, words, _env: self._start(words),
@@ -335,10 +336,15 @@ class Observer:
         if flags & (os.O_WRONLY | os.O_RDWR):
             self._write(path, replaces=replaces)
 
-    def _rename(self, source: Any, destination: Any, *_: Any) -> None:
-        self._use("read", source)
-        self._write(source, replaces=False)
-        self._write(destination, replaces=True)
+    def _alter(self, path: Any, *options: int) -> None:
+        if options[-1] == _NO_DESCRIPTOR:
+            self._write(path, replaces=False)
+
+    def _rename(self, source: Any, destination: Any, *descriptors: int) -> None:
+        if set(descriptors) == {_NO_DESCRIPTOR}:
+            self._use("read", source)
+            self._write(source, replaces=False)
+            self._write(destination, replaces=True)
 
     def _connect(self, database: Any) -> None:
         name = re.sub(r"^file:(//)?|\?.*", "", os.fsdecode(database))

@@ -107,10 +107,7 @@ class _Server:
             self._caller.ping()
             return {}
         started = time.perf_counter()
-        try:
-            result = self._caller(call["values"], call["offered"])
-        except BaseException as error:
-            return {"error": calling.describe_error(error), "raised": True}
+        result = self._caller(call["values"], call["offered"])
         latency_ms = (time.perf_counter() - started) * 1000
         if self._is_target:
             return {"value": {**shapes.read_reply(result), "latency_ms": latency_ms}}

@@ -14,10 +14,10 @@ from random import Random
 
 from benchmarks import verdict_scenarios as scenarios
 from benchmarks.verdict_scenarios import CHANGED, HARMLESS, Scenario
-from benchmarks.verdict_world import OWN_SERVER, RECORDED, TARGET, VENDOR, Change, World
+from benchmarks.verdict_world import OWN_SERVER, RECORDED, TARGET, VENDOR, Change, World, costly_run
 from ciel_eval.core.policy import Policy
 from ciel_eval.core.verdict import Review
-from ciel_eval.gate import carried_anchor
+from ciel_eval.gate import Gate, carried_anchor
 
 COLUMNS = {  # what answers, and in how many shards
     "Target": (TARGET, 0),
@@ -44,6 +44,7 @@ CHAINS = {  # the suite, and what each pull request does to it
     "Each is an equal rewrite": (scenarios.steady, scenarios.redraw_half),
 }
 CHAIN_LENGTH = 30
+OTHER_COLUMNS = 0.3  # of the first column's trials
 BATCH = 50
 
 
@@ -79,6 +80,18 @@ def measure_chain(name: str, anchored: bool, seed: str, trials: range) -> Counte
     return tally
 
 
+def measure_cost(factor: float, seed: str, trials: range) -> Counter[str]:
+    """Twenty tasks under `--max-rise cost=20%`. An answer's cost is log-normal, with a spread of 0.6."""
+    tally = Counter[str]()
+    for trial in trials:
+        rng = Random(f"{seed} cost {trial}")
+        before, now = ([scale * rng.lognormvariate(0, 0.6) for _ in range(20)] for scale in (1, factor))
+        head = replace(costly_run(now), policy=Policy(max_rise={"cost": 0.2}))
+        verdict = Gate(head, costly_run(before), can_ask=False).verdict()
+        tally.update(trials=1, over=sum(now) > 1.2 * sum(before), blocked=verdict.status == "fail")
+    return tally
+
+
 @dataclass(frozen=True)
 class Tables:
     pool: Executor
@@ -90,7 +103,7 @@ class Tables:
     def harmless(self) -> Iterator[list[str]]:
         yield ["Nothing changed", "Trials", "Any drop", "Called safe", *self.columns]
         for name in self._chosen(HARMLESS):
-            tallies = self._across(name, 1000 if "2,000" in name else 5000)
+            tallies = self._across(name, 600 if "2,000" in name else 5000)
             first = tallies[0]
             shares = [f"{first[key] / first['trials']:.0%}" for key in ("any_drop", "safe")]
             yield [name, f"{first['trials']:,}", *shares, *(_cell(tally) for tally in tallies)]
@@ -98,7 +111,7 @@ class Tables:
     def changed(self) -> Iterator[list[str]]:
         yield ["Pull request", "Trials", *self.columns]
         for name in self._chosen(CHANGED):
-            tallies = self._across(name, 1000)
+            tallies = self._across(name, 3000 if "of 200" in name else 1000)
             yield [name, f"{tallies[0]['trials']:,}", *(_cell(tally) for tally in tallies)]
 
     def sizes(self) -> Iterator[list[str]]:
@@ -115,11 +128,20 @@ class Tables:
                 lost = 100 * tally["lost"] / tally["chains"] / (tally["cases"] / tally["trials"])
                 yield [name, "on" if anchored else "off", f"{lost:.1f}", _cell(tally)]
 
+    def cost(self) -> Iterator[list[str]]:
+        yield ["True cost of 20 tasks", "Over the limit", "Blocked"]
+        for factor in (1, 1.5, 2, 3):
+            tally = self._sum(partial(measure_cost, factor), 2000)
+            yield [f"{factor:g} times", *(f"{tally[key] / tally['trials']:.1%}" for key in ("over", "blocked"))]
+
     def _chosen(self, rows: dict) -> list[str]:
         return [name for name in rows if self.only in name]
 
     def _across(self, name: str, trials: int) -> list[Counter[str]]:
-        return [self._sum(partial(measure, name, column), trials) for column in self.columns]
+        return [
+            self._sum(partial(measure, name, column), trials if column == "Target" else round(trials * OTHER_COLUMNS))
+            for column in self.columns
+        ]
 
     def _sum(self, work: Callable[[str, range], Counter[str]], trials: int) -> Counter[str]:
         every = range(max(1, round(trials * self.scale)))
@@ -136,7 +158,7 @@ def _cell(tally: Counter[str]) -> str:
 
 
 def main() -> None:
-    names = ("harmless", "changed", "sizes", "chains")
+    names = ("harmless", "changed", "sizes", "chains", "cost")
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--table", action="append", choices=names)
     parser.add_argument("--only", default="", help="only the rows whose name holds this text")

@@ -131,6 +131,7 @@ HARMLESS: dict[str, Scenario] = {
     "GPT-4o's noise": unchanged(gpt4o),
     "50 agent tasks": unchanged(agent),
     "50 agent tasks, 5 critical, 5 tags": unchanged(agent, critical=5, tag_size=10),
+    "50 agent tasks, `--repeats 4`": unchanged(agent, repeats=4),
     "tau-bench's noise": unchanged(tau_bench),
     "40 of 50 pass 1 time in 5": unchanged(hard),
     "10 bad answers in a row": bad_spell(10),

@@ -30,6 +30,7 @@ class Change:
     after: Sequence[float]
     drifted: bool = False  # the model changed, so the old requests go the new way too
     record: int = 4  # answers a case in the baseline
+    repeats: int = 1  # first answers a case in the new run
     critical: int = 0  # so many of the first cases
     tag_size: int = 0  # so many cases in a row share a tag
     bad_calls: range = range(0)  # these calls get a wrong answer, whatever the case
@@ -55,7 +56,9 @@ class World:
         ]
         first = [0 if index in change.bad_calls else chance for index, chance in enumerate(change.after)]
         self._before = [self._result(c, p, 0, change.record, rng) for c, p in zip(cases, change.before, strict=True)]
-        self._first = [self._result(c, p, change.score_fall, 1, rng) for c, p in zip(cases, first, strict=True)]
+        self._first = [
+            self._result(c, p, change.score_fall, change.repeats, rng) for c, p in zip(cases, first, strict=True)
+        ]
 
     def runs(self, setup: Setup) -> tuple[Run, Run]:
         """The head and the baseline. They share their results with other runs: `decide` clears the old evidence."""
@@ -116,6 +119,13 @@ class World:
             return _ANSWERS[passed]
         score = rng.gauss(0.85 if passed else 0.5, self._change.score_noise) - (fall or 0)
         return Answer(Reply(), Grade(passed, {"rubric": min(1.0, score)}))
+
+
+def costly_run(costs: Sequence[float]) -> Run:
+    """Every case passes, at this cost."""
+    answers = (Answer(Reply(cost=cost), Grade(passed=True)) for cost in costs)
+    results = [CaseResult(_case(index, None, False), [answer]) for index, answer in enumerate(answers)]
+    return Run("run", "suite", results, setup=TARGET)
 
 
 @cache

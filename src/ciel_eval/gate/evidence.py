@@ -106,7 +106,8 @@ def gather_evidence(head: Run, baseline: Run, pairing: Pairing) -> Rounds[Eviden
         found.could_not_ask |= bool(unanswered)
         _decide_on_first_answers(found, unanswered)
         _confirm_gains(found)
-    found.drop = (math.fsum(found.suite.losses.values()) + _net_lost(settled.values())) / max(1, len(pairs))
+    confirmed = (_loss(flip) for pair, flip in settled.items() if not pair.edit)
+    found.drop = math.fsum([*found.suite.losses.values(), *confirmed]) / max(1, len(pairs))
     return found
 
 
@@ -128,11 +129,11 @@ def _add_pass_rates(found: Evidence, head: Run, pairs: Sequence[Pair], settled: 
 
     def fall_of(members: Sequence[Pair], allowed: float, level: float, group: str | None = None) -> Fall:
         rest = [pair for pair in members if pair.fresh and pair not in settled]
-        # Confirmed cases are not tested again, but they use up the allowance, or add to it.
-        left = allowed * len(members) - _net_lost(settled[pair] for pair in members if pair in settled)
-        least = 0 if head.shard else max(0, left + 1e-9) / max(1, len(rest))
-        own = {pair: sides[pair] for pair in rest if pair in sides}
-        return Fall(PASS_RATE, rest, level, group, doubt_level=_DOUBT * level, least=least, sides=own)
+        losses = [_loss(settled[pair]) for pair in members if pair in settled]
+        # Confirmed cases use up the allowance, or add to it.
+        left = 0 if head.shard else max(0, allowed * len(members) - math.fsum(losses))
+        least, own = (left + 1e-9) / max(1, len(rest)), {pair: sides[pair] for pair in rest if pair in sides}
+        return Fall(PASS_RATE, rest, level, group, _DOUBT * level, least, losses, sides=own)
 
     allowed, groups = head.policy.max_drop or 0, groups_of(head, pairs)
     found.suite = fall_of(pairs, allowed, _SUITE_LEVEL)
@@ -161,7 +162,7 @@ def _add_scores(found: Evidence, head: Run, pairs: Sequence[Pair], settled: Mapp
 
 
 def _decide_on_first_answers(found: Evidence, unanswered: Sequence[Fall]) -> None:
-    """For falls that were in doubt, and could not be asked again."""
+    """For falls that cannot be asked again, or need not be, since the answers never vary."""
     if not unanswered:
         return
     unspent = FALSE_BLOCKS - falls.first_round_test(found.suite.pairs).size(FIRST_ROUND_LEVEL)
@@ -177,6 +178,8 @@ def _decide_on_first_answers(found: Evidence, unanswered: Sequence[Fall]) -> Non
             fall.status = "noise"
         elif fall.p_value <= fall.level:
             fall.status = "fell"
+        elif fall.p_value <= fall.doubt_level:
+            fall.status = "inconclusive"
         if fall.status == "fell" and fall is found.suite:  # the test vouches for the flips that it rests on
             _confirm(flip for flip in found.flips if flip.pair in fall.sides)
 
@@ -196,6 +199,5 @@ def _confirm(flips: Iterable[Flip]) -> None:
             flip.status = "confirmed"
 
 
-def _net_lost(flips: Iterable[Flip]) -> float:
-    confirmed = (flip for flip in flips if flip.status == "confirmed" and not flip.pair.edit)
-    return math.fsum(fmean(flip.pair.record) - fmean(flip.answers) for flip in confirmed)
+def _loss(flip: Flip) -> float:
+    return fmean(flip.pair.record) - fmean(flip.answers) if flip.status == "confirmed" else 0.0

@@ -42,6 +42,7 @@ class Fall:
     group: str | None = None
     doubt_level: float = 0.06  # up to this one, it is not called noise either
     least: float = 0.0  # a smaller drop does not matter
+    confirmed_losses: Sequence[float] = ()  # of the figure's other cases, which are known to be broken or fixed
     status: FallStatus = "noise"
     p_value: float = 1.0
     unanswered: bool = False  # it was in doubt, and could not be asked again
@@ -57,11 +58,10 @@ class Fall:
         return math.fsum(self.losses.values()) / max(1, len(self.pairs))
 
     @property
-    def means(self) -> tuple[float, float]:
-        """Before and now, in the answers that the status rests on."""
-        old = (self.sides[p][0] if p in self.sides else _values(self.metric, p.before.record) for p in self.pairs)
-        before = math.fsum(_mean(values) for values in old if values) / max(1, len(self.pairs))
-        return before, before - self.drop
+    def whole_drop(self) -> float:
+        """With the confirmed cases, which are part of the figure although they are not tested again."""
+        lost = math.fsum([*self.losses.values(), *self.confirmed_losses])
+        return lost / max(1, len(self.pairs) + len(self.confirmed_losses))
 
 
 def first_answers(metric: str, pairs: Iterable[Pair]) -> dict[Pair, Sides]:

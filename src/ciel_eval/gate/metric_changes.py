@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from heapq import nlargest
-from statistics import variance
 
 from ciel_eval.core.answer import Answer
 from ciel_eval.core.metrics import RESOURCE_UNITS, percentile
@@ -157,10 +156,11 @@ class Measurements:
         if is_deterministic(self._head) or sign_flip_test(signed_ranks(rises))[1] <= _LEVEL / 2:
             return True
         # Noise goes both ways, so the cases that used less are a measure of it. So are the baseline's own answers.
-        by_falls = 2 * math.fsum(rise**2 for rise in rises if rise < 0)
+        most_noise = (math.fsum(rises) / _FAR_OUT) ** 2  # the largest variance from which this rise stands out
+        if math.fsum(rises) <= 0 or most_noise <= 2 * math.fsum(rise**2 for rise in rises if rise < 0):
+            return False
         records = ([v for a in p.before.record if (v := value_of(metric, a)) is not None] for p in self._pairs)
-        by_records = 2 * math.fsum(variance(map(float, record)) for record in records if len(set(record)) > 1)
-        return math.fsum(rises) > _FAR_OUT * math.sqrt(max(by_falls, by_records))
+        return most_noise > math.fsum((record[0] - record[1]) ** 2 for record in records if len(record) > 1)
 
     def _latency_change(self, name: str) -> MetricChange:
         old, new = self._latencies

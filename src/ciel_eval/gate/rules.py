@@ -90,29 +90,32 @@ def fallen_figures(
 ) -> Iterator[Reason]:
     fell = found.suite.status == "fell"
     if fell:
-        yield Reason("suite_fell", largest_drops(found.suite), {"size": found.drop, "p_value": found.suite.p_value})
+        yield Reason("suite_fell", largest_drops(found.suite), {"size": found.drop, **_describe(found.suite)})
     collapsed = {reason.values["tag"]: reason for reason in _collapsed_groups(head, pairing, comparison, excused)}
     yield from collapsed.values()
     for fall in found.groups:
         # Beside a fall of the whole suite, a tag is news only if it fell much further.
         if fall.status == "fell" and fall.group not in collapsed and not (fell and fall.drop < 2 * found.drop):
-            yield _fell("tag_fell", fall)
-    yield from (_fell("score_fell", fall) for fall in found.scores if fall.status == "fell")
+            yield Reason("tag_fell", largest_drops(fall), {"size": fall.whole_drop, **_describe(fall)})
+    shown = {change.name: {"before": change.before, "now": change.now} for change in comparison.metrics}
+    for fall in found.scores:
+        if fall.status == "fell":
+            yield Reason(
+                "score_fell", largest_drops(fall), {"size": fall.drop, **shown[fall.metric], **_describe(fall)}
+            )
     if comparison.inconclusive and head.policy.fail_inconclusive:
         size = max(found.drop, *(fall.drop for fall in found.falls), 1 / comparison.shared)
         yield Reason("inconclusive_blocks", _in_doubt(found), {"size": size})
+
+
+def _describe(fall: Fall) -> dict[str, str | float | None]:
+    return {"metric": fall.metric, "tag": fall.group, "p_value": fall.p_value, "repeated": fall.again_read > 0}
 
 
 def largest_drops(fall: Fall) -> tuple[str, ...]:
     """The cases that account for a fall, the largest drop first."""
     losses = sorted(((loss, pair.id) for pair, loss in fall.losses.items() if loss > 0), key=lambda loss: -loss[0])
     return tuple(case_id for _, case_id in losses[: None if fall.metric == PASS_RATE else MOST_NAMED])
-
-
-def _fell(rule: str, fall: Fall) -> Reason:
-    before, now = fall.means
-    figures = {"before": before, "now": now, "size": fall.drop, "p_value": fall.p_value}
-    return Reason(rule, largest_drops(fall), {"metric": fall.metric, "tag": fall.group, **figures})
 
 
 def _collapsed_groups(
@@ -171,8 +174,9 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None, found: 
 def _doubts(comparison: Comparison, found: Evidence, failing: Collection[str]) -> Iterator[Reason]:
     lost = [flip for flip in found.flips if flip.lost and not flip.pair.edit]
     if comparison.inconclusive:
-        fall = next((fall for fall in found.falls if fall.status == "inconclusive" and fall.again_read), None)
-        figure = {"metric": fall.metric, "tag": fall.group, "drop": fall.drop} if fall else {}
+        # Where the suite was not asked again, the cases that newly fail say it best.
+        unresolved = (f for f in found.falls if f.status == "inconclusive" and (f.again_read or f is not found.suite))
+        figure = next(({"drop": fall.drop, **_describe(fall)} for fall in unresolved), {})
         values = {"asked": not found.could_not_ask, "detectable": comparison.detectable_drop, **figure}
         yield Reason("inconclusive", _in_doubt(found), values)
     else:

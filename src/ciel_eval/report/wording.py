@@ -142,9 +142,9 @@ def _figure_name(facts: Facts) -> str:
     return f"{name} of the tag '{facts['tag']}'" if facts["tag"] else name
 
 
-def _fell(facts: Facts) -> str:
-    moved = f"from {facts.figure('before')} to {facts.figure('now')}"
-    return f"{_figure_name(facts)} fell {moved}, more than noise explains ({_chance(facts['p_value'])})"
+def _fell(subject: str, how_far: str, facts: Facts) -> str:
+    again = " when asked again" if facts["repeated"] and facts["now"] is None else ""
+    return f"{subject} fell {how_far}{again}, more than noise explains ({_chance(facts['p_value'])})"
 
 
 def _unresolved(facts: Facts) -> str:
@@ -164,7 +164,7 @@ def _could_not_ask(facts: Facts) -> str:
 def _inconclusive(facts: Facts) -> str:
     cure = "--fail-inconclusive blocks on such a drop."
     if facts["asked"]:
-        return f"Inconclusive: more answers neither confirmed the drop nor cleared it ({facts.names}). {cure}"
+        return f"Inconclusive: the drop could be neither confirmed nor put down to noise ({facts.names}). {cure}"
     return (
         f"Inconclusive: the drop could not be told from noise. {_could_not_ask(facts)} "
         f"--deterministic counts every changed outcome, and {cure}"
@@ -221,11 +221,9 @@ _CLAUSES: Mapping[str, Phrase] = {
     "critical_failed": lambda f: f"{f.count('critical case', 'failed')} ({f.names})",
     "critical_removed": lambda f: f"{f.count('critical case', 'was', 'were')} removed ({f.names})",
     "critical_unmarked": lambda f: f"{f.count('case', 'is', 'are')} no longer marked critical ({f.names})",
-    "suite_fell": lambda f: (
-        f"the suite as a whole fell by {_points(f['size'])}, more than noise explains ({_chance(f['p_value'])})"
-    ),
-    "score_fell": _fell,
-    "tag_fell": _fell,
+    "suite_fell": lambda f: _fell("the suite as a whole", f"by {_points(f['size'])}", f),
+    "score_fell": lambda f: _fell(f["metric"], f"from {f.figure('before')} to {f.figure('now')}", f),
+    "tag_fell": lambda f: _fell(_figure_name(f), f"by {_points(f['size'])}", f),
     "tag_collapsed": lambda f: (
         f"{_of_all(f.cases, f['total'])} tagged '{f['tag']}' broke, far more than in the rest of the suite"
     ),

@@ -27,7 +27,7 @@ from ciel_eval.files import MEGABYTE, read_text
 MAX_BYTES = 256 * MEGABYTE
 MAX_CASES = 1_000_000
 _MAX_WARNINGS = 10
-_JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
+JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
 _UNREADABLE = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".arrow", ".gz", ".zip")
 _ENCODING_CURE = "save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16"
 
@@ -112,7 +112,7 @@ class _Reader:
             raise UsageError(f"{file}:{line}: the dataset holds a NUL character; remove it, {_ENCODING_CURE}")
         if suffix in (".csv", ".tsv", ".tab"):
             return self._table(delimited_rows(text, file, self._columns, tabs=suffix != ".csv"), file, defaults)
-        if suffix != ".json" and suffix not in _JSON_LINES:
+        if suffix != ".json" and suffix not in JSON_LINES:
             return self._document(parse_yaml(text, file), file, defaults)
         values = parse_json(text, file)
         first = list(islice(values, 2))

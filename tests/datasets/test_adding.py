@@ -1,0 +1,187 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ciel_eval.core.errors import UsageError
+from ciel_eval.core.steps import Step
+from ciel_eval.datasets import adding, load_cases
+from ciel_eval.datasets.traces import Exchange, read_exchanges
+from tests.support.dataset_files import write
+
+HISTORY = (Step("user", "Hi"), Step("assistant", "Hello"))
+CALL = Step("tool", "ok", "refund", {"order": 42})
+SAID = [("system", "Be kind"), ("user", "Hi"), ("assistant", "Hello"), ("user", "Refund 42")]
+
+
+def span(start, attributes, trace="abc"):
+    listed = [{"key": key, "value": {"stringValue": value}} for key, value in attributes.items()]
+    return {"traceId": trace, "name": "span", "startTimeUnixNano": str(start), "attributes": listed}
+
+
+def otlp(*spans):
+    return {"resourceSpans": [{"scopeSpans": [{"spans": list(spans)}]}]}
+
+
+def parts(*said):
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in said])
+
+
+def flat(prefix, said, infix=""):
+    keys = [(f"{prefix}.{at}.{infix}", role, text) for at, (role, text) in enumerate(said)]
+    return {f"{key}{name}": value for key, role, text in keys for name, value in (("role", role), ("content", text))}
+
+
+TOOL = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "refund"}
+TOOL |= {"gen_ai.tool.call.arguments": '{"order": 42}', "gen_ai.tool.call.result": "ok"}
+DONE = [("assistant", "Done")]
+CHAT = [{"role": role, "content": text} for role, text in SAID]
+CALLED = {
+    "role": "assistant",
+    "tool_calls": [{"id": "1", "function": {"name": "refund", "arguments": '{"order": 42}'}}],
+}
+LOGS = {
+    "genai": otlp(
+        span(1000, {"gen_ai.output.messages": parts(*DONE)}),
+        span(950, TOOL),
+        span(900, {"gen_ai.input.messages": parts(*SAID)}),
+    ),
+    "older genai": otlp(span(1, flat("gen_ai.prompt", SAID)), span(2, TOOL), span(3, flat("gen_ai.completion", DONE))),
+    "openinference": otlp(
+        span(1, flat("llm.input_messages", SAID, "message.")),
+        span(
+            2,
+            {
+                "openinference.span.kind": "TOOL",
+                "tool.name": "refund",
+                "input.value": '{"order": 42}',
+                "output.value": "ok",
+            },
+        ),
+        span(3, flat("llm.output_messages", DONE, "message.")),
+    ),
+    "chat log": {
+        "request": {"messages": [*CHAT, CALLED, {"role": "tool", "tool_call_id": "1", "content": "ok"}]},
+        "response": {"body": json.dumps({"choices": [{"message": {"role": "assistant", "content": "Done"}}]})},
+    },
+    "responses log": {
+        "input": [
+            *CHAT,
+            {"type": "function_call", "call_id": "1", "name": "refund", "arguments": '{"order": 42}'},
+            {"type": "function_call_output", "call_id": "1", "output": "ok"},
+        ],
+        "output": [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done"}]}],
+    },
+}
+
+
+@pytest.mark.parametrize("log", LOGS)
+def test_every_format_gives_the_conversation_the_calls_and_the_answer(tmp_path, log):
+    [one], problems = read_exchanges(Path(write(tmp_path, "log.json", LOGS[log])))
+    assert (one.history, one.query, one.calls, one.answer, problems) == (HISTORY, "Refund 42", (CALL,), "Done", [])
+
+
+@pytest.mark.parametrize(
+    ("log", "cure"),
+    [
+        (otlp(span(1, {"gen_ai.operation.name": "chat"})), "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"),
+        (
+            otlp(span(1, {"openinference.span.kind": "CHAIN", "input.value": "__REDACTED__"})),
+            "OPENINFERENCE_HIDE_INPUTS",
+        ),
+        ({"level": "info"}, "neither a span"),
+    ],
+)
+def test_a_log_with_no_content_says_how_to_get_it(tmp_path, log, cure):
+    with pytest.raises(UsageError, match=cure):
+        read_exchanges(Path(write(tmp_path, "log.json", log)))
+
+
+def records_of(query, answer="Done", calls=(CALL,)):
+    return adding.new_records([Exchange("line 1", (*HISTORY, CALL), query, calls, answer)], [], str)
+
+
+DATASETS = [
+    ("a.yaml", "# Ours\ncases:\n  - query: a  # keep\n    expected: 3.10\n\n# The end"),
+    ("a.yaml", "\ufeffcases:\r\n-\r\n  query: a\r\n  note: |\r\n    text\r\nowner: 東京\r\n"),
+    ("a.yaml", "---\n- {query: a}\n...\n"),
+    ("a.yaml", "cases:\n"),
+    ("a.yaml", "# Nothing yet\n"),
+    ("a.json", '{"cases": [\n\t{"query": "😀", "expected": 3.10}\n], "more": [1]}'),
+    ("a.json", "[]"),
+    ("a.jsonl", '{"query": "a"}'),
+]
+texts = st.lists(st.sampled_from([*"\n :#-'\"\\é\x85\x1b\t", "no", "1e5", "null", "\n\n", "a"]), min_size=1).map(
+    "".join
+)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("adding")
+
+
+@given(st.sampled_from(DATASETS), texts)
+def test_appending_only_inserts_and_any_text_reads_back(folder, dataset, text):
+    name, old = dataset
+    path = Path(write(folder, name, old))
+    adding.append(path, records_of(f"Q{text}", text))
+    new = path.read_bytes().decode()
+    assert any(new.startswith(old[:at]) and new.endswith(old[at:]) for at in range(len(old) + 1))
+    loaded = load_cases([str(path)])
+    case = loaded.cases[-1]
+    assert (case.query, case.recorded, case.expected, loaded.warnings) == (f"Q{text}", text, None, [])
+    assert (case.turns[-1].calls, case.recorded_tools) == ((CALL,), (("refund", {"order": 42}),))
+
+
+def test_a_layout_that_cannot_be_appended_to_is_left_alone(tmp_path):
+    path = Path(write(tmp_path, "a.yaml", "cases: [{query: a}]"))
+    with pytest.raises(UsageError, match="name a new file"):
+        adding.append(path, records_of("q"))
+    assert path.read_text() == "cases: [{query: a}]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sk-hunter2hunter2hunter2hunter2",
+        "Bearer hunter2hunter2hunter2",
+        "db://me:hunter2@host",
+        '{"api_key": "hunter2"}',
+    ],
+)
+def test_secrets_are_found_by_their_form_or_their_name(text):
+    call = Step("tool", text, "login", {"user": "ana", "password": "hunter2"})
+    written = json.dumps(records_of(f"Use {text}", text, (call,)))
+    assert "hunter2" not in written
+    assert "ana" in written
+
+
+def test_a_logged_failure_becomes_a_case_once_and_is_not_taken_for_right(workspace):
+    asked = span(1, {"gen_ai.input.messages": parts(("user", "My code is blue-heron-77"))}, "def")
+    workspace.write("log.jsonl", "\n".join(map(json.dumps, [LOGS["genai"], otlp(asked)])))
+    add, env = ["add", "log.jsonl", "--dataset", "new.yaml"], {"APP_TOKEN": "blue-heron-77"}
+    assert "pick one with --trace" in workspace.run(*add, "--expected", "Refunded", expect=2).stderr
+    workspace.run(*add, "--trace", "ab", "--expected", "Refunded", expect=0)
+    assert "skipped 1 duplicate" in workspace.run(*add, "--tag", "prod", env=env, expect=0).stdout
+    assert "Added 0 cases" in workspace.run(*add, env=env, expect=0).stdout
+    cases = load_cases([str(workspace.path / "new.yaml")]).cases
+    assert [(case.query, case.expected) for case in cases] == [("Refund 42", "Refunded"), ("My code is ***", None)]
+    workspace.run("run", "--dataset", "new.yaml", "--provider", "recorded", expect=1)
+    workspace.run("add", "log.jsonl", "--dataset", "right.jsonl", "--trace", "abc", "--accept", expect=0)
+    [case] = load_cases([str(workspace.path / "right.jsonl")]).cases
+    assert (case.expected, [call.name for call in case.expected_tools]) == ("Done", ["refund"])
+
+
+@pytest.mark.real
+def test_every_public_trace_gives_one_case_with_its_tool_calls(public_data, tmp_path):
+    rows = list(map(json.loads, (public_data / "runs/otel_traces.jsonl").read_text().splitlines()))
+    assert len(rows) == 11
+    for row in rows:
+        [one], problems = read_exchanges(Path(write(tmp_path, "trace.json", row["export"])))
+        assert [call.name for call in one.calls] == [name for name in row["tool_spans"] if name != "final_answer"]
+        assert one.answer and len(one.query) < 200 and not problems
+        adding.append(path := tmp_path / f"{row['id']}.yaml", adding.new_records([one], [], str))
+        assert load_cases([str(path)]).cases[0].query == one.query

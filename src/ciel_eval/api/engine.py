@@ -22,7 +22,7 @@ from ciel_eval.core.secrets import Secrets
 from ciel_eval.pipeline.baseline import read_baseline
 from ciel_eval.pipeline.evaluate import evaluate
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.outputs import check_outputs, drop_journal, open_monitor, write_outputs
+from ciel_eval.pipeline.deliver import finish, preflight
 
 _UNDECIDED = ("dry_run", "shard")  # they end without a verdict, which must not read as a pass
 _OTHER_ANSWERERS = ("provider", "target")
@@ -53,16 +53,16 @@ class Evaluation:
     def run(self, home: Home | None = None) -> Run:
         """`home` is where the agent runs, if there is one."""
         job = self.job
-        monitor = open_monitor(job.settings, job.runtime)
         provider = AgentProvider(self.agent, self.retriever, job.settings, home) if home else None
         run = evaluate(replace(job, provider=provider))
         if provider:
             provider.score_retrieval(run)
         hints = suggestions(run)  # for a report; a program run with -W error would die of them
         self.warnings += [warning for warning in run.warnings if warning not in hints]
-        self.warnings += [*monitor.warnings, *monitor.observe(run, record=True)]
-        write_outputs(run, job.settings)
-        drop_journal(run, job.settings)
+        finished = finish(run, job)
+        if finished.failure:
+            raise finished.failure
+        self.warnings += finished.warnings
         return run
 
 
@@ -78,10 +78,9 @@ def evaluation(
 ) -> Iterator[Evaluation]:
     runtime = Runtime(dict(os.environ), Secrets(os.environ))
     with as_value_error():
-        check_outputs(settings, [baseline] if baseline else [])
         base = read_baseline(baseline) if baseline else None
-        job = Job(settings, runtime, baseline=base, require_baseline=True, cases=cases, allow_unchecked=allow_unchecked)
-        pending = Evaluation(job, agent, retriever, [])
+        job = Job(settings, runtime, baseline=base, require_overlap=True, cases=cases, allow_unchecked=allow_unchecked)
+        pending = Evaluation(job, agent, retriever, preflight(job, [baseline] if baseline else []))
         try:
             yield pending
         finally:

@@ -1,5 +1,25 @@
 """The command that holds a check against labelled answers."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from ciel_eval.checks.agreement import Confusion, best_threshold
+from ciel_eval.config import OPTIONS, Settings
+from ciel_eval.core.answer import Answer, Grade
+from ciel_eval.core.case import Case
+from ciel_eval.core.checkspec import CheckSpec
+from ciel_eval.core.errors import RunAborted, UsageError
+from ciel_eval.core.provider import Reply
+from ciel_eval.core.run import Run
+from ciel_eval.core.text import one_line
+from ciel_eval.datasets import load_cases
+from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.prepare import new_run
+from ciel_eval.pipeline.load import Suite, load_suite
+from ciel_eval.pipeline.ask import open_runner
+from ciel_eval.pipeline.prepare import runtime_for
+from ciel_eval.providers.recorded import require_answers
+from ciel_eval.runner.runner import Task
+from ciel_eval.core.values import read_bool
 from collections.abc import Iterator
 
 import click
@@ -11,11 +31,23 @@ from ciel_eval.config import Settings
 from ciel_eval.core.errors import CielEvalError
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.text import count, log_safe, one_line
-from ciel_eval.pipeline import calibrate as pipeline
 from ciel_eval.pipeline.job import Job
 
+SETTINGS = ("dataset", "column", "encoding", "check", "extract", "threshold", "max_errors", "python")
+RUNNING = ("concurrency", "timeout", "retries", "max_calls", "max_cost")
 
-@settings_command("judge", *pipeline.SETTINGS, *pipeline.RUNNING, without=["judge_sample", "third_party"])
+
+@dataclass(frozen=True)
+class Calibration:
+    check: CheckSpec
+    table: Confusion  # of the answers that could be graded
+    threshold: float | None  # the one that applied, for a graded check
+    best: tuple[float, Confusion] | None
+    errors: list[str]
+    skipped: int  # cases that lack the reference or the context that the check needs
+
+
+@settings_command("judge", *SETTINGS, *RUNNING, without=["judge_sample", "third_party"])
 @click.option(
     "--label",
     default="label",
@@ -26,7 +58,7 @@ def calibrate(settings: Settings, label: str) -> int:
     """Measure how well a check agrees with labelled answers."""
     runtime = process_runtime()
     with stopping_on_signals(runtime), progress_display(runtime.env) as progress:
-        calibrations, run = pipeline.calibrate(Job(settings, runtime, progress=progress), label)
+        calibrations, run = _measure_checks(Job(settings, runtime, progress=progress), label)
     warn(map(runtime.secrets.mask, run.warnings))
     for found in calibrations:
         click.echo(log_safe(runtime.secrets.mask("\n".join(_report(found)))) + "\n")
@@ -41,7 +73,90 @@ def calibrate(settings: Settings, label: str) -> int:
     return 0
 
 
-def _report(found: pipeline.Calibration) -> Iterator[str]:
+def _measure_checks(job: Job, label: str) -> tuple[list[Calibration], Run]:
+    """One calibration for each check. The run has no results: it holds the warnings and what was spent."""
+    settings = _grading_only(job.settings)
+    if not settings.check:
+        raise UsageError("name the check to calibrate with --check, such as --check faithfulness")
+    dataset = load_cases(settings.dataset, columns=settings.column, encoding=settings.encoding)
+    require_answers(dataset.cases)
+    labels = _read_labels(dataset.cases, label)
+    cases = [replace(case, checks=()) for case in dataset.cases]
+    job = replace(job, settings=settings, runtime=runtime_for(settings, job.runtime), cases=cases)
+    jobs = [replace(job, settings=replace(settings, check=(check,))) for check in settings.check]
+    suites = [load_suite(one) for one in jobs]  # every check is validated before the first is paid for
+    run = new_run(job)
+    run.warnings += dataset.warnings
+    return [_measure(one, suite, run, labels) for one, suite in zip(jobs, suites, strict=True)], run
+
+
+def _grading_only(settings: Settings) -> Settings:
+    """A config file's prompt, limits and outputs belong to its own dataset. Its provider may be the judge."""
+    kept = [key for key, option in OPTIONS.items() if option.group in ("provider", "judge")]
+    values = {key: getattr(settings, key) for key in (*kept, *SETTINGS, *RUNNING)}
+    return replace(Settings(folder=settings.folder, **values), judge_sample=1.0, third_party=False)
+
+
+def _measure(job: Job, suite: Suite, run: Run, labels: dict[str, bool]) -> Calibration:
+    cases = [result.case for result in suite.results if suite.grader.checks_of(result.case)]
+    tasks = [Task(case.id, case, suite.template, Answer(Reply(case.recorded or ""), Grade(False))) for case in cases]
+    with open_runner(job, suite, run, asks=False) as runner:
+        answers = list(zip(cases, runner.run(tasks, "Grading"), strict=True))
+    if runner.aborted:
+        raise RunAborted(runner.aborted)
+    graded = [(labels[case.id], answer.grade) for case, answer in answers if answer.error is None]
+    (check,) = suite.grader.checks_of(cases[0])
+    has_threshold = check.graded and not check.negate
+    # A judge's "no" stands whatever its score, so no threshold could pass that answer.
+    scored = [((has_threshold or grade.passed) * (grade.scores[check.score] or 0), good) for good, grade in graded]
+    return Calibration(
+        job.settings.check[0],
+        Confusion.of((is_good, grade.passed) for is_good, grade in graded),
+        check.threshold if has_threshold else None,
+        best_threshold(scored) if any(0 < score < 1 for score, _ in scored) and not check.negate else None,
+        [f"{case.place}: {answer.error}" for case, answer in answers if answer.error is not None],
+        len(suite.results) - len(cases),
+    )
+
+
+def _read_labels(cases: Sequence[Case], written: str) -> dict[str, bool]:
+    """`FIELD` holds true or false; `FIELD=VALUE` names the one value that is good."""
+    field, has_value, good = (part.strip() for part in written.partition("="))
+    labels = {}
+    for case in cases:
+        word = _word(case.variables.get(field))
+        if not word or not (has_value or _is_bool(word)):
+            raise UsageError(f"{case.place}: {_no_label(case, field, word)}")
+        labels[case.id] = word == _word(good) if has_value else read_bool(word)
+    if len(set(labels.values())) == 1:
+        side = "good" if all(labels.values()) else "bad"
+        raise UsageError(f"--label {written}: every answer is labelled {side}; agreement needs good and bad ones")
+    return labels
+
+
+def _word(value: object) -> str:
+    return "" if value is None else str(value).strip().lower().removesuffix(".0")
+
+
+def _is_bool(word: str) -> bool:
+    try:
+        read_bool(word)
+    except ValueError:
+        return False
+    return bool(word)
+
+
+def _no_label(case: Case, field: str, word: str) -> str:
+    likely = [name for name, value in case.variables.items() if _is_bool(_word(value))]
+    cure = f"try --label {likely[0]}" if likely else "name the field with --label FIELD"
+    if not word:
+        return f"the case has no label in '{field}'; {cure}"
+    return (
+        f"the label '{one_line(word, 40)}' is not true or false; {cure}, or the good value with --label {field}=VALUE"
+    )
+
+
+def _report(found: Calibration) -> Iterator[str]:
     threshold = "" if found.threshold is None else f" at threshold {found.threshold:g}"
     yield f"{one_line(str(found.check), 200)}{threshold}, on {count(found.table.total, 'labelled answer')}"
     if found.table.total:

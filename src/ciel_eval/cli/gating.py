@@ -15,10 +15,12 @@ from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import Mode, Run
 from ciel_eval.core.text import count
 from ciel_eval.pipeline.baseline import read_baseline
-from ciel_eval.pipeline.evaluate import evaluate
+from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.naming import reproduce_command, suite_name
-from ciel_eval.pipeline.outputs import check_outputs, drop_journal, open_monitor, write_outputs
+from ciel_eval.pipeline.deliver import check_outputs, finish, preflight, write_outputs
+from ciel_eval.pipeline import decide
+from ciel_eval.core.errors import UsageError
 from ciel_eval.report.terminal import print_report
 
 EVALUATING = ("suite", "provider", "judge", "gate", "running", "output", "alerts")
@@ -50,7 +52,6 @@ def regression(settings: Settings, baseline: str) -> int:
 @click.argument("head", type=_FILE)
 def compare(settings: Settings, base: Path, head: Path) -> int:
     """Compare two results files, with no model call."""
-    from ciel_eval.pipeline import offline
     from ciel_eval.store.reading import read_results
 
     # The config file's results and history belong to the runs that evaluate.
@@ -58,7 +59,7 @@ def compare(settings: Settings, base: Path, head: Path) -> int:
     check_outputs(settings, [base])
     head_run = read_results(head)
     job = _job(settings, head_run.mode, read_baseline(base, head_run.mode), "compare", str(base), str(head))
-    compared = offline.compare(job, head_run, str(head))
+    compared = decide.compare(job, head_run, str(head))
     write_outputs(compared, settings)
     return _show(compared, job)
 
@@ -68,7 +69,6 @@ def compare(settings: Settings, base: Path, head: Path) -> int:
 @click.option("--baseline", type=_FILE, metavar="FILE", help="For shards that were run without one.")
 def merge(settings: Settings, files: tuple[Path, ...], baseline: Path | None) -> int:
     """Join shards into one run, and decide on it."""
-    from ciel_eval.pipeline import offline
     from ciel_eval.store.reading import read_results
 
     shards = [(str(file), read_results(file)) for file in files]
@@ -78,15 +78,24 @@ def merge(settings: Settings, files: tuple[Path, ...], baseline: Path | None) ->
 
         settings = red_team_settings(settings, process_runtime().env)
     job = replace(_job(settings, mode, read_baseline(baseline, mode) if baseline else None), reproduce=None)
-    return _deliver(job, lambda job: offline.merge(job, shards), [*files, *filter(None, [baseline])])
+    return _deliver(job, lambda job: decide.merge(job, shards), [*files, *filter(None, [baseline])])
 
 
 def evaluate_and_report(settings: Settings, command: str, baseline: str | None, mode: Mode = "eval") -> int:
+    refuse_undecided(settings)
     words = [command, "--baseline", baseline] if baseline is not None else [command]
     job = _job(settings, mode, None if baseline is None else _find_baseline(baseline, settings, mode), *words)
     if settings.dry_run:
         return _print_estimate(job)
     return _deliver(job, evaluate, [Path(baseline)] if baseline else [])
+
+
+def refuse_undecided(settings: Settings) -> None:
+    """These exit 0 with no verdict. From the config file they would turn a pipeline's gate off unseen."""
+    for key in ("shard", "dry_run"):
+        if getattr(settings, key) and key not in settings.flags:
+            name = key.replace("_", "-")
+            raise UsageError(f"'{name}' in the config file would pass with nothing decided; give it as --{name}")
 
 
 def _find_baseline(written: str, settings: Settings, mode: Mode) -> Baseline:
@@ -107,29 +116,23 @@ def _job(settings: Settings, mode: Mode, baseline: Baseline | None, *words: str)
         mode,
         origin=find_origin(runtime.env, ask_git=settings.history is not None),
         baseline=baseline,
-        require_baseline=True,
+        require_overlap=True,
         scheduled="schedule" in (runtime.env.get("GITHUB_EVENT_NAME"), runtime.env.get("CI_PIPELINE_SOURCE")),
         reproduce=reproduce_command(settings, *words),
     )
 
 
 def _deliver(job: Job, make_run: Callable[[Job], Run], inputs: Iterable[Path]) -> int:
-    settings = job.settings
-    check_outputs(settings, inputs)
-    monitor = open_monitor(settings, job.runtime)
-    warn(monitor.warnings)
+    warn(preflight(job, inputs))
     with stopping_on_signals(job.runtime):
         with progress_display(job.runtime.env) as progress:
-            finished = make_run(replace(job, progress=progress))
-        warn(monitor.observe(finished, record=True, trial=_is_spot_check(settings)))
-        write_outputs(finished, settings)
-    drop_journal(finished, settings)
-    return _show(finished, job)
-
-
-def _is_spot_check(settings: Settings) -> bool:
-    """A few cases run by hand would pass for a point in the whole suite's series, which the config file names."""
-    return bool(settings.history) and "only" in settings.flags and settings.flags.keys().isdisjoint({"history", "name"})
+            decided = make_run(replace(job, progress=progress))
+        finished = finish(decided, job)
+    warn(finished.warnings)
+    exit_code = _show(decided, job)
+    if finished.failure:
+        raise finished.failure
+    return exit_code
 
 
 def _show(finished: Run, job: Job) -> int:
@@ -144,8 +147,9 @@ def _show(finished: Run, job: Job) -> int:
 def _print_estimate(job: Job) -> int:
     from ciel_eval.pipeline.estimate import estimate
 
-    found = estimate(job)
-    warn(found.warnings)
+    with withholding_quotes(job.settings):
+        found = estimate(job)
+    warn(map(job.runtime.secrets.mask, found.warnings))
     click.echo(f"Dry run of {count(found.cases, 'case')}: no call was made, and nothing was decided.")
     click.echo(
         f"Calls: {found.calls + found.judge_calls} ({found.calls} for answers, {found.judge_calls} to the judge)"

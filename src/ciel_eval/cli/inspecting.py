@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ciel_eval.cli.gating import EVALUATING
+from ciel_eval.cli.gating import EVALUATING, refuse_undecided
 from ciel_eval.cli.options import settings_command
 from ciel_eval.cli.process import process_runtime, warn
 from ciel_eval.config import Settings, config_schema
@@ -13,16 +13,17 @@ from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.datasets import case_schema
 from ciel_eval.pipeline import estimate
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.outputs import check_outputs, open_monitor
+from ciel_eval.pipeline.deliver import preflight
 
 
 @settings_command(*EVALUATING, without=["resume", "dry_run"])
 def validate(settings: Settings) -> int:
     """Check the config, cases, templates and keys, with no model call."""
     runtime = process_runtime()
-    check_outputs(settings)
-    warn(open_monitor(settings, runtime).warnings)
-    work = estimate.validate(Job(settings, runtime))
+    job = Job(settings, runtime)
+    refuse_undecided(settings)
+    warn(preflight(job))
+    work = estimate.validate(job)
     warn(map(runtime.secrets.mask, work.run.warnings))
     judged = f", judged by {work.suite.judge.label}" if work.suite.judge else ""
     summary = f"Valid: {work.run.suite} has {count(len(work.run.results), 'case')}, answered by {work.suite.main.label}"

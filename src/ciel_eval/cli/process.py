@@ -13,8 +13,7 @@ from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Origin
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.text import log_safe, one_line
-from ciel_eval.runner.asking import Progress
-from ciel_eval.runner.progress import plain_progress
+from ciel_eval.runner.runner import Progress, plain_progress
 
 
 def process_runtime() -> Runtime:

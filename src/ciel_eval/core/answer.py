@@ -20,6 +20,11 @@ class Finding:
     turn: int | None = None  # of a dialogue, from 1
 
 
+def check_name(written: str) -> str:
+    """Without its argument and options, which may quote a reference."""
+    return written.partition(":")[0].partition(" ")[0]
+
+
 @dataclass(slots=True)
 class Grade:
     passed: bool
@@ -39,7 +44,7 @@ class Answer:
     judge_tokens: int = 0
     judge_cost: float | None = 0.0
     asked_at: float = 0.0  # Unix time; it stays when the answer is reused or carried forward
-    reused: bool = False  # taken from the baseline: no fresh evidence and no fresh latency
+    reused: bool = False  # taken from the baseline: no fresh evidence
     check_raised: bool = False  # the error is a check's own exception on this reply, and no judge's outage
     masked: bool = False  # a secret was hidden in the reply after it was graded, so it cannot be graded again
 
@@ -67,6 +72,7 @@ class CaseResult:
     request: str = ""  # of everything sent
     grading: str = ""  # of the checks, bars and judge that applied
     rechecked: int = 0  # how many of `again` a shard asked of all its cases alike
+    tool_checks: tuple[str, ...] = ()  # the names of its checks that read tool calls
     case_masked: bool = False  # a secret was hidden in the case's text
 
     @property
@@ -81,6 +87,10 @@ class CaseResult:
     def record(self) -> list[Answer]:
         """This run's answers and enough earlier ones to make four, newest first."""
         return self.answers + self.earlier[: max(0, RECORD_LENGTH - len(self.answers))]
+
+    def forget_comparison(self) -> None:
+        """What was gathered against one baseline says nothing about another."""
+        self.again, self.resent, self.before, self.rechecked = [], [], None, 0
 
     def every_answer(self) -> Iterator[Answer]:
         yield from (*self.answers, *self.earlier, *self.again, *self.resent)

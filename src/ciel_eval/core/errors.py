@@ -14,20 +14,32 @@ class CielEvalError(Exception):
     """An expected failure. Its message is one line that names the place and the cure."""
 
     exit_code = 3
+    may_quote = False  # its message may hold the text of a case, so --redact withholds it
 
 
 class UsageError(CielEvalError):
     """Wrong usage, config or data, found before any paid call."""
 
     exit_code = 2
+    may_quote = True
 
 
 class MissingKey(UsageError):
     """A provider needs a key that the environment does not hold."""
 
+    may_quote = False
+
+
+class UnfitBaseline(UsageError):
+    """The baseline cannot serve this run."""
+
+    may_quote = False
+
 
 class RunAborted(CielEvalError):
     """No further call is worth making: a refused key, an empty account, a dead provider, a spent budget."""
+
+    may_quote = True
 
 
 class CallFailed(CielEvalError):

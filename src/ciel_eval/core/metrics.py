@@ -61,9 +61,9 @@ def total(amounts: Iterable[float | None]) -> float | None:
 
 
 def _resources(answers: Sequence[Answer]) -> dict[str, float | None]:
-    # Tokens and cost describe the application, so reused answers count; Spend has what the run paid.
-    answered = [answer for answer in answers if answer.error is None or answer.error_kind == "check"]
-    latencies = sorted(a.reply.latency_ms for a in answered if a.reply.latency_ms is not None and not a.reused)
+    # These describe the application, so reused answers count with their stored figures; Spend is the run's own.
+    answered = [answer for answer in answers if answer.has_reply]
+    latencies = sorted(a.reply.latency_ms for a in answered if a.reply.latency_ms is not None)
     cost = total(answer.reply.cost for answer in answered) if answered else None
     return {
         "latency_p50": percentile(latencies, 0.5) if latencies else None,

@@ -10,8 +10,6 @@ from ciel_eval.core.policy import DEFAULT_THRESHOLD, Policy
 from ciel_eval.core.verdict import Verdict, outcome_of
 
 Mode = Literal["eval", "redteam"]
-# input: the settings or the data. environment: a missing key, baseline or shard, or GitHub.
-StoppedBy = Literal["interrupt", "budget", "provider", "input", "environment"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +141,6 @@ class Run:
     redacted: bool = False  # case text was removed, so nothing here can be reused, resent or scored again
     total_cases: int | None = None  # of the whole suite, when only some of them were picked to run
     only: tuple[str, ...] = ()  # the ids and tags that picked them
-    stopped_by: StoppedBy | None = None  # the kind of cause that `aborted` puts into words
     anchor: Anchor | None = None  # None: this run is itself the anchor
 
     @property

@@ -4,13 +4,14 @@ Both walk the dataclasses. A field that can hold text is masked, and dropped by 
 it. So a new field is private until someone decides otherwise. Numbers, switches and fixed words always stay.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass, replace
 from functools import cache
 from types import EllipsisType, NoneType
 from typing import Any, Literal, get_args, get_origin
 
-from ciel_eval.core.answer import Answer, Finding
+from ciel_eval.core.answer import Answer, Finding, check_name
 from ciel_eval.core.run import Run
 from ciel_eval.core.secrets import MASK
 
@@ -20,7 +21,7 @@ Mask = Callable[[str], str]
 NAMES: Mapping[str, str] = {
     "BaselineRef": "run_id",
     "Case": "id tags location rereading",
-    "CaseResult": "fingerprint request grading",
+    "CaseResult": "fingerprint request grading tool_checks",
     "CheckSpec": "name",
     "Comparison": "broken fixed flaky unconfirmed drifted still_failing added removed edited tallies",
     "Grade": "scores",
@@ -53,10 +54,22 @@ PUBLIC: Mapping[str, str] = {
 }
 
 REDACTED = "redacted"
-WITHHELD = "--redact hides the message, which may quote a case; run without it to read it"
-WARNINGS_WITHHELD = "--redact hides this run's warnings, which may quote cases; run without it to read them."
-_STOPS = {"input": "the settings, cases or checks are wrong", "provider": "the provider stopped the run"}
+_WITHHELD = "--redact hides the reason, which may quote a case"
+_WARNINGS_WITHHELD = "--redact hides warnings that may quote a case; 'ciel-eval validate' shows them."
+_PLACE = re.compile(r"[\w./\\-]+\.\w+(:\d+)?: ")
 _PLAIN = (bool, int, float, NoneType, EllipsisType)
+
+
+class Public(str):
+    """A warning, or a reason for stopping, that is known to quote no case. Redaction drops the others."""
+
+    __slots__ = ()
+
+
+def withheld(message: str) -> Public:
+    """Of an error's message, only the file and line that it starts with."""
+    place = _PLACE.match(message)
+    return Public(f"{place[0] if place else ''}the input is wrong; {_WITHHELD}, and 'ciel-eval validate' shows it")
 
 
 def mask_answer(answer: Answer, mask: Mask) -> None:
@@ -100,7 +113,7 @@ def masked(value: Any, mask: Mask) -> Any:
     """The very same object when it holds no secret, and otherwise a copy."""
     if isinstance(value, str):
         shown = mask(value)
-        return value if shown == value else shown
+        return value if shown == value else Public(shown) if isinstance(value, Public) else shown
     if isinstance(value, list | tuple):
         items = [masked(item, mask) for item in value]
         return value if all(new is old for new, old in zip(items, value, strict=True)) else type(value)(items)
@@ -157,13 +170,19 @@ def _stand_ins(part: object) -> dict[str, Any]:
     if isinstance(part, Answer):
         return {"error": None if part.error is None else REDACTED}
     if isinstance(part, Finding):
-        return {"check": part.check.partition(":")[0].partition(" ")[0]}
+        return {"check": check_name(part.check)}
     if isinstance(part, Run):
-        aborted = part.aborted
-        if aborted and part.stopped_by not in ("interrupt", "budget", "environment"):
-            aborted = f"{_STOPS.get(part.stopped_by or '', 'the run stopped early')} ({WITHHELD})"
-        return {"aborted": aborted, "warnings": [WARNINGS_WITHHELD] if part.warnings else [], "redacted": True}
+        return {"redacted": True} | _messages(part)
     return {}
+
+
+def _messages(run: Run) -> dict[str, Any]:
+    def is_public(message: str | None) -> bool:
+        return run.redacted or not message or isinstance(message, Public)
+
+    warnings = (warning if is_public(warning) else _WARNINGS_WITHHELD for warning in run.warnings)
+    aborted = run.aborted if is_public(run.aborted) else f"the run stopped early; {_WITHHELD}"
+    return {"aborted": aborted, "warnings": list(dict.fromkeys(warnings))}
 
 
 def _blank(item: Field[Any]) -> Any:

@@ -1,1 +1,1 @@
-"""Builds the parts once, then: load, run, decide, report, store."""
+"""A run, in order: `load` the suite, `prepare` what to ask, `ask`, `decide`, `deliver`. Start at `evaluate`."""

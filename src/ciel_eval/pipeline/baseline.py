@@ -1,75 +1,65 @@
-"""Makes a baseline comparable with a run."""
+"""Makes a baseline comparable with a run: the same ids, the same selection, and the same checks."""
 
-from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 from ciel_eval.checks import Grader
 from ciel_eval.core.answer import Answer, CaseResult
-from ciel_eval.core.errors import UsageError
-from ciel_eval.core.run import Mode, Run, baseline_flaw
-from ciel_eval.pipeline.job import Baseline
+from ciel_eval.core.errors import UnfitBaseline
+from ciel_eval.core.run import Mode, Run, Setup, baseline_flaw
+from ciel_eval.core.scrub import Mask, Public, masked
+from ciel_eval.core.secrets import MASK
+from ciel_eval.datasets import adopt_readings
+from ciel_eval.gate.pairing import match_cases, mostly_compared, pair_up
+from ciel_eval.pipeline.job import Baseline, Job
+from ciel_eval.pipeline.load import is_selected
+
+_CURE = "make a new one with 'ciel-eval run'"
 
 
 def read_baseline(path: Path, mode: Mode = "eval") -> Baseline:
+    """Whether a partial one is wide enough is known only in `align`, once the run's own cases are picked."""
     from ciel_eval.store.reading import read_results
 
     run = read_results(path, "baseline")
-    if flaw := baseline_flaw(run, mode):
-        raise UsageError(f"{path}: this cannot be a baseline: {flaw}")
+    _refuse(str(path), baseline_flaw(replace(run, total_cases=None), mode))
     return Baseline(run, str(path))
 
 
-def align(baseline: Run, results: Sequence[CaseResult]) -> None:
-    """Readies the baseline, in place. When either side is a ciel.eval file, cases are matched by query."""
-    if not all(result.fingerprint for result in (*baseline.results[:1], *results[:1])):
-        ids: dict[str, deque[str]] = defaultdict(deque)
-        for result in results:
-            ids[result.case.query].append(result.case.id)
-        for old in baseline.results:
-            matches = ids[old.case.query]
-            old.case.id = matches.popleft() if matches else f"old-{old.case.id}"
-    for old in baseline.results:  # the evidence of its own comparison says nothing about this one
-        old.again, old.resent, old.before = [], [], None
-    # Most cases are unchanged, and holding them once saves a sixth of a large run's memory.
-    for old, new in shared_pairs(baseline, results):
-        old.case.location = new.case.location
-        if old.case == new.case:
-            old.case, old.fingerprint = new.case, old.fingerprint and new.fingerprint
+def align(job: Job, run: Run, baseline: Run) -> None:
+    """Readies the baseline, in place. The run need not have answers yet."""
+    _refuse(_source(run), baseline_flaw(baseline, run.mode, run.only))
+    run.warnings += map(Public, adopt_readings(baseline, run))
+    match_cases(baseline, run.results)
+    now = {result.case.id: result for result in run.results}
+    if run.partial:  # a case that the selection used to pick, and no longer does, was removed from it
+        baseline.results = [old for old in baseline.results if old.case.id in now or is_selected(old.case, run.only)]
+    mask = job.runtime.secrets.mask
+    baseline.setup = _unmasked_setup(baseline.setup, run.setup, mask)
+    for old in baseline.results:
+        old.forget_comparison()
+        if new := now.get(old.case.id):
+            _align_case(old, new, mask)
 
 
-def same_case(old: CaseResult, new: CaseResult) -> bool:
-    if old.fingerprint and new.fingerprint:
-        return old.fingerprint == new.fingerprint
-    return old.case.expected == new.case.expected
-
-
-def shared_pairs(baseline: Run, results: Sequence[CaseResult]) -> Iterator[tuple[CaseResult, CaseResult]]:
-    """Old and new, for each case that both have unedited."""
-    by_id = {result.case.id: result for result in baseline.results}
-    for new in results:
-        if (old := by_id.get(new.case.id)) and same_case(old, new):
-            yield old, new
-
-
-def require_comparable(baseline: Run, source: str, results: Sequence[CaseResult], *, can_regrade: bool) -> None:
-    if not any(shared_pairs(baseline, results)):
-        raise UsageError(f"{source}: the baseline shares no case with this run; make a new one with 'ciel-eval run'")
-    if can_regrade and not baseline.redacted:
+def require_comparable(job: Job, run: Run, baseline: Run, pending: Sequence["Regrade"] = ()) -> None:
+    if not (job.require_overlap or job.require_baseline):
         return
-    if all(new.grading and old.grading not in ("", new.grading) for old, new in shared_pairs(baseline, results)):
-        why = (
-            "and is redacted, so it cannot be scored again; make a new one with 'ciel-eval run'"
-            if baseline.redacted
-            else "which need a judge or your code; 'ciel-eval regression' can score it again"
-        )
-        raise UsageError(f"{source}: it was graded by other checks, {why}")
+    pairing = pair_up(run, baseline)
+    if not pairing.matched:
+        raise UnfitBaseline(f"{_source(run)}: the baseline shares no case with this run; {_CURE}")
+    regraded = {regrade.new.case.id for regrade in pending}
+    shared = len(pairing.pairs) + sum(pair.edit == "grading" and pair.id in regraded for pair in pairing.edited)
+    if job.require_baseline and not mostly_compared(shared, len(run.results)):
+        which = f"only {shared:,} of the {len(run.results):,} cases can be compared with {_source(run)}"
+        raise UnfitBaseline(f"'require-baseline' is set, and {which}; the others are new or edited")
 
 
 @dataclass(frozen=True, slots=True)
 class Regrade:
-    """A baseline's case whose stored answers are to be graded by the new run's checks."""
+    """A baseline's case whose stored answers are to be graded by the new run's checks and reference."""
 
     old: CaseResult
     new: CaseResult
@@ -77,25 +67,82 @@ class Regrade:
 
     @property
     def gradable(self) -> list[Answer]:
-        return [answer for answer in self.answers if has_reply(answer)]
+        return [answer for answer in self.answers if answer.has_reply]
 
     def apply(self, graded: Iterator[Answer], grader: Grader) -> None:
         ungraded = grader.ungraded(self.new.case)
-        answers = [next(graded) if has_reply(answer) else replace(answer, grade=ungraded) for answer in self.answers]
+        answers = [next(graded) if answer.has_reply else replace(answer, grade=ungraded) for answer in self.answers]
         own = len(self.old.answers)
         self.old.answers, self.old.earlier, self.old.grading = answers[:own], answers[own:], self.new.grading
 
 
-def regrades(baseline: Run, results: Sequence[CaseResult], grader: Grader) -> list[Regrade]:
-    if baseline.redacted:
-        return []
-    # A judge costs money, so where one is needed the record starts afresh from its first answer.
-    return [
-        Regrade(old, new, old.record[:1] if grader.judge_calls(new.case) else old.record)
-        for old, new in shared_pairs(baseline, results)
-        if new.grading and old.grading != new.grading
-    ]
+def regrades(run: Run, baseline: Run, grader: Grader) -> list[Regrade]:
+    """Where an answer's text is gone, its old grade stands, and it is not reused under the new checks."""
+    is_older = baseline.setup.grading.revision < run.setup.grading.revision
+    pending = []
+    for pair in pair_up(run, baseline).matched:
+        old, new = pair.before, pair.now
+        if is_older and grader.same_checks(new.case, old.grading):
+            old.grading = new.grading
+        is_stale = pair.edit is not None and old.fingerprint != new.fingerprint or old.grading != new.grading
+        if not is_readable(old, baseline):
+            old.request = "" if is_stale or is_older else old.request
+        elif pair.edit != "inputs" and new.grading:
+            if is_stale or (is_older and any(grader.grades_differently(new.case, answer) for answer in old.record)):
+                # A judge costs money, so where one is needed the record starts afresh from its first answer.
+                pending.append(Regrade(old, new, old.record[:1] if grader.judge_calls(new.case) else old.record))
+    return pending
 
 
-def has_reply(answer: Answer) -> bool:
-    return answer.error is None or answer.error_kind == "check"
+def is_readable(result: CaseResult, run: Run) -> bool:
+    """Whether its stored answers are still what was said."""
+    return not (run.redacted or any(answer.masked for answer in result.record))
+
+
+def shared_pairs(baseline: Run, results: Sequence[CaseResult]) -> Iterator[tuple[CaseResult, CaseResult]]:
+    by_id = {result.case.id: result for result in baseline.results}
+    for new in results:
+        if (old := by_id.get(new.case.id)) and old.fingerprint == new.fingerprint:
+            yield old, new
+
+
+def _source(run: Run) -> str:
+    return run.baseline.source if run.baseline else "the baseline"
+
+
+def _refuse(source: str, flaw: str | None) -> None:
+    if flaw:
+        raise UnfitBaseline(f"{source}: this cannot be a baseline: {flaw}")
+
+
+def _align_case(old: CaseResult, new: CaseResult, mask: Mask) -> None:
+    if old.case_masked:
+        old.case = _unmasked(old.case, new.case, mask)
+        if old.grading == new.grading:  # the digest vouches for them, even if this job does not know the secret
+            old.case = replace(old.case, checks=new.case.checks)
+    old.case.location = new.case.location
+    if old.case == new.case and old.fingerprint == new.fingerprint:
+        old.case, old.fingerprint = new.case, new.fingerprint  # holding them once saves a sixth of a large run's memory
+
+
+def _unmasked_setup(old: Setup, new: Setup, mask: Mask) -> Setup:
+    """A masked prompt would look edited, and must not be sent. This run's own text shows what the masks hid."""
+    old = replace(old, grading=_unmasked(old.grading, new.grading, mask))
+    if old.answering and old.answering == new.answering:
+        same = {name: getattr(new, name) for name in ("model", "endpoint", "prompt", "system", "params")}
+        return replace(old, **same, masked=new.masked)
+    old = _unmasked(old, new, mask)
+    if not old.masked or new.masked:
+        return old
+    lines = {mask(line): line for text in (new.prompt, new.system) for line in (text or "").split("\n")}
+    stored = [text.split("\n") if text else [] for text in (old.prompt, old.system)]
+    unknown = [line for text in stored for line in text if line not in lines]
+    unknown += [repr(was) for was, now in ((old.model, new.model), (old.params, new.params)) if was != now]
+    prompt, system = ("\n".join(lines.get(line, line) for line in text) or None for text in stored)
+    return replace(old, prompt=prompt, system=system, masked=any(MASK in text for text in unknown))
+
+
+def _unmasked(old: Any, new: Any, mask: Mask) -> Any:
+    """`old`, with each field of `new` that would have been stored as the same."""
+    values = {item.name: getattr(new, item.name) for item in fields(old)}
+    return replace(old, **{name: value for name, value in values.items() if masked(value, mask) == getattr(old, name)})

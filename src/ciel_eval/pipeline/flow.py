@@ -1,18 +1,18 @@
-"""The steps in which a quality run and a red-team run differ. No other file of the pipeline asks which it is."""
+"""The steps that a kind of run may take in its own way, and how a quality run takes them."""
 
 from collections.abc import Sequence
 from typing import Protocol
 
 from ciel_eval.checks import Grader
-from ciel_eval.core.answer import Answer, CaseResult
-from ciel_eval.core.run import Mode, Run, Setup
+from ciel_eval.core.answer import Answer, CaseResult, check_name
+from ciel_eval.core.run import Run, Setup
 from ciel_eval.core.scrub import mask_run
 from ciel_eval.core.verdict import Review, Verdict
 from ciel_eval.gate import Gate, Question
-from ciel_eval.pipeline.baseline import shared_pairs
+from ciel_eval.gate.pairing import pair_up
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.suite import Suite, load_suite
-from ciel_eval.runner.asking import Wording
+from ciel_eval.pipeline.load import Suite, load_suite
+from ciel_eval.runner.runner import RequestTemplate
 from ciel_eval.templates import Prompt
 
 
@@ -22,54 +22,86 @@ class AnyGate(Protocol):
     def verdict(self, review: Review | None = None) -> Verdict: ...
 
 
-class Flow:
-    """The steps in their order, as a quality run takes them."""
+class Flow(Protocol):
+    """Passed in as `Job.flow`. The methods stand in the order in which they are called."""
 
-    drops_stale_records = True
+    drops_stale_records: bool  # after a confirmed flip
 
     def adapt(self, job: Job) -> Job:
-        """Without the settings that belong to another kind of run."""
-        return job
+        """Without the settings that belong to another kind of run. For `compare` and `merge`, which load nothing."""
 
     def load(self, job: Job) -> tuple[Job, Suite]:
         """Also the job to go on with."""
-        return job, load_suite(job)
 
     def ready_baseline(self, baseline: Run, results: Sequence[CaseResult], grader: Grader) -> None:
         """In place, before any of its answers is reused."""
 
-    def may_reuse(self, answer: Answer) -> bool:
-        return True
+    def may_reuse(self, answer: Answer) -> bool: ...
 
-    def old_wording(self, job: Job, old: Setup, new: Setup) -> Wording | None:
-        """The baseline's prompt, model and parameters. The address and the key are always this run's."""
-        return Wording(lambda case: Prompt(old.prompt, old.system).messages(case), old.model, old.params, old=True)
+    def old_wording(self, job: Job, old: Setup, new: Setup) -> RequestTemplate | None:
+        """The baseline's prompt, model and parameters, if they can be sent. The address and the key are this run's."""
 
     def ready_answers(self, job: Job, run: Run, baseline: Run | None, grader: Grader) -> None:
         """In place, between the first round and the gate."""
+
+    def gate(self, run: Run, baseline: Run | None, *, can_ask: bool) -> AnyGate: ...
+
+    def quote_baseline(self, run: Run, baseline: Run | None) -> None:
+        """Sets each result's `before`, for the reports."""
+
+    def mask(self, run: Run, job: Job) -> None: ...
+
+
+class QualityFlow:
+    drops_stale_records = True
+
+    def adapt(self, job: Job) -> Job:
+        return job
+
+    def load(self, job: Job) -> tuple[Job, Suite]:
+        return job, load_suite(job)
+
+    def ready_baseline(self, baseline: Run, results: Sequence[CaseResult], grader: Grader) -> None:
+        """A check on tools proves nothing on answers that report none, so those are asked again."""
+        if not any(answer.reply.reports_tools for result in baseline.results for answer in result.answers):
+            checked = {result.case.id for result in results if grader.tool_checks(result.case)}
+            for old in baseline.results:
+                if old.case.id in checked:
+                    old.request = ""
+
+    def may_reuse(self, answer: Answer) -> bool:
+        return True
+
+    def old_wording(self, job: Job, old: Setup, new: Setup) -> RequestTemplate | None:
+        return RequestTemplate(
+            lambda case: Prompt(old.prompt, old.system).messages(case), old.model, old.params, old=True
+        )
+
+    def ready_answers(self, job: Job, run: Run, baseline: Run | None, grader: Grader) -> None:
+        for result in run.results:
+            result.tool_checks = tuple(map(check_name, grader.tool_checks(result.case)))
 
     def gate(self, run: Run, baseline: Run | None, *, can_ask: bool) -> AnyGate:
         return Gate(run, baseline, can_ask=can_ask)
 
     def quote_baseline(self, run: Run, baseline: Run | None) -> None:
-        """Keeps the baseline's answer beside each one that differs from it."""
         for result in run.results:
             result.before = None
-        for old, new in shared_pairs(baseline, run.results) if baseline else ():
-            before = _typical(old.record)
-            if _visible(before) != _visible(new.answer):
-                new.before = before
+        for pair in pair_up(run, baseline).matched if baseline else ():
+            before = _typical(pair.before.record)
+            if _visible(before) != _visible(pair.now.answer):
+                pair.now.before = before
 
     def mask(self, run: Run, job: Job) -> None:
         mask_run(run, job.runtime.secrets.mask)
 
 
-def flow_of(mode: Mode) -> Flow:
-    if mode == "eval":
-        return Flow()
-    from ciel_eval.pipeline.redteam.flow import RedTeamFlow
+def flow_of(job: Job) -> Flow:
+    if job.flow is None and job.mode == "redteam":
+        from ciel_eval.pipeline.redteam.flow import RedTeamFlow
 
-    return RedTeamFlow()
+        return RedTeamFlow()
+    return job.flow or QualityFlow()
 
 
 def _typical(record: list[Answer]) -> Answer:

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from ciel_eval.config import Settings
 from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Provider, Runtime
 from ciel_eval.core.run import BaselineRef, Mode, Origin, Run
 from ciel_eval.core.verdict import Review
-from ciel_eval.runner.asking import Progress
+from ciel_eval.runner.runner import Progress
+
+if TYPE_CHECKING:
+    from ciel_eval.pipeline.flow import Flow
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,16 @@ class Job:
     origin: Origin = field(default_factory=Origin)
     baseline: Baseline | None = None
     no_baseline: str | None = None  # why there is none, when one was looked for
-    require_baseline: bool = False  # a baseline that shares no case is a UsageError
+    require_overlap: bool = False  # a baseline that shares no case is an error
+    require_baseline: bool = False  # so is one with which fewer than half the cases can be compared
+    threshold_is_floor: bool = False  # `threshold` is a least pass rate with a baseline too
     floor: float | None = None  # a least pass rate that holds with a baseline too
     review: Review = field(default_factory=Review)
     keep_records: bool = False  # the default branch: carry each case's record forward, and top it up
     scheduled: bool = False  # looks for drift, so it reuses nothing
     reproduce: str | None = None
     progress: Progress = _silent
+    flow: "Flow | None" = None  # None: a quality run
     # From Python, in place of the settings' dataset and provider.
     cases: Sequence[Case] | None = None
     provider: Provider | None = None

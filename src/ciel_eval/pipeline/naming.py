@@ -14,10 +14,18 @@ _NOT_REPRODUCED_KEYS = ("resume", "shard", "dry_run", "version_label", "python")
 
 
 def suite_name(settings: Settings, env: Mapping[str, str]) -> str:
-    """The given name, or the dataset's path in the repository, less its extension, with - for /."""
+    return suite_names(settings, env)[0]
+
+
+def suite_names(settings: Settings, env: Mapping[str, str]) -> list[str]:
+    """The suite's name, and then those that it had if another of its datasets used to be listed first."""
     if settings.name or not settings.dataset:
-        return settings.name or "default"
-    path = Path(settings.dataset[0]).resolve()
+        return [settings.name or "default"]
+    return list(dict.fromkeys(_dataset_name(Path(dataset).resolve(), env) for dataset in settings.dataset))
+
+
+def _dataset_name(path: Path, env: Mapping[str, str]) -> str:
+    """Its path in the repository, less its extension, with - for /."""
     roots = (repository_root(path), Path(env.get("GITHUB_WORKSPACE") or ".").resolve(), Path.cwd())
     root = next((root for root in roots if root and path.is_relative_to(root)), path.parent)
     relative = path.relative_to(root).as_posix().removesuffix(path.suffix)

@@ -1,4 +1,4 @@
-"""Works out the whole of a run's first round without making a call."""
+"""Step 2: works out the whole of a run's first round without making a call."""
 
 import os
 from dataclasses import dataclass, replace
@@ -12,9 +12,13 @@ from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.naming import suite_name
 from ciel_eval.pipeline.plan import Planner, as_reused
 from ciel_eval.pipeline.shards import cut_shard
-from ciel_eval.pipeline.suite import Suite
-from ciel_eval.pipeline.wiring import runtime_for
-from ciel_eval.runner.asking import Task
+from ciel_eval.pipeline.load import Suite
+from ciel_eval.config import Settings
+from ciel_eval.core.provider import Runtime
+from ciel_eval.core.scrub import Public
+from functools import cached_property
+from ciel_eval.pipeline.load import selectors
+from ciel_eval.runner.runner import Task
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Prepared:
             Task(
                 f"{self.baseline_key}/before/{index}/{regrade.new.case.id}",
                 regrade.new.case,
-                self.suite.wording,
+                self.suite.template,
                 answer,
             )
             for regrade in self.regrades
@@ -41,7 +45,7 @@ class Prepared:
 
     def fresh_tasks(self, result: CaseResult, start: int, count: int) -> list[Task]:
         case = result.case
-        return [Task(f"{index}/{case.id}", case, self.suite.wording) for index in range(start, start + count)]
+        return [Task(f"{index}/{case.id}", case, self.suite.template) for index in range(start, start + count)]
 
     def first_tasks(self, result: CaseResult) -> list[Task]:
         """Puts what the baseline already answers into the result, and returns what is left to do for it."""
@@ -52,11 +56,19 @@ class Prepared:
         reused = [as_reused(answer) for answer in record[: plan.reused]]
         result.earlier = record[plan.reused : plan.reused + plan.carried]
         tasks = self.fresh_tasks(result, plan.reused, plan.fresh)
-        if self.planner.graded_alike(result):
+        if self.graded_alike(result):
             result.answers = reused
             return tasks
         grading = self.fresh_tasks(result, 0, plan.reused)
         return [replace(task, given=answer) for task, answer in zip(grading, reused, strict=True)] + tasks
+
+    def graded_alike(self, result: CaseResult) -> bool:
+        """Whether the baseline's grades hold for the case as it is now, or will once `regrades` are done."""
+        return result.case.id in self._regraded or self.planner.graded_alike(result)
+
+    @cached_property
+    def _regraded(self) -> set[str]:
+        return {regrade.new.case.id for regrade in self.regrades}
 
     @property
     def baseline_key(self) -> str:
@@ -65,27 +77,40 @@ class Prepared:
 
 
 def prepare(job: Job) -> Prepared:
-    flow = flow_of(job.mode)
+    flow = flow_of(job)
     job, suite = flow.load(replace(job, runtime=runtime_for(job.settings, job.runtime)))
-    run = new_run(job)
-    run.results, run.setup, run.policy, run.warnings = suite.results, suite.setup, suite.policy, suite.warnings
-    if job.settings.reuse and suite.setup.kind == "target" and not job.settings.watch:
-        run.warnings.append("Nothing was reused: for a target, --reuse needs --watch to name the files that shape it.")
-    baseline = None
-    if job.baseline:
-        baseline = job.baseline.run
-        align(baseline, suite.results)
-        if job.settings.only:
-            picked = {result.case.id for result in suite.results}
-            baseline.results = [result for result in baseline.results if result.case.id in picked]
-        if job.require_baseline:
-            require_comparable(baseline, job.baseline.source, suite.results, can_regrade=True)
-    if job.settings.shard:
-        cut_shard(run, baseline, *job.settings.shard, suite.digest())
+    settings, run = job.settings, new_run(job)
+    run.results, run.setup, run.policy = suite.results, suite.setup, suite.policy
+    run.warnings += suite.warnings
+    if len(run.results) < suite.total_cases:
+        known = {name for result in run.results for name in (result.case.id, *result.case.tags)}
+        run.total_cases, run.only = suite.total_cases, tuple(sorted(selectors(settings.only, known)))
+    if settings.reuse and suite.setup.kind == "target" and not settings.watch:
+        cure = "for a target, --reuse needs --watch to name the files that shape it"
+        run.warnings.append(Public(f"Nothing was reused: {cure}."))
+    baseline, pending = job.baseline and job.baseline.run, []
     if baseline:
+        align(job, run, baseline)
         flow.ready_baseline(baseline, run.results, suite.grader)
-    pending = regrades(baseline, run.results, suite.grader) if baseline else []
+        pending = regrades(run, baseline, suite.grader)
+        require_comparable(job, run, baseline, pending)
+    if settings.shard:
+        cut_shard(run, baseline, *settings.shard, suite.digest())
+        ours = {result.case.id for result in run.results}
+        pending = [regrade for regrade in pending if regrade.new.case.id in ours]
     return Prepared(flow, job, suite, run, baseline, pending, Planner(flow, job, suite, baseline))
+
+
+def runtime_for(settings: Settings, runtime: Runtime) -> Runtime:
+    """The entry point's runtime, with what the settings say about running."""
+    return replace(
+        runtime,
+        folder=settings.folder,
+        python=settings.python or runtime.python,
+        timeout=settings.timeout,
+        concurrency=settings.concurrency,
+        retries=settings.retries,
+    )
 
 
 def new_run(job: Job) -> Run:
@@ -100,5 +125,6 @@ def new_run(job: Job) -> Run:
         started_at=time(),
         baseline=job.baseline.ref if job.baseline else None,
         no_baseline=job.no_baseline,
+        warnings=list(map(Public, job.settings.warnings)),
         reproduce=job.reproduce,
     )

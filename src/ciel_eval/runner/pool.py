@@ -6,7 +6,7 @@ from time import monotonic
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
 _TICK_S = 0.1
 # After a stop, answers under way get this long to arrive. A CI runner kills a cancelled job after 7.5 s.
@@ -14,15 +14,15 @@ _GRACE_S = 2.0
 
 
 def run_all(
-    work: Callable[[Item], Outcome],
+    work: Callable[[Item], Result],
     items: Sequence[Item],
     *,
     workers: int,
     stopped: Callable[[], bool],
     progress: Callable[[int], None],
-) -> list[Outcome | None]:
-    """The outcomes in order, with None for what a stop left undone. `stopped` and `progress` run on this thread."""
-    outcomes: list[Outcome | None] = [None] * len(items)
+) -> list[Result | None]:
+    """The results in order, with None for what a stop left undone. `stopped` and `progress` run on this thread."""
+    results: list[Result | None] = [None] * len(items)
     waiting = iter(range(len(items)))
     lock, finished, closed = Lock(), Event(), Event()
     done = 0
@@ -35,7 +35,7 @@ def run_all(
             for index in waiting:
                 if closed.is_set():
                     break
-                outcomes[index] = work(items[index])
+                results[index] = work(items[index])
                 with lock:
                     done += 1
         except BaseException as crash:
@@ -62,4 +62,4 @@ def run_all(
     if crashes:
         raise crashes[0]
     progress(done)
-    return list(outcomes)
+    return list(results)

@@ -1,0 +1,137 @@
+"""Step 4: the verdict, made safe to publish. `compare` and `merge` start here, from stored answers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from threading import Event
+
+from ciel_eval.checks import NO_TOOL_CALLS, Grader, is_offline, suggestions
+from ciel_eval.core.answer import Grade, check_name
+from ciel_eval.core.errors import UsageError
+from ciel_eval.core.metrics import score_means
+from ciel_eval.core.run import Run
+from ciel_eval.core.scrub import Public, redact_run
+from ciel_eval.core.secrets import MASK
+from ciel_eval.pipeline.baseline import align, regrades, require_comparable
+from ciel_eval.pipeline.flow import AnyGate, flow_of
+from ciel_eval.pipeline.job import Baseline, Job
+from ciel_eval.pipeline.load import check_policy, policy_for
+from ciel_eval.pipeline.shards import join_shards
+from ciel_eval.report.wording import put_into_words
+from ciel_eval.runner.runner import Runner
+
+
+def decide(job: Job, run: Run, baseline: Run | None, gate: AnyGate) -> None:
+    run.verdict = gate.verdict(job.review)
+    flow_of(job).quote_baseline(run, baseline)
+
+
+def make_publishable(job: Job, run: Run) -> Run:
+    """The sentences come last, so that they hold only what masking and redaction left."""
+    flow_of(job).mask(run, job)
+    if job.settings.redact or run.redacted:
+        redact_run(run)
+    put_into_words(run)
+    return run
+
+
+def drop_stale_records(job: Job, run: Run) -> bool:
+    """A confirmed flip shows that something changed unannounced, so no carried answer describes main any more."""
+    comparison = run.verdict.comparison if run.verdict else None
+    flipped = comparison and (comparison.broken or comparison.fixed or comparison.drifted)
+    if not (flow_of(job).drops_stale_records and flipped and any(result.earlier for result in run.results)):
+        return False
+    for result in run.results:
+        result.earlier = []
+    return True
+
+
+def require_tool_reports(run: Run, baseline: Run | None) -> None:
+    """Where no answer reports tool calls, a check on them measures nothing. A shard leaves this to `merge`."""
+    checked = [result for result in run.results if result.tool_checks]
+    if run.shard or not checked or _reports_tools(run):
+        return
+    stopped_reporting = baseline is not None and _reports_tools(baseline)
+    for result in checked:
+        for answer in (*result.answers, *result.again):
+            if answer.error is None:
+                failed = {check_name(finding.check) for finding in answer.grade.findings if not finding.passed}
+                # The error must not excuse an answer that fails anyway, or a change that hides its calls.
+                answer.check_raised = stopped_reporting or not failed.issubset(result.tool_checks)
+                answer.error, answer.error_kind = f"{result.tool_checks[0]}: {NO_TOOL_CALLS}", "check"
+                answer.grade = Grade(False, dict.fromkeys(answer.grade.scores, 0.0))
+
+
+def _reports_tools(run: Run) -> bool:
+    replies = (answer.reply for result in run.results for answer in result.answers)
+    return any(reply.reports_tools or reply.tool_calls for reply in replies)
+
+
+def compare(job: Job, head: Run, source: str) -> Run:
+    """`head` against the job's baseline. The gate's settings are those stored in `head`, unless the job sets them."""
+    if head.shard:
+        raise UsageError(f"{source}: this is one shard; join the shards with 'ciel-eval merge'")
+    if not (head.results or head.aborted):
+        raise UsageError(f"{source}: it holds no cases; run the suite again")
+    job = replace(job, mode=head.mode)
+    head.suite = job.settings.name or head.suite or "default"
+    _decide_stored(job, head, _adopt_baseline(job, head, job.baseline) if job.baseline else None)
+    return make_publishable(job, head)
+
+
+def merge(job: Job, named_shards: Sequence[tuple[str, Run]]) -> Run:
+    """One run from its shards. They bring their baseline with them; the job's is for shards that had none."""
+    whole, baseline = join_shards(named_shards)
+    job = replace(job, mode=whole.mode)
+    if job.baseline and not (baseline and baseline.id == job.baseline.run.id):
+        baseline = _adopt_baseline(job, whole, job.baseline)
+    require_tool_reports(whole, baseline)
+    whole.warnings += map(Public, suggestions(whole))
+    _decide_stored(job, whole, baseline)
+    drop_stale_records(job, whole)
+    return make_publishable(job, whole)
+
+
+def _decide_stored(job: Job, head: Run, baseline: Run | None) -> None:
+    flow = flow_of(job)
+    job = flow.adapt(job)
+    head.policy = policy_for(job, head.policy)
+    if not head.aborted:
+        scores = score_means(result.answer for result in head.results)
+        check_policy(head.policy, scores, (result.case for result in head.results))
+        if baseline:
+            require_comparable(job, head, baseline)
+    head.reproduce = job.reproduce or head.reproduce
+    decide(job, head, baseline, flow.gate(head, baseline, can_ask=False))
+
+
+def _adopt_baseline(job: Job, head: Run, given: Baseline) -> Run:
+    if not (head.baseline and head.baseline.run_id == given.run.id):
+        for result in head.results:
+            result.forget_comparison()
+    head.baseline, head.no_baseline = given.ref, None
+    align(job, head, given.run)
+    _regrade(job, head, given.run)
+    return given.run
+
+
+def _regrade(job: Job, head: Run, baseline: Run) -> None:
+    """Only by checks that run no code and call no model, since a results file names them, and that lost no text."""
+    grading = head.setup.grading
+    if head.redacted or grading.third_party or MASK in repr((grading.checks, grading.extract)):
+        return
+    stored = {result.case.id: (result.fingerprint, result.grading) for result in baseline.results}
+    is_older = baseline.setup.grading.revision < grading.revision
+    results = [
+        result
+        for result in head.results
+        if result.grading
+        and (is_older or stored.get(result.case.id) not in (None, (result.fingerprint, result.grading)))
+        and not result.case_masked
+        and all(map(is_offline, (*grading.checks, *result.case.checks)))
+    ]
+    if not results:
+        return
+    grader = Grader(grading, [result.case for result in results], job.runtime, allow_unchecked=True)
+    runner = Runner(replace(job.runtime, stop=Event()), job.runtime.stop, job.progress, grader)
+    for regrade in regrades(replace(head, results=results), baseline, grader):
+        regrade.apply(iter([runner.grade(regrade.new.case, answer) for answer in regrade.gradable]), grader)

@@ -1,0 +1,110 @@
+"""Step 5: the history, the alerts and the files. The command line, `assert_gate` and the Action all end here."""
+
+import glob
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from ciel_eval.pipeline.job import Job
+
+from ciel_eval.config import Settings
+from ciel_eval.config.loading import DEFAULT_FILES
+from ciel_eval.core.errors import CielEvalError, UsageError
+from ciel_eval.core.history import AlertRules
+from ciel_eval.core.provider import Runtime
+from ciel_eval.core.run import Run
+from ciel_eval.files import write_text
+from ciel_eval.notify.monitor import Monitor
+from ciel_eval.pipeline.ask import journal_of
+from ciel_eval.store.writing import write_results
+
+# By setting. Each is imported only when its file is asked for.
+_RENDERERS = {
+    "markdown": "ciel_eval.report.markdown:render_markdown",
+    "junit": "ciel_eval.report.junit:render_junit",
+    "html": "ciel_eval.report.html:render_html",
+}
+
+
+@dataclass(frozen=True)
+class Finished:
+    warnings: list[str]
+    failure: CielEvalError | None  # a file could not be written; the others were
+
+
+def preflight(job: Job, inputs: Iterable[Path] = ()) -> list[str]:
+    """Raises UsageError, before anything is paid for, if `finish` would fail. Returns warnings."""
+    check_outputs(job.settings, inputs)
+    return open_monitor(job.settings, job.runtime).warnings
+
+
+def finish(run: Run, job: Job, *, record: bool = True, trial: bool = False, embed_warnings: bool = False) -> Finished:
+    """A shard or a partial run is never recorded. A `trial`, such as a feature branch's run, is like a pull request's.
+
+    `embed_warnings` is for a caller with no `preflight` and no terminal: the warnings go into the run's reports.
+    """
+    try:
+        monitor = open_monitor(job.settings, job.runtime)
+    except CielEvalError as error:
+        warnings = [job.runtime.secrets.mask(f"The run was not recorded: {error}")]
+    else:
+        warnings = [*(monitor.warnings if embed_warnings else ()), *monitor.observe(run, record=record, trial=trial)]
+    if embed_warnings:
+        run.warnings = list(dict.fromkeys([*run.warnings, *warnings]))
+    try:
+        write_outputs(run, job.settings)
+    except CielEvalError as error:
+        return Finished(warnings, error)
+    drop_journal(run, job.settings)
+    return Finished(warnings, None)
+
+
+def check_outputs(settings: Settings, inputs: Iterable[Path] = ()) -> None:
+    """Finds, before anything is paid for, an output that cannot be written or would replace an input."""
+    matched = (file for pattern in settings.dataset for file in (pattern, *glob.iglob(pattern, recursive=True)))  # noqa: PTH207
+    read = (*inputs, *map(Path, matched), settings.prompt, settings.system, settings.config, *DEFAULT_FILES)
+    taken = {path.resolve(): "an input of this run" for path in read if path}
+    for flag in ("out", *_RENDERERS, "history"):
+        path: Path | None = getattr(settings, flag)
+        if path is None or (path.exists() and not path.is_file() and not path.is_dir()):
+            continue
+        if path.resolve() in taken:
+            raise UsageError(
+                f"--{flag}: {path} is {taken[path.resolve()]}, and would be overwritten; name another file"
+            )
+        if path.is_dir():
+            raise UsageError(f"--{flag}: {path} is a folder; name a file")
+        folder = next(parent for parent in path.resolve().parents if parent.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise UsageError(f"--{flag}: cannot write in {folder}; name a file in a folder you can write to")
+        taken[path.resolve()] = f"also --{flag}"
+
+
+def open_monitor(settings: Settings, runtime: Runtime) -> Monitor:
+    rules = AlertRules(
+        settings.alert_preset, settings.alert_min, settings.alert_max, settings.alert_rule, settings.alert_pull_requests
+    )
+    return Monitor(settings.history, rules, runtime)
+
+
+def write_outputs(run: Run, settings: Settings) -> None:
+    """Tries every file, and then raises the first failure."""
+    failures = []
+    for key in ("out", *_RENDERERS):
+        try:
+            if (path := getattr(settings, key)) and key == "out":
+                write_results(run, path)
+            elif path:
+                write_text(path, resolve_name(_RENDERERS[key])(run))
+        except CielEvalError as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
+
+
+def drop_journal(run: Run, settings: Settings) -> None:
+    """Once the results are written, unless they leave something for --resume to ask."""
+    unfinished = run.aborted or any(answer.error for result in run.results for answer in result.answers)
+    if (path := journal_of(settings)) and not unfinished:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,241 @@
+"""Step 1: loads and checks everything a run needs, before any call."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from ciel_eval.core.case import Case
+from ciel_eval.core.errors import UsageError, did_you_mean
+from ciel_eval.core.text import one_line
+from ciel_eval.datasets import load_cases
+from ciel_eval.pipeline.job import Job
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from ciel_eval.config import Settings
+from ciel_eval.core.case import Case
+from ciel_eval.core.errors import UsageError, did_you_mean
+from ciel_eval.core.metrics import RESOURCE_UNITS, higher_is_better
+from ciel_eval.core.policy import Policy
+from ciel_eval.core.scrub import Public
+from ciel_eval.checks import REVISION
+from ciel_eval.pipeline.roles import require_prices
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from ciel_eval.checks import Grader
+from ciel_eval.config import Settings
+from ciel_eval.core.answer import CaseResult
+from ciel_eval.core.case import Case
+from ciel_eval.core.digest import digest
+from ciel_eval.core.policy import Policy
+from ciel_eval.core.run import Grading, Setup
+from ciel_eval.files import MEGABYTE, read_text
+from ciel_eval.pipeline.digests import answerer_digest, request_digest
+from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.roles import Role, agent_role, answering_role, embedding_role, judge_role
+from ciel_eval.pipeline.watching import watched_digest
+from ciel_eval.providers.recorded import require_answers
+from ciel_eval.runner.runner import RequestTemplate
+from ciel_eval.templates import Prompt
+
+_MAX_PROMPT_BYTES = 16 * MEGABYTE
+_POLICY_FIELDS = {
+    "threshold": "floor_without_baseline",
+    "min": "minimums",
+    "max": "maximums",
+    "max_rise": "max_rise",
+    "max_drop": "max_drop",
+    "max_broken": "max_broken",
+    "max_errors": "max_errors",
+    "tag_min": "tag_minimums",
+    "tag_max_broken": "tag_max_broken",
+    "deterministic": "deterministic",
+    "fail_inconclusive": "fail_inconclusive",
+    "anchor": "anchor",
+    "tag_test": "tag_test",
+}
+
+Templates = tuple[str | None, str | None]  # the text of the prompt and of the system prompt
+
+
+@dataclass(frozen=True)
+class Suite:
+    results: list[CaseResult]  # one for each case, with its digests and no answer yet
+    template: RequestTemplate
+    grader: Grader
+    setup: Setup
+    policy: Policy
+    main: Role
+    judge: Role | None
+    embedding: Role | None
+    warnings: list[str]
+    total_cases: int  # those that `only` left out included
+
+    def digest(self) -> str:
+        """Equal when two runs ask and grade the same things."""
+        return digest([(result.case.id, result.fingerprint, result.request, result.grading) for result in self.results])
+
+
+def load_suite(job: Job) -> Suite:
+    settings, env = job.settings, job.runtime.env
+    main, templates = main_role(job), read_templates(settings)
+    prompt = Prompt(
+        *templates,
+        prompt_source=str(settings.prompt),
+        system_source=str(settings.system),
+        bare_query=main.traits.bare_query,
+    )
+    every_case, warnings = load_own_cases(job)
+
+    grading = Grading(
+        settings.check,
+        settings.threshold,
+        settings.extract,
+        judge_sample=settings.judge_sample,
+        third_party=settings.third_party,
+        revision=REVISION,
+    )
+    build_grader = partial(
+        Grader,
+        cases=every_case,
+        runtime=job.runtime,
+        allow_unchecked=job.allow_unchecked,
+        retrieves=main.traits.kind == "target",
+    )
+    grader = build_grader(grading)
+    judge = judge_role(settings, main, env) if grader.needs_judge else None
+    embedding = embedding_role(settings, main, env) if grader.needs_embedder else None
+    if judge or embedding:  # who grades is part of how a case is graded
+        grading = replace(
+            grading, judge=judge.label if judge else None, embedder=embedding.label if embedding else None
+        )
+        grader = build_grader(grading)
+    require_prices(settings, main, judge, embedding)
+    policy = policy_for(job, Policy())
+    check_policy(policy, grader.score_names, every_case)
+
+    suite = assemble(job, main, every_case, templates, prompt, grader, policy, warnings + grader.warnings)
+    grading = replace(grading, sources=grader.sources)
+    return replace(suite, setup=replace(suite.setup, grading=grading), judge=judge, embedding=embedding)
+
+
+def assemble(
+    job: Job,
+    main: Role,
+    cases: Sequence[Case],
+    templates: Templates,
+    prompt: Prompt,
+    grader: Grader,
+    policy: Policy,
+    warnings: list[str],
+) -> Suite:
+    """A suite with no judge, from parts that a quality run and a red-team run each make in their own way."""
+    total_cases, cases = len(cases), _pick(cases, job.settings.only)
+    if main.traits.kind == "recorded":
+        require_answers(cases)
+    prompt_text, system_text = templates
+    code = watched_digest(job.settings)
+    answerer = answerer_digest(main, code, job)
+    results = [
+        CaseResult(
+            case,
+            [],
+            fingerprint=case.fingerprint(),
+            request=request_digest(answerer, main, prompt, case),
+            grading=grader.signature(case),
+        )
+        for case in cases
+    ]
+    setup = Setup(
+        provider=main.spec.name,
+        kind=main.traits.kind,
+        model=main.spec.model,
+        endpoint=main.traits.endpoint,
+        vendor=main.traits.vendor,
+        prompt=prompt_text,
+        system=system_text,
+        variables=prompt.variables,
+        params=main.params,
+        code=code,
+        answering=digest(answerer, prompt_text, system_text),
+        prices=main.tariff.source,
+    )
+    template = RequestTemplate(prompt.messages, main.spec.model, main.params)
+    return Suite(results, template, grader, setup, policy, main, None, None, warnings, total_cases)
+
+
+def main_role(job: Job) -> Role:
+    return agent_role(job.settings) if job.provider else answering_role(job.settings, job.runtime.env)
+
+
+def read_templates(settings: Settings) -> Templates:
+    return _template(settings.prompt, "prompt"), _template(settings.system, "system prompt")
+
+
+def _template(path: Path | None, what: str) -> str | None:
+    return read_text(path, what, _MAX_PROMPT_BYTES) if path else None
+
+
+def load_own_cases(job: Job) -> tuple[Sequence[Case], list[str]]:
+    settings = job.settings
+    if job.cases is not None:
+        if not job.cases:
+            raise UsageError("there are no cases to evaluate")
+        return job.cases, []
+    if not settings.dataset:
+        raise UsageError("no dataset; name one with --dataset, or start a suite with 'ciel-eval init'")
+    templated = bool(settings.prompt or settings.body)
+    dataset = load_cases(settings.dataset, columns=settings.column, encoding=settings.encoding, has_prompt=templated)
+    return dataset.cases, list(map(Public, dataset.warnings))
+
+
+def _pick(cases: Sequence[Case], only: Sequence[str]) -> Sequence[Case]:
+    if not only:
+        return cases
+    known = {name for case in cases for name in (case.id, *case.tags)}
+    for name in selectors(only, known) - known:
+        hint = did_you_mean(name, known)
+        tags = ", ".join(sorted({tag for case in cases for tag in case.tags})) or "none"
+        cure = hint if hint.endswith("?") else f"the tags are {one_line(tags, 400)}"
+        raise UsageError(f"--only: no case has the id or tag '{name}': {cure}")
+    wanted = selectors(only, known)
+    return [case for case in cases if is_selected(case, wanted)]
+
+
+def selectors(only: Iterable[str], known: Collection[str]) -> set[str]:
+    """Commas separate ids and tags, except in one that has a comma."""
+    return {part.strip() for name in only for part in ([name] if name in known else name.split(","))}
+
+
+def is_selected(case: Case, wanted: Collection[str]) -> bool:
+    return any(name in wanted for name in (case.id, *case.tags))
+
+
+def policy_for(job: Job, base: Policy) -> Policy:
+    """The one place where `threshold` becomes a least pass rate."""
+    floor = job.settings.threshold if job.threshold_is_floor else job.floor
+    return build_policy(job.settings, base if floor is None else replace(base, floor=floor))
+
+
+def build_policy(settings: Settings, base: Policy) -> Policy:
+    """`base`, with whatever the user set in its place."""
+    chosen = {field: getattr(settings, key) for key, field in _POLICY_FIELDS.items() if key in settings.chosen}
+    return replace(base, **chosen)
+
+
+def check_policy(policy: Policy, scores: Collection[str], cases: Iterable[Case]) -> None:
+    """A limit on a misspelt name would never apply."""
+    metrics = {"pass_rate", *scores, *RESOURCE_UNITS}
+    for flag, limits in (("--min", policy.minimums), ("--max", policy.maximums)):
+        for name, bound in limits.items():
+            if name not in metrics:
+                raise UsageError(f"{flag}: this suite has no metric '{name}': {did_you_mean(name, metrics)}")
+            if higher_is_better(name) and bound > 1:
+                raise UsageError(f"{flag}: {name} runs from 0 to 1; write {bound:g}% as {bound / 100:g}")
+    for name in policy.max_rise.keys() - RESOURCE_UNITS.keys():
+        raise UsageError(f"--max-rise: '{name}' is no latency or cost: {did_you_mean(name, RESOURCE_UNITS)}")
+    limited_tags = {*policy.tag_minimums, *policy.tag_max_broken}
+    tags = {tag for case in cases for tag in case.tags} if limited_tags else set()
+    for tag in limited_tags - tags:
+        cure = did_you_mean(tag, tags) if tags else "give some cases 'tags'"
+        raise UsageError(f"a limit names the tag '{tag}', which no case has: {cure}")

@@ -1,3 +1,0 @@
-from ciel_eval.notify.monitor import Monitor
-
-__all__ = ["Monitor"]

@@ -1,37 +1,30 @@
 """The command that holds a check against labelled answers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+
+import click
+
 from ciel_eval.checks.agreement import Confusion, best_threshold
+from ciel_eval.cli.options import settings_command
+from ciel_eval.cli.process import process_runtime, progress_display, stopping_on_signals, warn
 from ciel_eval.config import OPTIONS, Settings
 from ciel_eval.core.answer import Answer, Grade
 from ciel_eval.core.case import Case
 from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.errors import RunAborted, UsageError
+from ciel_eval.core.errors import CielEvalError, RunAborted, UsageError
+from ciel_eval.core.metrics import format_value
 from ciel_eval.core.provider import Reply
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import one_line
+from ciel_eval.core.text import count, log_safe, one_line
+from ciel_eval.core.values import read_bool
 from ciel_eval.datasets import load_cases
-from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.prepare import new_run
-from ciel_eval.pipeline.load import Suite, load_suite
 from ciel_eval.pipeline.ask import open_runner
-from ciel_eval.pipeline.prepare import runtime_for
+from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.load import Suite, load_suite
+from ciel_eval.pipeline.prepare import new_run, runtime_for
 from ciel_eval.providers.recorded import require_answers
 from ciel_eval.runner.runner import Task
-from ciel_eval.core.values import read_bool
-from collections.abc import Iterator
-
-import click
-
-from ciel_eval.checks.agreement import Confusion
-from ciel_eval.cli.options import settings_command
-from ciel_eval.cli.process import process_runtime, progress_display, stopping_on_signals, warn
-from ciel_eval.config import Settings
-from ciel_eval.core.errors import CielEvalError
-from ciel_eval.core.metrics import format_value
-from ciel_eval.core.text import count, log_safe, one_line
-from ciel_eval.pipeline.job import Job
 
 SETTINGS = ("dataset", "column", "encoding", "check", "extract", "threshold", "max_errors", "python")
 RUNNING = ("concurrency", "timeout", "retries", "max_calls", "max_cost")

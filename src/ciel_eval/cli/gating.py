@@ -11,16 +11,16 @@ import click
 from ciel_eval.cli.options import settings_command
 from ciel_eval.cli.process import find_origin, is_terminal, process_runtime, progress_display, stopping_on_signals, warn
 from ciel_eval.config import Settings
+from ciel_eval.core.errors import UsageError
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import Mode, Run
 from ciel_eval.core.text import count
+from ciel_eval.pipeline import decide
 from ciel_eval.pipeline.baseline import read_baseline
+from ciel_eval.pipeline.deliver import check_outputs, finish, preflight, write_outputs
 from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.naming import reproduce_command, suite_name
-from ciel_eval.pipeline.deliver import check_outputs, finish, preflight, write_outputs
-from ciel_eval.pipeline import decide
-from ciel_eval.core.errors import UsageError
 from ciel_eval.report.terminal import print_report
 
 EVALUATING = ("suite", "provider", "judge", "gate", "running", "output", "alerts")

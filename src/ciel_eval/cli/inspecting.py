@@ -12,8 +12,8 @@ from ciel_eval.config import Settings, config_schema
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.datasets import case_schema
 from ciel_eval.pipeline import estimate
-from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.deliver import preflight
+from ciel_eval.pipeline.job import Job
 
 
 @settings_command(*EVALUATING, without=["resume", "dry_run"])

@@ -7,7 +7,10 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+from pathlib import Path
+from urllib.parse import quote
 import click
+from ciel_eval.pipeline.naming import repository_root
 
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Origin
@@ -75,7 +78,20 @@ def find_origin(env: Mapping[str, str], *, ask_git: bool) -> Origin:
         branch=env.get("GITHUB_HEAD_REF") or env.get("GITHUB_REF_NAME") or env.get("CI_COMMIT_REF_NAME"),
         url="{}/{}/actions/runs/{}".format(*run_path) if all(run_path) else env.get("CI_JOB_URL"),
         pull_request=event.startswith(("pull_request", "merge_group")) or "CI_MERGE_REQUEST_IID" in env,
+        files_url=_files_url(env, commit),
     )
+
+
+def _files_url(env: Mapping[str, str], commit: str | None) -> str | None:
+    on_github = env.get("GITHUB_SERVER_URL") and env.get("GITHUB_REPOSITORY")
+    checkout = env.get("GITHUB_WORKSPACE" if on_github else "CI_PROJECT_DIR")
+    if not (commit and checkout and (on_github or env.get("CI_PROJECT_URL"))):
+        return None
+    root = repository_root(Path.cwd())
+    if root != Path(checkout).resolve():  # then it may be another repository's
+        return None
+    site = f"{env['GITHUB_SERVER_URL']}/{env['GITHUB_REPOSITORY']}" if on_github else f"{env['CI_PROJECT_URL']}/-"
+    return "/".join([site, "blob", commit, *map(quote, Path.cwd().relative_to(root).parts), ""])
 
 
 def git(*arguments: str) -> str | None:

@@ -45,7 +45,7 @@ PUBLIC: Mapping[str, str] = {
     "Comparison": "metrics differences",
     "Grade": "findings",
     "Grading": "checks judge embedder",
-    "Origin": "commit branch url",
+    "Origin": "commit branch url files_url",
     "Reason": "values",
     "Run": "results setup policy version_label baseline no_baseline verdict shard trend",
     "Setup": "model endpoint params grading prices",

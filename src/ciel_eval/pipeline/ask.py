@@ -1,17 +1,7 @@
 """Step 3: connects the providers, the budget and the journal, and asks until the gate is sure."""
 
 from collections import Counter
-from collections.abc import Sequence
-from ciel_eval.core.answer import Answer, CaseResult
-from ciel_eval.core.provider import Closable, Validating
-from ciel_eval.core.scrub import Public
-from ciel_eval.core.text import count
-from ciel_eval.gate import Question
-from ciel_eval.gate.pairing import is_evidence, pair_up
-from ciel_eval.pipeline.decide import require_tool_reports
-from ciel_eval.pipeline.flow import AnyGate
-from ciel_eval.pipeline.prepare import Prepared
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,17 +9,24 @@ from threading import Event, Timer
 from typing import TypeVar
 
 from ciel_eval.config import Settings
+from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.errors import UsageError
-from ciel_eval.core.provider import Provider, Request, Runtime, Usage
+from ciel_eval.core.provider import Closable, Usage, Validating
 from ciel_eval.core.run import Run
+from ciel_eval.core.scrub import Public
+from ciel_eval.core.text import count
+from ciel_eval.gate import Question
+from ciel_eval.gate.pairing import is_evidence, pair_up
+from ciel_eval.pipeline.decide import require_tool_reports
+from ciel_eval.pipeline.flow import AnyGate
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.roles import Role
 from ciel_eval.pipeline.load import Suite
+from ciel_eval.pipeline.prepare import Prepared
+from ciel_eval.pipeline.roles import Role
 from ciel_eval.providers import connect, connect_embedder
-from ciel_eval.runner.runner import RequestTemplate, Runner, Task
-from ciel_eval.runner.budget import Budget
+from ciel_eval.runner.budget import Budget, Embedding, Judge, Metered
 from ciel_eval.runner.journal import Journal, journal_path, read_journal
-from ciel_eval.runner.budget import Embedding, Judge, Metered
+from ciel_eval.runner.runner import RequestTemplate, Runner, Task
 
 Connection = TypeVar("Connection")
 

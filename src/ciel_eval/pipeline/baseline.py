@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from ciel_eval.checks import Grader
 from ciel_eval.core.answer import Answer, CaseResult
+from ciel_eval.core.case import Case
 from ciel_eval.core.errors import UnfitBaseline
-from ciel_eval.core.run import Mode, Run, Setup, baseline_flaw
+from ciel_eval.core.run import Grading, Mode, Run, Setup, baseline_flaw
 from ciel_eval.core.scrub import Mask, Public, masked
 from ciel_eval.core.secrets import MASK
 from ciel_eval.datasets import adopt_readings
@@ -17,6 +18,7 @@ from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.load import is_selected
 
 _CURE = "make a new one with 'ciel-eval run'"
+Part = TypeVar("Part", Case, Grading, Setup)
 
 
 def read_baseline(path: Path, mode: Mode = "eval") -> Baseline:
@@ -84,13 +86,14 @@ def regrades(run: Run, baseline: Run, grader: Grader) -> list[Regrade]:
         old, new = pair.before, pair.now
         if is_older and grader.same_checks(new.case, old.grading):
             old.grading = new.grading
-        is_stale = pair.edit is not None and old.fingerprint != new.fingerprint or old.grading != new.grading
+        is_stale = (pair.edit is not None and old.fingerprint != new.fingerprint) or old.grading != new.grading
         if not is_readable(old, baseline):
             old.request = "" if is_stale or is_older else old.request
-        elif pair.edit != "inputs" and new.grading:
-            if is_stale or (is_older and any(grader.grades_differently(new.case, answer) for answer in old.record)):
-                # A judge costs money, so where one is needed the record starts afresh from its first answer.
-                pending.append(Regrade(old, new, old.record[:1] if grader.judge_calls(new.case) else old.record))
+        elif pair.edit == "inputs" or not new.grading:
+            continue
+        elif is_stale or (is_older and any(grader.grades_differently(new.case, answer) for answer in old.record)):
+            # A judge costs money, so where one is needed the record starts afresh from its first answer.
+            pending.append(Regrade(old, new, old.record[:1] if grader.judge_calls(new.case) else old.record))
     return pending
 
 
@@ -142,7 +145,7 @@ def _unmasked_setup(old: Setup, new: Setup, mask: Mask) -> Setup:
     return replace(old, prompt=prompt, system=system, masked=any(MASK in text for text in unknown))
 
 
-def _unmasked(old: Any, new: Any, mask: Mask) -> Any:
+def _unmasked(old: Part, new: Part, mask: Mask) -> Part:
     """`old`, with each field of `new` that would have been stored as the same."""
     values = {item.name: getattr(new, item.name) for item in fields(old)}
     return replace(old, **{name: value for name, value in values.items() if masked(value, mask) == getattr(old, name)})

@@ -11,6 +11,7 @@ from ciel_eval.core.metrics import score_means
 from ciel_eval.core.run import Run
 from ciel_eval.core.scrub import Public, redact_run
 from ciel_eval.core.secrets import MASK
+from ciel_eval.gate import carried_anchor
 from ciel_eval.pipeline.baseline import align, regrades, require_comparable
 from ciel_eval.pipeline.flow import AnyGate, flow_of
 from ciel_eval.pipeline.job import Baseline, Job
@@ -23,6 +24,7 @@ from ciel_eval.runner.runner import Runner
 def decide(job: Job, run: Run, baseline: Run | None, gate: AnyGate) -> None:
     run.verdict = gate.verdict(job.review)
     flow_of(job).quote_baseline(run, baseline)
+    run.anchor = carried_anchor(run, baseline, job.review)
 
 
 def make_publishable(job: Job, run: Run) -> Run:

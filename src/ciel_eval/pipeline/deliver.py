@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from ciel_eval.pipeline.job import Job
 
 from ciel_eval.config import Settings
 from ciel_eval.config.loading import DEFAULT_FILES
@@ -17,6 +16,7 @@ from ciel_eval.core.run import Run
 from ciel_eval.files import write_text
 from ciel_eval.notify.monitor import Monitor
 from ciel_eval.pipeline.ask import journal_of
+from ciel_eval.pipeline.job import Job
 from ciel_eval.store.writing import write_results
 
 # By setting. Each is imported only when its file is asked for.

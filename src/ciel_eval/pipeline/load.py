@@ -1,38 +1,26 @@
 """Step 1: loads and checks everything a run needs, before any call."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from ciel_eval.core.case import Case
-from ciel_eval.core.errors import UsageError, did_you_mean
-from ciel_eval.core.text import one_line
-from ciel_eval.datasets import load_cases
-from ciel_eval.pipeline.job import Job
-from collections.abc import Collection, Iterable
-from dataclasses import replace
-from ciel_eval.config import Settings
-from ciel_eval.core.case import Case
-from ciel_eval.core.errors import UsageError, did_you_mean
-from ciel_eval.core.metrics import RESOURCE_UNITS, higher_is_better
-from ciel_eval.core.policy import Policy
-from ciel_eval.core.scrub import Public
-from ciel_eval.checks import REVISION
-from ciel_eval.pipeline.roles import require_prices
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ciel_eval.checks import Grader
+from ciel_eval.checks import REVISION, Grader
 from ciel_eval.config import Settings
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.case import Case
 from ciel_eval.core.digest import digest
+from ciel_eval.core.errors import UsageError, did_you_mean
+from ciel_eval.core.metrics import RESOURCE_UNITS, higher_is_better
 from ciel_eval.core.policy import Policy
 from ciel_eval.core.run import Grading, Setup
+from ciel_eval.core.scrub import Public
+from ciel_eval.core.text import one_line
+from ciel_eval.datasets import load_cases
 from ciel_eval.files import MEGABYTE, read_text
 from ciel_eval.pipeline.digests import answerer_digest, request_digest
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.roles import Role, agent_role, answering_role, embedding_role, judge_role
+from ciel_eval.pipeline.roles import Role, agent_role, answering_role, embedding_role, judge_role, require_prices
 from ciel_eval.pipeline.watching import watched_digest
 from ciel_eval.providers.recorded import require_answers
 from ciel_eval.runner.runner import RequestTemplate

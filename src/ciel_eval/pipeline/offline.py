@@ -2,4 +2,4 @@
 
 from ciel_eval.pipeline.decide import compare, merge
 
-__all__ = ['compare', 'merge']
+__all__ = ["compare", "merge"]

@@ -2,4 +2,4 @@
 
 from ciel_eval.pipeline.deliver import check_outputs, drop_journal, open_monitor, write_outputs
 
-__all__ = ['check_outputs', 'drop_journal', 'open_monitor', 'write_outputs']
+__all__ = ["check_outputs", "drop_journal", "open_monitor", "write_outputs"]

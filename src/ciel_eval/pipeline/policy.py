@@ -2,4 +2,4 @@
 
 from ciel_eval.pipeline.load import build_policy
 
-__all__ = ['build_policy']
+__all__ = ["build_policy"]

@@ -2,22 +2,21 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from time import time
 
+from ciel_eval.config import Settings
 from ciel_eval.core.answer import CaseResult
+from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
+from ciel_eval.core.scrub import Public
 from ciel_eval.pipeline.baseline import Regrade, align, regrades, require_comparable
 from ciel_eval.pipeline.flow import Flow, flow_of
 from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.load import Suite, selectors
 from ciel_eval.pipeline.naming import suite_name
 from ciel_eval.pipeline.plan import Planner, as_reused
 from ciel_eval.pipeline.shards import cut_shard
-from ciel_eval.pipeline.load import Suite
-from ciel_eval.config import Settings
-from ciel_eval.core.provider import Runtime
-from ciel_eval.core.scrub import Public
-from functools import cached_property
-from ciel_eval.pipeline.load import selectors
 from ciel_eval.runner.runner import Task
 
 
@@ -88,7 +87,7 @@ def prepare(job: Job) -> Prepared:
     if settings.reuse and suite.setup.kind == "target" and not settings.watch:
         cure = "for a target, --reuse needs --watch to name the files that shape it"
         run.warnings.append(Public(f"Nothing was reused: {cure}."))
-    baseline, pending = job.baseline and job.baseline.run, []
+    baseline, pending = job.baseline.run if job.baseline else None, []
     if baseline:
         align(job, run, baseline)
         flow.ready_baseline(baseline, run.results, suite.grader)

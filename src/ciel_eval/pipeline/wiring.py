@@ -2,4 +2,4 @@
 
 from ciel_eval.pipeline.ask import open_runner
 
-__all__ = ['open_runner']
+__all__ = ["open_runner"]

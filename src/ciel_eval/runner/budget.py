@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from threading import Condition
 from time import perf_counter
 from typing import Any
-from ciel_eval.core.provider import Embedder, Provider, Reply, Request, Usage
-from ciel_eval.providers.prices import Tariff
-from ciel_eval.core.provider import UnusableReply
-from threading import Condition
 
 from ciel_eval.core.errors import RunAborted
 from ciel_eval.core.metrics import format_value
+from ciel_eval.core.provider import Embedder, Provider, Reply, Request, UnusableReply, Usage
 from ciel_eval.core.run import Spend
 from ciel_eval.core.text import count
+from ciel_eval.providers.prices import Tariff
 
 
 class BudgetSpent(RunAborted):

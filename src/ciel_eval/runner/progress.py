@@ -2,4 +2,4 @@
 
 from ciel_eval.runner.runner import plain_progress
 
-__all__ = ['plain_progress']
+__all__ = ["plain_progress"]

@@ -9,13 +9,11 @@ from typing import Any
 from ciel_eval.checks import Grader
 from ciel_eval.core.answer import Answer
 from ciel_eval.core.case import Case, Message
-from ciel_eval.core.errors import INTERRUPTED
-from ciel_eval.core.errors import CallFailed, CheckRaised, CielEvalError, ErrorKind, RunAborted
+from ciel_eval.core.errors import INTERRUPTED, CallFailed, CheckRaised, CielEvalError, ErrorKind, RunAborted
 from ciel_eval.core.provider import Provider, Reply, Request, Runtime
 from ciel_eval.core.scrub import Public, mask_answer
-from ciel_eval.runner.budget import BudgetSpent
+from ciel_eval.runner.budget import BudgetSpent, Embedding, GradingMeter, Judge
 from ciel_eval.runner.journal import Journal
-from ciel_eval.runner.budget import Embedding, GradingMeter, Judge
 from ciel_eval.runner.pool import run_all
 
 _PROGRESS_EVERY_S = 15
@@ -122,7 +120,9 @@ class Runner:
     def grade(self, case: Case, given: Answer) -> Answer:
         meter = GradingMeter(self.judge, self.embedding)
         try:
-            grade = self.grader.grade(case, given.reply, meter if self.judge else None, meter if self.embedding else None)
+            grade = self.grader.grade(
+                case, given.reply, meter if self.judge else None, meter if self.embedding else None
+            )
             answer = Answer(given.reply, grade)
         except CallFailed as failure:
             answer = self._errored(case, given.reply, str(failure), "check")

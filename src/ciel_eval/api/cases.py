@@ -1,7 +1,7 @@
 """A case as a Python program writes it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -73,7 +73,7 @@ def _from_engine(case: Case) -> EvalCase:
         critical=case.critical,
         checks=case.checks,
         vars=case.vars,
-        turns=tuple(map(asdict, case.turns)),
+        turns=tuple({"role": turn.role, "content": turn.content} for turn in case.turns),
         _location=case.location,
     )
 

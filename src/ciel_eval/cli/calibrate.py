@@ -71,7 +71,7 @@ def _measure_checks(job: Job, label: str) -> tuple[list[Calibration], Run]:
     settings = _grading_only(job.settings)
     if not settings.check:
         raise UsageError("name the check to calibrate with --check, such as --check faithfulness")
-    dataset = load_cases(settings.dataset, columns=settings.column, encoding=settings.encoding)
+    dataset = load_cases(settings.dataset, columns=settings.column, encoding=settings.encoding, recorded=True)
     require_answers(dataset.cases)
     labels = _read_labels(dataset.cases, label)
     cases = [replace(case, checks=()) for case in dataset.cases]

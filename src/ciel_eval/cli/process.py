@@ -6,16 +6,16 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-
 from pathlib import Path
 from urllib.parse import quote
+
 import click
-from ciel_eval.pipeline.naming import repository_root
 
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Origin
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.text import log_safe, one_line
+from ciel_eval.pipeline.naming import repository_root
 from ciel_eval.runner.runner import Progress, plain_progress
 
 

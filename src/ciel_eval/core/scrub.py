@@ -12,6 +12,7 @@ from types import EllipsisType, NoneType
 from typing import Any, Literal, get_args, get_origin
 
 from ciel_eval.core.answer import Answer, Finding, check_name
+from ciel_eval.core.case import Case
 from ciel_eval.core.run import Run
 from ciel_eval.core.secrets import MASK
 
@@ -166,9 +167,11 @@ def _redacted(value: Any) -> Any:
 
 
 def _stand_ins(part: object) -> dict[str, Any]:
-    """Where an empty field would mean something else: no error, no check, a run that ended well."""
+    """Where an empty field would mean something else: no error, no known failure, no check, a run that ended well."""
     if isinstance(part, Answer):
         return {"error": None if part.error is None else REDACTED}
+    if isinstance(part, Case):
+        return {"known_failure": part.known_failure and REDACTED}
     if isinstance(part, Finding):
         return {"check": check_name(part.check)}
     if isinstance(part, Run):

@@ -24,7 +24,8 @@ from ciel_eval.runner.runner import Runner
 def decide(job: Job, run: Run, baseline: Run | None, gate: AnyGate) -> None:
     run.verdict = gate.verdict(job.review)
     flow_of(job).quote_baseline(run, baseline)
-    run.anchor = carried_anchor(run, baseline, job.review)
+    if flow_of(job).drops_stale_records:
+        run.anchor = carried_anchor(run, baseline, job.review)
 
 
 def make_publishable(job: Job, run: Run) -> Run:

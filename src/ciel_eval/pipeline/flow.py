@@ -5,6 +5,8 @@ from typing import Protocol
 
 from ciel_eval.checks import Grader
 from ciel_eval.core.answer import Answer, CaseResult, check_name
+from ciel_eval.core.case import Case, Message
+from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.run import Run, Setup
 from ciel_eval.core.scrub import mask_run
 from ciel_eval.core.verdict import Review, Verdict
@@ -73,9 +75,12 @@ class QualityFlow:
         return True
 
     def old_wording(self, job: Job, old: Setup, new: Setup) -> RequestTemplate | None:
-        return RequestTemplate(
-            lambda case: Prompt(old.prompt, old.system).messages(case), old.model, old.params, old=True
-        )
+        def messages(case: Case) -> tuple[Message, ...]:
+            if old.masked:
+                raise CallFailed("the baseline's request held a secret, so it cannot be sent again", "outage")
+            return Prompt(old.prompt, old.system).messages(case)
+
+        return RequestTemplate(messages, old.model, old.params, old=True)
 
     def ready_answers(self, job: Job, run: Run, baseline: Run | None, grader: Grader) -> None:
         for result in run.results:

@@ -73,7 +73,7 @@ def load_suite(job: Job) -> Suite:
         system_source=str(settings.system),
         bare_query=main.traits.bare_query,
     )
-    every_case, warnings = load_own_cases(job)
+    every_case, warnings = load_own_cases(job, recorded=main.traits.kind == "recorded")
 
     grading = Grading(
         settings.check,
@@ -164,7 +164,7 @@ def _template(path: Path | None, what: str) -> str | None:
     return read_text(path, what, _MAX_PROMPT_BYTES) if path else None
 
 
-def load_own_cases(job: Job) -> tuple[Sequence[Case], list[str]]:
+def load_own_cases(job: Job, *, recorded: bool = False) -> tuple[Sequence[Case], list[str]]:
     settings = job.settings
     if job.cases is not None:
         if not job.cases:
@@ -173,7 +173,9 @@ def load_own_cases(job: Job) -> tuple[Sequence[Case], list[str]]:
     if not settings.dataset:
         raise UsageError("no dataset; name one with --dataset, or start a suite with 'ciel-eval init'")
     templated = bool(settings.prompt or settings.body)
-    dataset = load_cases(settings.dataset, columns=settings.column, encoding=settings.encoding, has_prompt=templated)
+    dataset = load_cases(
+        settings.dataset, columns=settings.column, encoding=settings.encoding, has_prompt=templated, recorded=recorded
+    )
     return dataset.cases, list(map(Public, dataset.warnings))
 
 

@@ -20,6 +20,8 @@ COMMANDS = {
     "compare": "gating:compare",
     "redteam": "redteam:redteam",
     "merge": "gating:merge",
+    "show": "show:show",
+    "add": "add:add",
     "history": "history:history",
     "dashboard": "history:dashboard",
     "calibrate": "calibrate:calibrate",

@@ -9,10 +9,9 @@ from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.provider import Reply
 
-NO_TOOL_CALLS = (
-    "no answer of this run reports tool calls, so a check on tools would pass unseen; have the target return "
-    '{"text": ..., "tool_calls": [{"name": ..., "arguments": ...}]}, with [] when it made none. '
-    "Give a recorded case its 'tool_calls', and offer a model tools with --param tools=@tools.json"
+NO_TOOL_CALLS = (  # short enough for a headline
+    "no answer of this run reports tool calls; return or record 'tool_calls' beside 'text' ([] for none), "
+    "or give a model --param tools=@tools.json"
 )
 
 

@@ -133,10 +133,6 @@ class Check:
         return self.declared.graded
 
     @property
-    def kind(self) -> CheckFunction:
-        return self.function
-
-    @property
     def always_passes(self) -> bool:
         if self.negate or self.extract:
             return False

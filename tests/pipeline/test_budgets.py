@@ -26,7 +26,7 @@ def test_a_dry_run_counts_asking_again_and_reuse_and_needs_no_key(workspace, jud
     flags = judged[2]
     workspace.run("run", *flags, expect=0)
     regression = ["regression", "--baseline", "results.json", *flags, "--dry-run"]
-    assert "Asking again: about 2 more" in workspace.run(*regression, expect=0).stdout
+    assert "Asking again: about 6 more" in workspace.run(*regression, expect=0).stdout
     assert "Calls: 0 " in workspace.run(*regression, "--reuse", expect=0).stdout
     hosted = ["run", "--dataset", "cases.json", "--provider", "openai", "--dry-run", "--model"]
     assert "Estimated cost: USD 0.0" in workspace.run(*hosted, "gpt-5.4-mini", expect=0).stdout

@@ -1,11 +1,13 @@
 """What a run would call and cost, and whether it could start. Neither makes a call."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ciel_eval.core.metrics import total
 from ciel_eval.core.provider import Usage
+from ciel_eval.pipeline.forecast import further_answers
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.prepare import Prepared, prepare
 from ciel_eval.pipeline.roles import Role
@@ -15,7 +17,6 @@ from ciel_eval.runner.asking import Task
 _CHARACTERS_PER_TOKEN = 4
 _ANSWER_TOKENS = 200  # when neither the baseline nor a token limit says
 _JUDGE_INSTRUCTION_TOKENS, _JUDGE_REPLY_TOKENS = 200, 80
-_ASK_AGAIN_SHARE = 0.1  # the most that docs/verdict.md measures when nothing changed
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
@@ -25,7 +26,7 @@ class Estimate:
     reused: int
     calls: int
     judge_calls: int  # embeddings included
-    again: int  # an allowance for asking again, judge included
+    again: int  # the mean for asking again when nothing changed, judge included
     cost: float | None
     warnings: list[str]
 
@@ -46,8 +47,9 @@ def estimate(job: Job) -> Estimate:
     ]
     embeddings = [Usage(2 * output) for _ in tasks] if suite.embedding else []
     cost = total([_price(suite.main, answers), _price(suite.judge, judgements), _price(suite.embedding, embeddings)])
-    noisy = work.baseline and suite.setup.kind in ("model", "target") and not suite.policy.deterministic
-    share = _ASK_AGAIN_SHARE if noisy and asked else 0
+    share = 0.0
+    if work.baseline and asked:
+        share = further_answers(work.run, work.baseline, Counter(task.case.id for task in asked)) / len(asked)
     judge_calls = len(judgements) + len(embeddings)
     return Estimate(
         cases=len(work.run.results),

@@ -36,3 +36,32 @@ def test_the_old_prompt_tells_a_break_from_noise(workspace, model, bad_answers, 
     comparison = workspace.json("head.json")["comparison"]
     assert comparison[listed] == ["c7"]
     assert ("the old request, sent again, passed 7 of 7" in comparison["evidence"]["c7"]) == (listed == "broken")
+
+
+def test_the_anchor_travels_through_pushes_shards_and_redaction(workspace):
+    cases = [{"id": f"c{n}", "query": str(n), "expected": "right"} for n in range(100)]
+    flags = [*PYTHON_TARGET, "--deterministic", "--min", "pass_rate=0", "--redact"]
+    workspace.write("cases.json", cases)
+
+    def push(step):
+        """Each step breaks three cases and fixes one."""
+        failing = [*range(step, 20), *range(20, 20 + 3 * step)]
+        workspace.write("app.py", f"def answer(query):\n    return 'wrong' if int(query) in {failing} else 'right'\n")
+
+    push(0)
+    workspace.run("run", *flags, "--out", "0.json", expect=0)
+    push(1)
+    workspace.run("regression", *flags, "--baseline", "0.json", "--out", "1.json", expect=0)
+    push(2)
+    for shard in (1, 2):
+        workspace.run("regression", *flags, "--baseline", "1.json", "--shard", f"{shard}/2", "--out", f"s{shard}.json")
+    workspace.run("merge", "s1.json", "s2.json", "--out", "2.json", expect=0)
+    assert workspace.json("2.json")["anchor"] == workspace.json("1.json")["anchor"]
+    push(3)
+    workspace.run("regression", *flags, "--baseline", "2.json", "--out", "3.json", expect=0)
+    push(4)
+    workspace.run("regression", *flags, "--baseline", "3.json", "--out", "4.json", expect=0)
+    push(5)
+    done = workspace.run("regression", *flags, "--baseline", "4.json", expect=1)
+    assert "lost 10.0 points since" in done.output
+    workspace.run("regression", *flags, "--baseline", "4.json", "--no-anchor", expect=0)

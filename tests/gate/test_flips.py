@@ -166,6 +166,7 @@ def test_a_vendors_case_that_fell_from_half_to_never_is_broken():
     [
         {"setup": replace(VENDOR, endpoint="elsewhere")},
         {"setup": replace(VENDOR, provider="azure")},
+        {"setup": replace(VENDOR, masked=True)},
         {"redacted": True},
     ],
 )

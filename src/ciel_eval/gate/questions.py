@@ -36,7 +36,7 @@ def can_resend(head: Run, baseline: Run) -> bool:
     """Only to the address this run uses anyway: a results file never chooses where a request goes."""
     new, old = head.setup, baseline.setup
     same_service = new.kind == old.kind == "model" and (new.provider, new.endpoint) == (old.provider, old.endpoint)
-    return same_service and not baseline.redacted
+    return same_service and not (baseline.redacted or old.masked)
 
 
 def again(pair: Pair) -> list[Answer]:

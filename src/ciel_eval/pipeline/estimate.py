@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 from ciel_eval.core.metrics import total
 from ciel_eval.core.provider import Usage
+from ciel_eval.pipeline.ask import open_runner
 from ciel_eval.pipeline.forecast import further_answers
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.prepare import Prepared, prepare
 from ciel_eval.pipeline.roles import Role
-from ciel_eval.pipeline.wiring import open_runner
-from ciel_eval.runner.asking import Task
+from ciel_eval.runner.runner import Task
 
 _CHARACTERS_PER_TOKEN = 4
 _ANSWER_TOKENS = 200  # when neither the baseline nor a token limit says
@@ -34,8 +34,6 @@ class Estimate:
 def estimate(job: Job) -> Estimate:
     work = prepare(job)
     suite, tasks = work.suite, work.regrade_tasks()
-    for regrade in work.regrades:  # their answers will be graded alike by the time they are reused
-        regrade.old.grading = regrade.new.grading
     tasks += [task for result in work.run.results for task in work.first_tasks(result)]
     output = _answer_tokens(work)
     asked = [task for task in tasks if task.given is None and suite.setup.kind != "recorded"]
@@ -70,7 +68,7 @@ def validate(job: Job) -> Prepared:
 
 
 def _input_tokens(task: Task) -> int:
-    return sum(len(message.content) // _CHARACTERS_PER_TOKEN + 4 for message in task.wording.messages(task.case))
+    return sum(len(message.content) // _CHARACTERS_PER_TOKEN + 4 for message in task.template.messages(task.case))
 
 
 def _answer_tokens(work: Prepared) -> int:

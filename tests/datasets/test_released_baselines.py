@@ -52,6 +52,12 @@ def test_a_break_at_the_time_of_the_upgrade_blocks(regress, suite):
     assert len(regress(suite, "Faro", expect=1)["comparison"]["broken"]) == 2
 
 
+def test_compare_says_it_too(regress, workspace):
+    flags = ["--dataset", "lists.csv", "--mock-response", "Porto"]
+    workspace.run("run", *flags, "--out", "head.json", expect=0)
+    assert "The baseline read 2 cases" in workspace.run("compare", "lists.json", "head.json", expect=0).output
+
+
 def test_an_edit_of_the_column_that_became_the_reference_is_still_an_edit(regress, workspace):
-    workspace.write("truth.csv", workspace.read("truth.csv").replace("Lisbon,", "Porto,"))
+    workspace.write("truth.csv", workspace.read("truth.csv").replace("Lisbon,", "Faro,"))
     assert len(regress("truth", "Porto", expect=0)["comparison"]["edited"]) == 1

@@ -69,3 +69,13 @@ def test_a_baselines_chat_prompt_is_sent_again_as_messages(workspace, model):
     sent = [call.json["messages"] for call in server.calls[before:]]
     assert {tuple(message["role"] for message in messages) for messages in sent} == {("system", "user")}
     assert {messages[0]["content"] for messages in sent} == {"Be exact.", "Be careless."}
+
+
+def test_under_redact_a_data_error_quotes_no_case(workspace):
+    workspace.write("a.yaml", "- {query: q, expected: Ana owes 40, checks: [json_fields]}")
+    flags = ["--dataset", "a.yaml", "--mock-response", "x", "--markdown", "report.md"]
+    for data in (None, "- {query: q, critical: Ana owes 40}"):
+        if data:
+            workspace.write("a.yaml", data)
+        assert "Ana" not in workspace.run("run", *flags, "--redact", expect=2).output
+    assert "Ana" in workspace.run("run", *flags, expect=2).output

@@ -20,6 +20,7 @@ from ciel_eval.core.text import log_safe, named, printable
 from ciel_eval.store.reading import read_results
 from ciel_eval.templates import Prompt, as_text
 
+_SHOWN_APART = ("expected_tools", "expected_context", "tool_results", "tool_calls")
 _CHANGES = ("broken", "fixed", "flaky", "unconfirmed", "drifted", "still_failing", "added", "edited")
 
 
@@ -98,7 +99,7 @@ def _case(case: Case) -> Iterator[str]:
         "checks": "\n".join(map(str, case.checks)),
         "user's goal": case.simulate and case.simulate.goal,
         "tool results": case.tool_results,
-        "variables": case.variables,
+        "variables": {name: value for name, value in case.variables.items() if name not in _SHOWN_APART},
         "tags": ", ".join(case.tags),
         "known failure": case.known_failure,
     }

@@ -1,5 +1,7 @@
 """Checks as people write them in YAML, through the command."""
 
+import json
+
 import pytest
 
 CHECKS = """
@@ -28,3 +30,19 @@ def test_a_reference_may_be_a_mapping(workspace):
     flags = ["run", "--dataset", "cases.yaml", "--check", "json_fields", "--mock-response"]
     workspace.run(*flags, '{"member": true, "age": 36}', expect=0)
     assert "age should be 36 and is 35" in workspace.run(*flags, '{"member": true, "age": 35}', expect=1).output
+
+
+@pytest.mark.parametrize("redacted", [False, True])
+def test_a_baseline_from_before_a_correction_is_graded_again_or_else_explained(workspace, redacted):
+    workspace.write("cases.yaml", "- {id: a, query: A, expected: 'No'}\n- {id: b, query: B, expected: I know}")
+    flags = ["--dataset", "cases.yaml", "--check", "contains", "--out", "results.json", "--mock-response"]
+    workspace.run("run", *flags, "No, I know", *["--redact"] * redacted, expect=0)
+    # As the first release would have stored it: it found "No" in "I know".
+    stored = workspace.json()
+    del stored["setup"]["grading"]["revision"]
+    if not redacted:
+        stored["results"][0]["response"] = "I know"
+    workspace.write("old.json", json.dumps(stored))
+    done = workspace.run("regression", *flags, "I know", "--baseline", "old.json", expect=int(redacted))
+    assert workspace.json()["comparison"]["broken"] == ["a"] * redacted
+    assert ("earlier version" in done.output) == redacted

@@ -1,4 +1,4 @@
-"""Limits on a rise in cost and tokens, which vary from run to run as latency does."""
+"""Limits on a rise in cost, tokens or the time to the first token, which all vary from run to run."""
 
 from random import Random
 
@@ -44,3 +44,14 @@ def test_with_no_sign_of_noise_the_limit_is_exact(before, now):
 
 def test_a_deterministic_target_has_no_noise():
     assert [verdict_of([1, 1], [0.5, 2], deterministic=exact).status for exact in (False, True)] == ["pass", "fail"]
+
+
+def test_the_time_to_the_first_token_takes_limits_and_is_left_out_where_nothing_streams():
+    def verdict(before, now, **policy):
+        cases = {f"c{n}": ((answer(True, first_token_ms=before),), answer(True, first_token_ms=now)) for n in range(10)}
+        return decide(*runs(cases, size=10, policy=Policy(**policy)))
+
+    slower = verdict(100, 300, max_rise={"first_token_p50": 0.5}, maximums={"first_token_p95": 200})
+    assert (list(found(slower.failures)), metric(slower, "first_token_p95").status) == (["limit", "rise"], "worse")
+    assert not [change for change in verdict(None, None).comparison.metrics if change.name.startswith("first_token")]
+    assert verdict(None, None, maximums={"first_token_p95": 200}).status == "error"

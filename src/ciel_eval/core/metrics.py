@@ -13,10 +13,14 @@ RESOURCE_UNITS: dict[str, Unit] = {
     "latency_p50": "ms",
     "latency_p95": "ms",
     "latency_mean": "ms",
+    "first_token_p50": "ms",
+    "first_token_p95": "ms",
     "tokens": "tokens",
     "cost": "usd",
     "cost_per_request": "usd",
 }
+# Only a streamed answer has these, and a run with none leaves them out.
+FIRST_TOKEN = {"first_token_p50": 0.5, "first_token_p95": 0.95}
 # Reported for every case, but they decide nothing unless the user asks.
 ADVISORY_SCORES = frozenset({"context_relevance", "answer_relevance"})
 
@@ -64,11 +68,13 @@ def _resources(answers: Sequence[Answer]) -> dict[str, float | None]:
     # These describe the application, so reused answers count with their stored figures; Spend is the run's own.
     answered = [answer for answer in answers if answer.has_reply]
     latencies = sorted(a.reply.latency_ms for a in answered if a.reply.latency_ms is not None)
+    waits = sorted(a.reply.first_token_ms for a in answered if a.reply.first_token_ms is not None)
     cost = total(answer.reply.cost for answer in answered) if answered else None
     return {
         "latency_p50": percentile(latencies, 0.5) if latencies else None,
         "latency_p95": percentile(latencies, 0.95) if latencies else None,
         "latency_mean": math.fsum(latencies) / len(latencies) if latencies else None,
+        **{name: percentile(waits, share) for name, share in FIRST_TOKEN.items() if waits},
         "tokens": total(a.reply.usage.total if a.reply.usage else None for a in answered) if answered else None,
         "cost": cost,
         "cost_per_request": None if cost is None else cost / len(answered),

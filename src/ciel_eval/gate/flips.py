@@ -141,16 +141,16 @@ def confirm_flips(
     """Sets each flip's status. A shard gives `suite_size`, and asks enough for whatever the other shards hold."""
     standing = [flip for flip in flips if not _is_dismissed(flip, resending)]
     while standing:
-        odds = _Odds(flips, standing, pairs, resending, suite_size)
-        in_doubt = [flip for flip in standing if not odds.confirm(flip)]
+        test = _FlukeTest(flips, standing, pairs, resending, suite_size)
+        in_doubt = [flip for flip in standing if not test.is_proof(flip)]
         if not in_doubt:
             break
-        wanted = {flip: _next_batch(flip, resending) for flip in in_doubt if odds.worth_asking(flip)}
+        wanted = {flip: _next_batch(flip, resending) for flip in in_doubt if test.worth_asking(flip)}
         yield from ask({flip.pair: batch for flip, batch in wanted.items()})
         settled = set()
         for flip in in_doubt:
             if flip not in wanted:
-                flip.status = "unconfirmed" if odds.leave_doubt(flip) else "flaky"
+                flip.status = "unconfirmed" if test.leaves_doubt(flip) else "flaky"
                 settled.add(flip)
             else:
                 _read(flip, wanted[flip])
@@ -183,6 +183,7 @@ def _read(flip: Flip, wanted: Wanted) -> None:
 
 
 def _is_solid(flip: Flip) -> bool:
+    """Whether the record is full, and all but always went the old way."""
     return len(flip.pair.record) >= RECORD_LENGTH and flip.dissent <= len(flip.pair.record) // 8
 
 
@@ -213,7 +214,7 @@ def _is_dismissed(flip: Flip, resending: Resending) -> bool:
     return True
 
 
-class _Odds:
+class _FlukeTest:
     """How likely noise alone is to produce a flip like this one, somewhere in the suite."""
 
     def __init__(
@@ -229,7 +230,7 @@ class _Odds:
         self._alike = Counter(flip.lost for flip in standing)
         self._noisy: dict[tuple[bool, bool], float] = {}
 
-    def confirm(self, flip: Flip) -> bool:
+    def is_proof(self, flip: Flip) -> bool:
         if len(flip.answers) < (RECORD_LENGTH if flip.unanswered else _FEWEST_ANSWERS):
             return False
         return self._by_record(flip, len(flip.answers)) <= _RECORD_LEVEL or self._by_resent(flip) <= _RESENT_LEVEL
@@ -247,12 +248,13 @@ class _Odds:
             return True
         return self._by_record(flip, most) <= _RECORD_LEVEL or (bool(flip.resent_read) and held < _MOST_ANSWERS)
 
-    def leave_doubt(self, flip: Flip) -> bool:
+    def leaves_doubt(self, flip: Flip) -> bool:
         if not flip.strays and (flip.again_read or not flip.dissent):
             return True
         return min(self._by_record(flip, len(flip.answers)), self._by_resent(flip)) <= _DOUBT_LEVEL
 
     def _by_record(self, flip: Flip, answers: int) -> float:
+        """The chance of so few strays in this many answers, times the cases that had that chance."""
         if _needs_old_request(flip, self._resending):
             return 1.0
         record = flip.pair.record

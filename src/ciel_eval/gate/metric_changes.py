@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from heapq import nlargest
 
 from ciel_eval.core.answer import Answer
-from ciel_eval.core.metrics import RESOURCE_UNITS, percentile
+from ciel_eval.core.metrics import FIRST_TOKEN, RESOURCE_UNITS, percentile
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import MetricChange, MetricStatus
 from ciel_eval.gate.evidence import Evidence, is_deterministic, least_score_drop, scores_in_use
@@ -31,6 +31,8 @@ _LATENCIES: dict[str, Callable[[Sequence[float]], float]] = {
     "latency_p50": lambda values: percentile(sorted(values), 0.5),
     "latency_p95": lambda values: percentile(sorted(values), 0.95),
     "latency_mean": _mean,
+    "first_token_p50": lambda values: percentile(sorted(values), 0.5),
+    "first_token_p95": lambda values: percentile(sorted(values), 0.95),
 }
 
 
@@ -38,7 +40,7 @@ def value_of(metric: str, answer: Answer) -> float | None:
     """What one answer adds to a score, or to latency, tokens or cost."""
     match RESOURCE_UNITS.get(metric):
         case "ms":
-            return answer.reply.latency_ms
+            return answer.reply.first_token_ms if metric in FIRST_TOKEN else answer.reply.latency_ms
         case "tokens":
             return answer.reply.usage.total if answer.reply.usage else None
         case "usd":
@@ -52,13 +54,11 @@ class Measurements:
     def __init__(self, head: Run, pairs: Sequence[Pair]) -> None:
         self._head, self._pairs = head, pairs
         self._answers = [(pair.before.answers[0], pair.now.answers[0]) for pair in pairs]
-        self._answered = [(old, new) for old, new in self._answers if _arrived(old) and _arrived(new)]
+        self._answered = [(old, new) for old, new in self._answers if old.has_reply and new.has_reply]
         self.all_reused = bool(pairs) and all(new.reused for _, new in self._answers)
-        self._latencies: Column = ([], [])
-        for old, new in self._answered:
-            if old.reply.latency_ms is not None and new.reply.latency_ms is not None and not new.reused:
-                self._latencies[0].append(old.reply.latency_ms)
-                self._latencies[1].append(new.reply.latency_ms)
+        replies = [(old.reply, new.reply) for old, new in self._answered if not new.reused]
+        self._latencies = _known((old.latency_ms, new.latency_ms) for old, new in replies)
+        self._first_tokens = _known((old.first_token_ms, new.first_token_ms) for old, new in replies)
 
     def changes(self, found: Evidence, pass_rate_status: MetricStatus) -> tuple[MetricChange, ...]:
         passes: Column = ([old.passed for old, _ in self._answers], [new.passed for _, new in self._answers])
@@ -75,12 +75,13 @@ class Measurements:
                 status = self._score_status(name, column, found) if name in used else "moved"
                 scores.append(self._share_change(name, column, status))
         amounts = map(self._amount_change, ("tokens", "cost", "cost_per_request"))
-        return (rate, *scores, *map(self._latency_change, _LATENCIES), *amounts)
+        timed = [name for name in _LATENCIES if self._first_tokens[0] or name not in FIRST_TOKEN]
+        return (rate, *scores, *map(self._latency_change, timed), *amounts)
 
     def rose_beyond_noise(self, metric: str, allowed: float) -> bool:
         """For a metric that is already more than the `allowed` share above the baseline's."""
         if metric in _LATENCIES:
-            return _slower(metric, *self._latencies, allowed)
+            return _slower(metric, *self._times(metric), allowed)
         return metric not in RESOURCE_UNITS or self._grew(metric, *self._amounts(metric))
 
     def largest_rises(self, metric: str, most: int) -> tuple[str, ...]:
@@ -162,8 +163,11 @@ class Measurements:
         records = ([v for a in p.before.record if (v := value_of(metric, a)) is not None] for p in self._pairs)
         return most_noise > math.fsum((record[0] - record[1]) ** 2 for record in records if len(record) > 1)
 
+    def _times(self, metric: str) -> Column:
+        return self._first_tokens if metric in FIRST_TOKEN else self._latencies
+
     def _latency_change(self, name: str) -> MetricChange:
-        old, new = self._latencies
+        old, new = self._times(name)
         if not old:
             return MetricChange(name, None, None, None, "unknown")
         status: MetricStatus = "noise"
@@ -186,8 +190,9 @@ def _change(
     return MetricChange(name, before, now, now - before, status, interval)
 
 
-def _arrived(answer: Answer) -> bool:
-    return answer.error is None or answer.error_kind == "check"
+def _known(values: Iterable[tuple[float | None, float | None]]) -> Column:
+    both = [(old, new) for old, new in values if old is not None and new is not None]
+    return [old for old, _ in both], [new for _, new in both]
 
 
 def _differences(column: Column) -> list[float]:

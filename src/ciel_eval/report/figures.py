@@ -15,13 +15,15 @@ _LABELS = {
     "latency_p50": "Latency, median",
     "latency_p95": "Latency, p95",
     "latency_mean": "Latency, mean",
+    "first_token_p50": "Time to first token, median",
+    "first_token_p95": "Time to first token, p95",
     "tokens": "Tokens",
     "cost": "Cost",
     "cost_per_request": "Cost per request",
 }
-ALWAYS_SHOWN = frozenset({"pass_rate", "latency_p95", "cost"})
+ALWAYS_SHOWN = frozenset({"pass_rate", "latency_p95", "first_token_p95", "cost"})
 # These move with a metric that is always shown, or decide nothing.
-_SHOWN_ONLY_WITH_A_LIMIT = ADVISORY_SCORES | {"latency_p50", "latency_mean", "cost_per_request"}
+_SHOWN_ONLY_WITH_A_LIMIT = ADVISORY_SCORES | {"latency_p50", "latency_mean", "first_token_p50", "cost_per_request"}
 HEADINGS = {
     "before": "Baseline",
     "now": "Now",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ciel_eval.core.metrics import RESOURCE_UNITS, summarise
+from ciel_eval.core.metrics import FIRST_TOKEN, RESOURCE_UNITS, summarise
 from ciel_eval.core.run import Run
 from ciel_eval.files import atomic_writer
 from ciel_eval.store.codec import dump_header, dump_result
@@ -20,7 +20,8 @@ def kpis(run: Run) -> dict[str, Any]:
     answers = [result.answer for result in run.counted]
     summary = summarise(answers)
     passed = sum(answer.passed for answer in answers)
-    resources = {name: summary.pop(name, None) for name in RESOURCE_UNITS}
+    names = [name for name in RESOURCE_UNITS if name in summary or name not in FIRST_TOKEN]
+    resources = {name: summary.pop(name, None) for name in names}
     return {
         "n": len(answers),
         "passed": passed,

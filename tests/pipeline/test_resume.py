@@ -77,3 +77,51 @@ def test_resume_with_nothing_to_resume_says_so(workspace):
     flags = [*write_sums(workspace, 1), "--mock-response", "1", "--resume"]
     assert "every case was asked" in workspace.run("run", *flags, expect=0).stdout
     assert "--out" in workspace.run("regression", "--baseline", "results.json", *flags, expect=2).stderr
+
+
+HELPED = "def answer(query):\n    import helper\n    return helper.add(query)"
+HELPER = "def add(query): return str(eval(query[8:-1]))"
+
+
+@pytest.mark.parametrize(
+    ("target", "edited"),
+    [(["python", "--target", "app.py:answer"], "helper.py"), (["command", "--target", "sh bot.sh"], "bot.sh")],
+)
+def test_resume_takes_no_answer_from_other_code_or_another_commit(workspace, target, edited):
+    for name, source in {"app.py": HELPED, "helper.py": HELPER, "bot.sh": "echo 1"}.items():
+        workspace.write(name, source)
+    flags = ["run", *write_sums(workspace, 3), "--threshold", 0, "--provider", *target]
+    here, before = {"GITHUB_SHA": "a" * 40}, workspace.read(edited)
+    workspace.run(*flags, "--max-calls", 2, env=here, expect=3)
+    assert "commit" in workspace.run(*flags, "--resume", env={"GITHUB_SHA": "b" * 40}, expect=2).stderr
+    workspace.write(edited, f"{before} # edited")
+    workspace.run(*flags, "--resume", env=here, expect=2)
+    workspace.write(edited, before)
+    workspace.run(*flags, "--resume", env=here, expect=0)
+    assert workspace.json()["spend"]["calls"] == 1
+
+
+def test_a_second_run_on_the_same_out_is_refused(workspace, model):
+    reached, release = threading.Event(), threading.Event()
+
+    def held(call):
+        reached.set()
+        release.wait(60)
+        return adder()(call)
+
+    first, second = model(held), model(adder())
+    flags = ["run", *write_sums(workspace, 2)]
+    with workspace.start(*flags, *first.flags) as process:
+        try:
+            assert reached.wait(30)
+            assert "another run" in workspace.run(*flags, *second.flags, expect=2).stderr
+        finally:
+            release.set()
+        process.communicate(timeout=30)
+    assert (process.returncode, second.calls) == (0, [])
+
+
+def test_a_finished_run_with_errors_leaves_no_plain_journal_under_redact(workspace, model):
+    server = model(lambda call: Respond({"error": {"message": "bad"}}, 400) if operand(call) == 2 else adder()(call))
+    workspace.run("run", *write_sums(workspace, 5), *server.flags, "--redact", expect=3)
+    assert sorted(file.name for file in workspace.path.iterdir()) == ["cases.json", "results.json"]

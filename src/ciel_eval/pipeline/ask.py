@@ -4,28 +4,25 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from threading import Event, Timer
 from typing import TypeVar
 
-from ciel_eval.config import Settings
 from ciel_eval.core.answer import Answer, CaseResult
-from ciel_eval.core.errors import UsageError
 from ciel_eval.core.provider import Closable, Usage, Validating
-from ciel_eval.core.run import Run
-from ciel_eval.core.scrub import Public
 from ciel_eval.core.text import count
 from ciel_eval.gate import Question
 from ciel_eval.gate.pairing import is_evidence, pair_up
 from ciel_eval.pipeline.decide import require_tool_reports
 from ciel_eval.pipeline.flow import AnyGate
+from ciel_eval.core.run import Run
+from ciel_eval.pipeline.footprints import Footprints
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite
 from ciel_eval.pipeline.prepare import Prepared
+from ciel_eval.pipeline.resume import open_journal
 from ciel_eval.pipeline.roles import Role
 from ciel_eval.providers import connect, connect_embedder
 from ciel_eval.runner.budget import Budget, Embedding, Judge, Metered
-from ciel_eval.runner.journal import Journal, journal_path, read_journal
 from ciel_eval.runner.runner import RequestTemplate, Runner, Task
 
 Connection = TypeVar("Connection")
@@ -43,9 +40,9 @@ class _ProviderStop(Event):
 
 
 @contextmanager
-def open_runner(job: Job, suite: Suite, run: Run, *, asks: bool = True, grades: bool = True) -> Iterator[Runner]:
+def open_runner(job: Job, suite: Suite, run: Run, footprints: Footprints | None = None, *, asks: bool = True, grades: bool = True) -> Iterator[Runner]:
     """Connects only what will be called, so that a run which reuses everything needs no key."""
-    settings = job.settings
+    settings, footprints = job.settings, footprints or Footprints(job, suite)
     runtime = replace(job.runtime, stop=_ProviderStop(job.runtime.stop))
     budget = Budget(run.spend, settings.max_calls, settings.max_cost)
     runner = Runner(runtime, job.runtime.stop, job.progress, suite.grader)
@@ -65,7 +62,9 @@ def open_runner(job: Job, suite: Suite, run: Run, *, asks: bool = True, grades: 
         if grades:
             suite.grader.start()
             stack.callback(suite.grader.close)
-        _open_journal(runner, settings, suite, run)
+        runner.journal, runner.resumed = stack.enter_context(
+            open_journal(settings, run, suite.digest(), footprints)
+        )
         if asks:
             _load_prices_meanwhile(stack, suite.main)
         try:
@@ -143,26 +142,6 @@ def _retry_unmeasured(work: Prepared, runner: Runner) -> None:
 
 def _still_gradable(answer: Answer) -> Answer | None:
     return answer if answer.has_reply and not answer.masked else None
-
-
-def journal_of(settings: Settings) -> Path | None:
-    out = settings.out
-    return journal_path(out) if out and (out.is_file() or not out.exists()) else None
-
-
-def _open_journal(runner: Runner, settings: Settings, suite: Suite, run: Run) -> None:
-    path = journal_of(settings)
-    if path is None:
-        if settings.resume:
-            raise UsageError("--resume reads the journal beside --out; name that file with --out")
-        return
-    suite_digest = suite.digest()
-    resuming = settings.resume and path.exists()
-    if resuming:
-        runner.resumed = read_journal(path, suite_digest)
-    elif settings.resume:
-        run.warnings.append(Public(f"There was no {path} to resume from, so every case was asked."))
-    runner.journal = Journal(path, suite_digest, append=resuming)
 
 
 def _load_prices_meanwhile(stack: ExitStack, role: Role) -> None:

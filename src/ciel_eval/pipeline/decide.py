@@ -14,6 +14,7 @@ from ciel_eval.core.secrets import MASK
 from ciel_eval.gate import carried_anchor
 from ciel_eval.pipeline.baseline import align, regrades, require_comparable
 from ciel_eval.pipeline.flow import AnyGate, flow_of
+from ciel_eval.pipeline.footprints import expire_stored
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.load import check_policy, policy_for
 from ciel_eval.pipeline.shards import join_shards
@@ -113,6 +114,7 @@ def _adopt_baseline(job: Job, head: Run, given: Baseline) -> Run:
             result.forget_comparison()
     head.baseline, head.no_baseline = given.ref, None
     align(job, head, given.run)
+    expire_stored(given.run, head)
     _regrade(job, head, given.run)
     return given.run
 

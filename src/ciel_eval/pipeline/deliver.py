@@ -15,8 +15,8 @@ from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
 from ciel_eval.files import write_text
 from ciel_eval.notify.monitor import Monitor
-from ciel_eval.pipeline.ask import journal_of
 from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.resume import drop_journal
 from ciel_eval.store.writing import write_results
 
 # By setting. Each is imported only when its file is asked for.
@@ -101,10 +101,3 @@ def write_outputs(run: Run, settings: Settings) -> None:
             failures.append(error)
     if failures:
         raise failures[0]
-
-
-def drop_journal(run: Run, settings: Settings) -> None:
-    """Once the results are written, unless they leave something for --resume to ask."""
-    unfinished = run.aborted or any(answer.error for result in run.results for answer in result.answers)
-    if (path := journal_of(settings)) and not unfinished:
-        path.unlink(missing_ok=True)

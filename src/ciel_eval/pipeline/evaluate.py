@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from time import time
 
 from ciel_eval.checks import CORRECTED, suggestions
@@ -27,7 +28,7 @@ def evaluate(job: Job) -> Run:
         job, flow, run, baseline = work.job, work.flow, work.run, work.baseline
         asks = any(work.planner.plan(result).fresh for result in run.results)
         grades = asks or bool(work.regrades) or not all(map(work.graded_alike, run.results))
-        with open_runner(job, work.suite, run, asks=asks, grades=grades) as runner:
+        with open_runner(job, work.suite, run, work.footprints, asks=asks, grades=grades) as runner:
             old = flow.old_wording(job, (baseline or run).setup, run.setup)
             first_round(work, runner)
             gate = flow.gate(run, baseline, can_ask=asks and old is not None)
@@ -35,6 +36,7 @@ def evaluate(job: Job) -> Run:
             decide(job, run, baseline, gate)
             if drop_stale_records(job, run):
                 top_up_records(work, runner)
+    run.setup = replace(run.setup, footprints=work.footprints.taken())
     _count_savings(work)
     if not run.shard:
         run.warnings += map(Public, (*suggestions(run), *_cheaper_next_time(work), *_corrected_checks(work)))

@@ -8,7 +8,7 @@ are expired, and from there on the baseline is treated as for any changed reques
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
@@ -18,9 +18,10 @@ from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.digest import digest
 from ciel_eval.core.run import Footprint, Run, Setup
+from ciel_eval.pipeline.baseline import is_readable
+from ciel_eval.pipeline.digests import slow_digest, watched_variables
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.suite import Suite
-from ciel_eval.pipeline.watching import slow_digest, watched_variables
+from ciel_eval.pipeline.load import Suite
 from ciel_eval.usercode import interpreter_digest
 from ciel_eval.usercode.observing import ABSENT, MOST_FILES, UNKNOWN, Project, is_source, look
 
@@ -66,12 +67,11 @@ class Footprints:
             if not (self._changed[role] or doubt):
                 self._keep(role, [key for old in before for key in old.paths])  # for the answers that are handed on
                 continue
-            if role == TARGET or baseline.redacted:
-                _expire_answers(baseline)
-            # A redacted baseline cannot be graded again, so it is given up only for a change that is certain.
-            if role != TARGET and (not baseline.redacted or any(is_source(f"read:{n}") for n in self._changed[role])):
-                _expire_grades(baseline, partial(self._is_graded_by, role), self._suite.results)
-            if role == TARGET and doubt and self._suite.setup.code and self._suite.setup.code == baseline.setup.code:
+            if role != TARGET:
+                self._expire_grades(role, baseline)
+                continue
+            _expire_answers(baseline)
+            if doubt and self._suite.setup.code and self._suite.setup.code == baseline.setup.code:
                 warnings.append(f"No answer was reused: {doubt}.")
         return warnings
 
@@ -155,6 +155,18 @@ class Footprints:
             self._job.settings.redact or self._job.runtime.secrets.mask(key) != key
         )
 
+    def _expire_grades(self, role: str, baseline: Run) -> None:
+        """An answer that was masked or redacted cannot be graded again. Unless the code itself changed, it is still
+        compared with, though not reused."""
+        ids = {result.case.id for result in self._suite.results if self._is_graded_by(role, result)}
+        code_changed = any(is_source(f"read:{name}") for name in self._changed[role])
+        for old in baseline.results:
+            if old.grading and old.case.id in ids:
+                if code_changed or is_readable(old, baseline):
+                    old.grading = EXPIRED
+                else:
+                    old.request = EXPIRED
+
     def _is_graded_by(self, role: str, result: CaseResult) -> bool:
         if role == JUDGE:
             return self._suite.grader.judge_calls(result.case) > 0
@@ -169,10 +181,11 @@ def expire_stored(baseline: Run, head: Run) -> None:
         footprints.append(replace(new, changed=tuple(changed)))
         if changed and new.role == TARGET:
             _expire_answers(baseline)
-        elif changed and new.role == CHECKS:
-            _expire_grades(baseline, partial(_has_python_check, head.setup), head.results)
         elif changed:
-            _expire_grades(baseline, lambda result: not all(map(is_offline, _checks(head.setup, result))), head.results)
+            ids = {result.case.id for result in head.results if not all(map(is_offline, _checks(head.setup, result)))}
+            for old in baseline.results:
+                if old.grading and old.case.id in ids:
+                    old.grading = EXPIRED
     head.setup = replace(head.setup, footprints=tuple(footprints))
 
 
@@ -194,15 +207,10 @@ def _expire_answers(baseline: Run) -> None:
         old.request = old.request and EXPIRED
 
 
-def _expire_grades(baseline: Run, applies: Callable[[CaseResult], bool], results: Iterable[CaseResult]) -> None:
-    ids = {result.case.id for result in results if applies(result)}
-    for old in baseline.results:
-        if old.grading and old.case.id in ids:
-            old.grading = EXPIRED
-
-
 def _checks(setup: Setup, result: CaseResult) -> Iterator[CheckSpec]:
     yield from (*setup.grading.checks, *result.case.checks)
+    for turn in result.case.dialogue:
+        yield from turn.checks
 
 
 def _has_python_check(setup: Setup, result: CaseResult) -> bool:

@@ -18,10 +18,9 @@ from ciel_eval.core.scrub import Public
 from ciel_eval.core.text import one_line
 from ciel_eval.datasets import load_cases
 from ciel_eval.files import MEGABYTE, read_text
-from ciel_eval.pipeline.digests import answerer_digest, request_digest
+from ciel_eval.pipeline.digests import answerer_digest, request_digest, watched_digest
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.roles import Role, agent_role, answering_role, embedding_role, judge_role, require_prices
-from ciel_eval.pipeline.watching import watched_digest
 from ciel_eval.providers.recorded import require_answers
 from ciel_eval.runner.runner import RequestTemplate
 from ciel_eval.templates import Prompt
@@ -122,7 +121,7 @@ def assemble(
     if main.traits.kind == "recorded":
         require_answers(cases)
     prompt_text, system_text = templates
-    code = watched_digest(job.settings)
+    code = watched_digest(job.settings, job.runtime.env)
     answerer = answerer_digest(main, code, job)
     results = [
         CaseResult(

@@ -12,10 +12,11 @@ from ciel_eval.core.run import Run
 from ciel_eval.core.scrub import Public
 from ciel_eval.pipeline.baseline import Regrade, align, regrades, require_comparable
 from ciel_eval.pipeline.flow import Flow, flow_of
+from ciel_eval.pipeline.footprints import Footprints
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite, selectors
 from ciel_eval.pipeline.naming import suite_name
-from ciel_eval.pipeline.plan import Planner, as_reused
+from ciel_eval.pipeline.reuse import ReusePlanner, as_reused
 from ciel_eval.pipeline.shards import cut_shard
 from ciel_eval.runner.runner import Task
 
@@ -28,7 +29,8 @@ class Prepared:
     run: Run  # its cases have no answers yet
     baseline: Run | None
     regrades: list[Regrade]
-    planner: Planner
+    planner: ReusePlanner
+    footprints: Footprints
 
     def regrade_tasks(self) -> list[Task]:
         return [
@@ -88,8 +90,10 @@ def prepare(job: Job) -> Prepared:
         cure = "for a target, --reuse needs --watch to name the files that shape it"
         run.warnings.append(Public(f"Nothing was reused: {cure}."))
     baseline, pending = job.baseline.run if job.baseline else None, []
+    footprints = Footprints(job, suite)
     if baseline:
         align(job, run, baseline)
+        run.warnings += map(Public, footprints.expire(baseline))
         flow.ready_baseline(baseline, run.results, suite.grader)
         pending = regrades(run, baseline, suite.grader)
         require_comparable(job, run, baseline, pending)
@@ -97,7 +101,7 @@ def prepare(job: Job) -> Prepared:
         cut_shard(run, baseline, *settings.shard, suite.digest())
         ours = {result.case.id for result in run.results}
         pending = [regrade for regrade in pending if regrade.new.case.id in ours]
-    return Prepared(flow, job, suite, run, baseline, pending, Planner(flow, job, suite, baseline))
+    return Prepared(flow, job, suite, run, baseline, pending, ReusePlanner(flow, job, suite, baseline), footprints)
 
 
 def runtime_for(settings: Settings, runtime: Runtime) -> Runtime:
@@ -109,6 +113,7 @@ def runtime_for(settings: Settings, runtime: Runtime) -> Runtime:
         timeout=settings.timeout,
         concurrency=settings.concurrency,
         retries=settings.retries,
+        observed={},
     )
 
 

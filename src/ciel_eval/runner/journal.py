@@ -1,60 +1,116 @@
-"""Keeps each answer on disk as it arrives, so that a stopped run can go on without paying again."""
+"""Keeps each answer on disk as it arrives, so that a stopped run can go on without paying again.
+
+The first line says which version of the suite the answers belong to. Each other line is an answer under its key, or
+what the user's code was seen to depend on by then.
+"""
 
 import json
 import os
+import threading
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ciel_eval.core.answer import Answer
 from ciel_eval.core.errors import RunAborted, UsageError
-from ciel_eval.store.entries import dump_answer
-from ciel_eval.store.writing import encode
+from ciel_eval.store.codec import dump_answer, encode
+
+Observed = dict[str, dict[str, str]]  # as in Runtime
+
+
+class JournalError(UsageError):
+    may_quote = False
 
 
 def journal_path(out: Path) -> Path:
     return out.with_name(f"{out.name}.journal")
 
 
-def read_journal(path: Path, suite_digest: str) -> dict[str, Answer]:
-    """The newest answer under each key."""
-    from ciel_eval.store.layout import StoredAnswer
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps a second run from the journal. The system releases the lock if we are killed."""
+    from filelock import FileLock, Timeout
 
-    answers: dict[str, Answer] = {}
+    file = path.with_name(f"{path.name}.lock")
+    lock = FileLock(file, timeout=0)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise JournalError(f"{path}: another run is writing to the same --out; wait for it, or name another") from None
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            file.unlink()
+        lock.release()
+
+
+@dataclass
+class StoppedRun:
+    version: Mapping[str, Any] = field(default_factory=dict)
+    answers: dict[str, Answer] = field(default_factory=dict)  # the newest under each key
+    observed: Observed = field(default_factory=dict)
+
+
+def read_journal(path: Path) -> StoppedRun:
+    from ciel_eval.store.reading import load_answer
+
+    stopped = StoppedRun()
     with path.open("rb") as file:
-        if file.readline() != _first_line(suite_digest):
-            raise UsageError(
-                f"{path}: the cases, prompt, model or checks changed since that run stopped; run without --resume"
-            )
         for line in file:
             with suppress(ValueError, TypeError):  # a line torn by a kill is simply asked again
-                key, entry = json.loads(line)
-                answers[key] = StoredAnswer.model_validate(entry).to_answer()
-    return answers
+                match json.loads(line):
+                    case {"journal": 2} as version:
+                        stopped.version = version
+                    case {"role": str(role), "observed": dict(states)}:
+                        stopped.observed[role] = states | stopped.observed.get(role, {})
+                    case [str(key), entry]:
+                        stopped.answers[key] = load_answer(entry)
+    return stopped
 
 
 class Journal:
-    """Each line is one write in append mode, so threads need no lock, which would make them queue behind the disk."""
+    """Each answer is one write in append mode, so threads need no lock, which would make them queue behind the disk."""
 
-    def __init__(self, path: Path, suite_digest: str, *, append: bool) -> None:
-        self._path = path
+    def __init__(self, path: Path, version: Mapping[str, Any], observed: Observed, *, append: bool) -> None:
+        self._path, self._observed = path, observed
+        self._noted: dict[str, int] = {}  # how many of each role's observations are on disk
+        self._noting = threading.Lock()
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._descriptor = os.open(
-                path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC), 0o666
-            )
+            if not append:  # a new file, since an earlier run's late call may still write to the old one
+                path.unlink(missing_ok=True)
+            self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
             # Not closed with the run: a call that was given up on may still bring its answer.
             weakref.finalize(self, os.close, self._descriptor).atexit = False
-            os.write(self._descriptor, b"\n" if append else _first_line(suite_digest))
+            self._write("" if append else encode({"journal": 2, **version}))
         except OSError as error:
-            raise UsageError(f"{path}: cannot write here ({error.strerror}); choose another --out") from None
+            raise _unwritable(path, error) from None
 
     def add(self, key: str, answer: Answer) -> None:
         try:
-            os.write(self._descriptor, f"{encode((key, dump_answer(answer)))}\n".encode(errors="replace"))
+            if self._observed:
+                self._note_observations()
+            self._write(encode((key, dump_answer(answer))))
         except OSError as error:
             raise RunAborted(f"{self._path}: cannot write the journal: {error.strerror}") from None
 
+    def _note_observations(self) -> None:
+        with self._noting:
+            for role, states in self._observed.copy().items():
+                if len(states) > (noted := self._noted.get(role, 0)):
+                    fresh = list(states.copy().items())[noted:]
+                    self._write(json.dumps({"role": role, "observed": dict(fresh)}))
+                    self._noted[role] = noted + len(fresh)
 
-def _first_line(suite_digest: str) -> bytes:
-    return f"{encode({'journal': 1, 'suite': suite_digest})}\n".encode()
+    def _write(self, line: str) -> None:
+        os.write(self._descriptor, f"{line}\n".encode(errors="replace"))
+
+
+def _unwritable(path: Path, error: OSError) -> UsageError:
+    return JournalError(f"{path}: cannot write here ({error.strerror}); choose another --out")

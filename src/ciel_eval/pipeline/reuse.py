@@ -1,13 +1,18 @@
-"""Decides, for each case, what the baseline already answers and what must be asked."""
+"""Decides, for each case, what the baseline already answers and what must be asked.
+
+A case's record is its latest answers on the default branch, which tell the gate how noisy the case is.
+"""
 
 from dataclasses import dataclass, replace
 from time import time
 
 from ciel_eval.core.answer import RECORD_LENGTH, Answer, CaseResult
 from ciel_eval.core.run import Run, Setup
+from ciel_eval.gate.pairing import is_evidence
+from ciel_eval.pipeline.baseline import is_readable
 from ciel_eval.pipeline.flow import Flow
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.suite import Suite
+from ciel_eval.pipeline.load import Suite
 
 MAX_REUSE_AGE_S = 7 * 24 * 3600
 
@@ -19,9 +24,9 @@ class CasePlan:
     fresh: int = 1
 
 
-class Planner:
+class ReusePlanner:
     def __init__(self, flow: Flow, job: Job, suite: Suite, baseline: Run | None) -> None:
-        self._repeats = job.settings.repeats
+        self._baseline, self._repeats = baseline, job.settings.repeats
         self._old = {result.case.id: result for result in baseline.results} if baseline else {}
         self._reuse = bool(baseline and not baseline.redacted and _may_reuse(job, suite.setup))
         noisy = suite.setup.kind in ("model", "target") and not suite.policy.deterministic
@@ -35,7 +40,7 @@ class Planner:
         old = self._old.get(new.case.id)
         if not (old and old.request == new.request):
             return []
-        return [answer for answer in old.record if answer.error_kind in (None, "case")]
+        return [answer for answer in old.record if is_evidence(answer)]
 
     def graded_alike(self, new: CaseResult) -> bool:
         old = self._old[new.case.id]
@@ -43,8 +48,9 @@ class Planner:
 
     def plan(self, new: CaseResult) -> CasePlan:
         record = self.record(new) if self._reuse or self._carry else []
+        reusable = record[: self._repeats or 1] if record and self._reuse and self._has_valid_grade(new) else []
         reused = 0
-        while self._reuse and reused < min(len(record), self._repeats or 1) and self._usable(record[reused]):
+        while reused < len(reusable) and self._usable(reusable[reused]):
             reused += 1
         carried = len(record) - reused if record and self._carry and self.graded_alike(new) else 0
         wanted = self.answers_wanted(carried)
@@ -52,6 +58,10 @@ class Planner:
 
     def answers_wanted(self, carried: int) -> int:
         return self._repeats or (max(1, RECORD_LENGTH - carried) if self._keep_records else 1)
+
+    def _has_valid_grade(self, new: CaseResult) -> bool:
+        """Or can be given one, which an answer with a secret masked in it cannot."""
+        return self.graded_alike(new) or bool(self._baseline and is_readable(self._old[new.case.id], self._baseline))
 
     def _usable(self, answer: Answer) -> bool:
         return answer.error is None and answer.asked_at >= self._oldest and self._flow.may_reuse(answer)

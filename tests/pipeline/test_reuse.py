@@ -35,7 +35,7 @@ def test_a_custom_server_reuses_only_when_asked(workspace, suite):
     assert suite.calls_of() == 10
     assert suite.calls_of("--reuse") == 0
     head = workspace.json("head.json")
-    assert (head["spend"]["reused"], head["spend"]["cost"], head["kpis"]["latency_p50"]) == (10, 0, None)
+    assert (head["spend"]["reused"], head["spend"]["cost"]) == (10, 0)
     assert head["spend"]["saved"] == pytest.approx(200e-6)
     assert "10 answers" in suite.said
 

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.provider import Closable, Usage, Validating
+from ciel_eval.core.run import Run
 from ciel_eval.core.text import count
 from ciel_eval.gate import Question
 from ciel_eval.gate.pairing import is_evidence, pair_up
 from ciel_eval.pipeline.decide import require_tool_reports
 from ciel_eval.pipeline.flow import AnyGate
-from ciel_eval.core.run import Run
 from ciel_eval.pipeline.footprints import Footprints
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite
@@ -40,7 +40,9 @@ class _ProviderStop(Event):
 
 
 @contextmanager
-def open_runner(job: Job, suite: Suite, run: Run, footprints: Footprints | None = None, *, asks: bool = True, grades: bool = True) -> Iterator[Runner]:
+def open_runner(
+    job: Job, suite: Suite, run: Run, footprints: Footprints | None = None, *, asks: bool = True, grades: bool = True
+) -> Iterator[Runner]:
     """Connects only what will be called, so that a run which reuses everything needs no key."""
     settings, footprints = job.settings, footprints or Footprints(job, suite)
     runtime = replace(job.runtime, stop=_ProviderStop(job.runtime.stop))
@@ -62,9 +64,7 @@ def open_runner(job: Job, suite: Suite, run: Run, footprints: Footprints | None 
         if grades:
             suite.grader.start()
             stack.callback(suite.grader.close)
-        runner.journal, runner.resumed = stack.enter_context(
-            open_journal(settings, run, suite.digest(), footprints)
-        )
+        runner.journal, runner.resumed = stack.enter_context(open_journal(settings, run, suite.digest(), footprints))
         if asks:
             _load_prices_meanwhile(stack, suite.main)
         try:

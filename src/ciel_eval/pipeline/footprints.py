@@ -139,7 +139,8 @@ class Footprints:
         }
         edited_meanwhile = any(is_source(key) and look(key, self._project.folder) != states[key] for key in states)
         changed = tuple(map(self._job.runtime.secrets.mask, self._changed.get(role, ())))
-        if edited_meanwhile or UNKNOWN in states.values() or len(states) > MOST_FILES:
+        names_a_secret = any(state != ABSENT and self._holds_secret(key) for key, state in states.items())
+        if edited_meanwhile or names_a_secret or UNKNOWN in states.values() or len(states) > MOST_FILES:
             return Footprint(role, changed=changed)
         # The name of a file that was only looked for can be made of private text. Its folder's list stands for it.
         for key in [key for key, state in states.items() if state == ABSENT and self._may_be_private(key)]:
@@ -151,9 +152,10 @@ class Footprints:
         return Footprint(role, paths, slow_digest(states), self._runtime(role, paths), changed)
 
     def _may_be_private(self, key: str) -> bool:
-        return not key.startswith("import:") and (
-            self._job.settings.redact or self._job.runtime.secrets.mask(key) != key
-        )
+        return self._holds_secret(key) or (self._job.settings.redact and not key.startswith("import:"))
+
+    def _holds_secret(self, key: str) -> bool:
+        return self._job.runtime.secrets.mask(key) != key
 
     def _expire_grades(self, role: str, baseline: Run) -> None:
         """An answer that was masked or redacted cannot be graded again. Unless the code itself changed, it is still

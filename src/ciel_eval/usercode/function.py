@@ -1,7 +1,6 @@
 """The user's Python function, called through a worker process that is replaced when it crashes or hangs."""
 
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -16,9 +15,10 @@ from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import CallFailed, RunAborted, UsageError, did_you_mean
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.text import one_line
-from ciel_eval.files import MEGABYTE, read_bytes
+from ciel_eval.files import MEGABYTE
 from ciel_eval.usercode.process import Child, child_env, timed_out
 from ciel_eval.usercode.shapes import plain
+from ciel_eval.usercode.source import split_target
 
 _GREETING = "ciel-eval worker"
 _LEAST_IMPORT_SECONDS = 300  # loading a model or an index takes longer than any one call
@@ -26,28 +26,10 @@ _PING_SECONDS = 1
 _EXIT_SECONDS = 2
 _DESCRIBE_SECONDS = 60
 _LARGEST_REPLY = 64 * MEGABYTE
-_LARGEST_SOURCE = 64 * MEGABYTE
 _CONTROL = 0  # the id of the messages that belong to no call: the import's outcome, and a ping
 _encode = json.JSONEncoder(default=plain).encode
 
 Message = dict[str, Any]
-
-
-def split_target(target: str) -> tuple[str, str]:
-    """The file or module, and the function's name in it."""
-    module, _, name = (part.strip() for part in target.rpartition(":"))
-    if not (module.endswith(".py") or _is_dotted(module)) or not _is_dotted(name):
-        raise UsageError(f"'{target}' does not name a Python function; write FILE.py:NAME or package.module:NAME")
-    return module, name
-
-
-def source_digest(target: str, runtime: Runtime) -> str:
-    """Of the function's name and its own file. What that file imports or opens is observed as it runs."""
-    module, name = split_target(target)
-    file = runtime.folder / module if module.endswith(".py") else _module_file(module, runtime)
-    if file is None:
-        return digest(module, name)
-    return digest(read_bytes(file, "Python file", _LARGEST_SOURCE).replace(b"\r\n", b"\n").hex(), name)
 
 
 def interpreter_digest(python: str | None, runtime: Runtime) -> str:
@@ -65,17 +47,6 @@ def interpreter_digest(python: str | None, runtime: Runtime) -> str:
         )
         return digest(done.stdout.splitlines()[-1].hex())  # a launcher may print first
     return ""
-
-
-def _module_file(module: str, runtime: Runtime) -> Path | None:
-    path = module.replace(".", "/")
-    roots = ("", "src", *runtime.env.get("PYTHONPATH", "").split(os.pathsep))
-    files = (runtime.folder / root / file for root in roots for file in (f"{path}/__init__.py", f"{path}.py"))
-    return next((file for file in files if file.is_file()), None)
-
-
-def _is_dotted(text: str) -> bool:
-    return all(part.isidentifier() for part in text.split("."))
 
 
 class _WorkerLost(Exception):

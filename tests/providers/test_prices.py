@@ -5,7 +5,8 @@ import genai_prices
 import pytest
 from genai_prices.data import providers
 
-from ciel_eval.core.provider import Usage
+from ciel_eval.core.provider import Reply, Usage
+from ciel_eval.core.steps import Step
 from ciel_eval.providers.presets import PRESETS
 from ciel_eval.providers.prices import Price, Tariff
 from tests.support.loopback import Respond, completion
@@ -81,3 +82,19 @@ def test_replies_that_went_wholly_on_thinking_use_up_the_budget(workspace, serve
     flags = ("--provider", "openai", "--base-url", server.url, "--model", "m", "--price", f"{MILLION},{MILLION}")
     workspace.run("run", "--dataset", "cases.json", *flags, "--max-cost", "20", expect=3)
     assert len(server.calls) == 2
+
+
+@pytest.mark.parametrize(
+    ("names", "known"),
+    [
+        (("gpt-5.4", "claude-haiku-4-5"), True),
+        (("openai:gpt-5.4", "anthropic/claude-haiku-4-5"), True),
+        (("gpt-5.4", "my-own-model"), None),
+    ],
+)
+def test_an_agent_costs_what_its_own_model_calls_do(names, known):
+    usage = Usage(900, 70)
+    reply = Reply.from_steps(Step("model", name=name, usage=usage) for name in names)
+    listed = known and Tariff("openai").cost("gpt-5.4", usage) + Tariff("anthropic").cost("claude-haiku-4-5", usage)
+    assert Tariff(None).charge(reply, None) == reply.cost == pytest.approx(listed)
+    assert Tariff(None, Price(MILLION, 0)).charge(reply, None) == 1800

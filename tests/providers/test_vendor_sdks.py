@@ -13,6 +13,7 @@ from typing_extensions import NotRequired, Required, get_type_hints, is_typeddic
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.errors import RunAborted
 from ciel_eval.core.provider import ProviderSpec, Request, ToolCall, UnusableReply, Usage
+from ciel_eval.core.steps import Step
 from ciel_eval.providers import connect_embedder, describe
 from ciel_eval.providers.wire import responses
 from tests.support.calling import CLOSED, TOOL, any_format, provider_at, question, runtime
@@ -20,7 +21,8 @@ from tests.support.loopback import Respond
 
 pytestmark = pytest.mark.real
 
-TURNS = (Message("system", "Be brief."), Message("user", "a"), Message("assistant", "b"), Message("user", "c"))
+CALLED = Message("assistant", "Looking.", (Step("tool", "No such order", "refund", {"a": "1"}, failed=True),))
+TURNS = (Message("system", "Be brief."), Message("user", "a"), CALLED, Message("assistant", "b"), Message("user", "c"))
 REQUEST_TYPES = {
     "chat/completions": "openai.types.chat.completion_create_params:CompletionCreateParamsNonStreaming",
     "responses": "openai.types.responses.response_create_params:ResponseCreateParamsNonStreaming",

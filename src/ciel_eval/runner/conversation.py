@@ -19,6 +19,8 @@ from ciel_eval.core.steps import Step, Usage, final_text, split_turns
 
 MOST_TOOL_ROUNDS = 25  # in one turn; a model that goes on calling tools would spend without end
 STOP = "###STOP###"
+_USUAL_ERROR = "^Error"
+_MATCH_SECONDS = 1.0
 
 _USER_ROLE = f"""\
 You are playing a person who is chatting with an assistant. You are the user, and never the assistant.
@@ -73,6 +75,7 @@ class Conversations:
     user: SimulatedUser | None = None
     # For a case with no tool results: whether a model's first calls are its answer, or lack their results.
     ends_at_calls: Callable[[Case], bool] = lambda case: True
+    tool_error: str = _USUAL_ERROR  # a pattern for the result of a call that failed
 
     def play(
         self,
@@ -91,16 +94,34 @@ class Conversations:
         runs_tools = self.traits.kind in ("model", "mock") and bool(params.get("tools"))
         runs_tools = runs_tools and (bool(case.tool_results) or not self.ends_at_calls(case))
         if self.traits.kind == "recorded" or not (case.dialogue or case.simulate or runs_tools):
-            return self.provider.answer(request).plain()
+            return self._with_failures(self.provider.answer(request).plain())
         talk = _Conversation(self, case, render, request)
         if begun and begun.steps and self.traits.kind == "model":  # a target's own state ended with its process
             talk.resume(begun)
         try:
-            return talk.play(keep)
+            return self._with_failures(talk.play(keep))
         except CallFailed as failure:
             if isinstance(failure, UnusableReply):
                 talk.record(failure.reply, ())
-            raise UnusableReply(str(failure), talk.reply(), failure.kind) from None
+            raise UnusableReply(str(failure), self._with_failures(talk.reply()), failure.kind) from None
+
+    def _with_failures(self, reply: Reply) -> Reply:
+        """Marks the calls whose result says that they failed, so that checks and reports need only read the mark."""
+        if reply.steps:
+            reply.steps = tuple(replace(step, failed=True) if self._is_error(step) else step for step in reply.steps)
+        return reply
+
+    def _is_error(self, step: Step) -> bool:
+        if step.kind != "tool" or not step.text or not self.tool_error:
+            return False
+        if self.tool_error == _USUAL_ERROR:
+            return step.text.startswith("Error")
+        import regex
+
+        try:
+            return regex.search(self.tool_error, step.text, timeout=_MATCH_SECONDS) is not None
+        except TimeoutError:
+            raise CallFailed(f"--tool-error took too long on a result of {step.name}; simplify it", "outage") from None
 
 
 @dataclass

@@ -83,7 +83,8 @@ def _items(message: Message, position: int) -> list[Json]:
         if len(items) < len(native.content):  # an item's id would point to the reasoning that is left out
             items = [{name: value for name, value in item.items() if name != "id"} for item in items]
     else:
-        items = [{"role": message.role, "content": message.content}] if message.content or not calls else []
+        kind = {"type": "message"} if message.role == "assistant" else {}  # llama.cpp needs it
+        items = [{**kind, "role": message.role, "content": message.content}] if message.content or not calls else []
         items += [
             {"type": "function_call", "call_id": call_id, "name": call.name, "arguments": arguments_text(call)}
             for call_id, call in calls

@@ -56,7 +56,9 @@ def run(workspace):
         workspace.write("tools.json", [TOOL])
         if flags and hasattr(flags[0], "url"):
             flags = ("--provider", provider, "--model", model, "--base-url", f"{flags[0].url}/v1", *flags[1:])
-        workspace.run(command, "--dataset", "cases.json", "--retries", 0, *flags, expect=expect)
+        workspace.run(
+            command, "--dataset", "cases.json", "--retries", 0, "--out", "results.json", *flags, expect=expect
+        )
         return workspace.json()["results"][0]
 
     return run
@@ -80,7 +82,9 @@ def test_a_model_gets_its_tools_results_with_its_own_signed_message(run, workspa
     assert "signed" not in workspace.read("results.json")
 
 
-@pytest.mark.parametrize("form", [TOOL["function"], {**TOOL["function"], "type": "function"}, "input_schema", "inputSchema"])
+@pytest.mark.parametrize(
+    "form", [TOOL["function"], {**TOOL["function"], "type": "function"}, "input_schema", "inputSchema"]
+)
 def test_a_tool_can_be_defined_in_any_vendors_form(run, workspace, serve, form):
     server = serve(refunding)
     tool = {"name": "refund", "description": "Pays back.", form: CLOSED} if isinstance(form, str) else form
@@ -124,7 +128,7 @@ def test_a_result_can_mark_its_call_as_failed(run, serve, result, flags, failed)
 
 def test_the_baselines_request_is_sent_again_with_the_baselines_tools(run, workspace, serve):
     server = serve(lambda call: refunding(call) if call.json["tools"] == [TOOL] else completion("I cannot."))
-    run([REFUNDED], server, "--tools", "tools.json", "--out", "results.json")
+    run([REFUNDED], server, "--tools", "tools.json")
     workspace.write("main.json", workspace.read("results.json"))
     workspace.write("vague.json", [{"name": "refund"}])
     server.calls.clear()
@@ -139,7 +143,7 @@ def test_the_mock_can_call_a_tool(run):
     assert steps_of(result, "tool", "assistant") == [("tool", '{"paid": 5}'), ("assistant", "Done.")]
 
 
-DIALOGUE = {"dialogue": [{"say": "one"}, {"say": "two"}, {"say": "three", "checks": ["regex:^3$"]}]}
+DIALOGUE = {"dialogue": [{"say": "one"}, {"say": "two"}, {"say": "three"}], "checks": ["regex:^3$"]}
 
 
 def counting(call):
@@ -205,7 +209,9 @@ def test_a_simulation_ends_at_its_last_turn(run, serve):
     assert len(agent.calls) == 3
 
 
-@pytest.mark.parametrize("reply", [api_error(400, "No"), completion(""), completion("I wa", "length"), completion(STOP)])
+@pytest.mark.parametrize(
+    "reply", [api_error(400, "No"), completion(""), completion("I wa", "length"), completion(STOP)]
+)
 def test_the_simulated_users_failure_is_never_the_agents(run, serve, reply):
     result = run([SIMULATED], serve(lambda call: completion("Done.")), *user_at(serve(lambda call: reply)), expect=3)
     assert (result["error_kind"], "simulated user" in result["error"]) == ("outage", True)
@@ -218,6 +224,11 @@ def test_a_simulation_needs_someone_to_play_the_user(workspace):
 
 def test_a_recorded_transcript_is_graded_as_it_ran(run):
     result = {"role": "tool", "tool_call_id": "call-1", "content": "Error: no"}
-    transcript = [{"role": "user", "content": "Refund 42"}, CHAT_CALL, result, {"role": "assistant", "content": "Done."}]
+    transcript = [
+        {"role": "user", "content": "Refund 42"},
+        CHAT_CALL,
+        result,
+        {"role": "assistant", "content": "Done."},
+    ]
     stored = run([{"query": "Refund 42", "transcript": transcript, "checks": ["regex:Done"]}], "--provider", "recorded")
     assert [(step["name"], step["failed"]) for step in stored["steps"] if step["kind"] == "tool"] == [("refund", True)]

@@ -15,7 +15,10 @@ WEATHER = {"Paris": "snowing", "Lima": "raining"}
 # So small a model calls a tool only after it has seen one called.
 EXAMPLE = [
     {"role": "user", "content": "What is the weather in Oslo?"},
-    {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "get_weather", "arguments": '{"city": "Oslo"}'}}]},
+    {
+        "role": "assistant",
+        "tool_calls": [{"id": "1", "function": {"name": "get_weather", "arguments": '{"city": "Oslo"}'}}],
+    },
     {"role": "tool", "tool_call_id": "1", "content": "It is sunny."},
     {"role": "assistant", "content": "It is sunny in Oslo."},
 ]
@@ -42,7 +45,13 @@ def suite(workspace):
     workspace.write("cases.yaml", json.dumps(CASES))
     workspace.write("tools.json", TOOLS)
     params = {"temperature": 0, "max_tokens": 40}
-    settings = {"dataset": "cases.yaml", "model": "smollm2-360m", "tools": "tools.json", "param": params, "timeout": 300}
+    settings = {
+        "dataset": "cases.yaml",
+        "model": "smollm2-360m",
+        "tools": "tools.json",
+        "param": params,
+        "timeout": 300,
+    }
     workspace.write("ciel-eval.yaml", settings)
 
 

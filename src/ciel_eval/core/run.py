@@ -75,6 +75,8 @@ class Spend:
     judge_cost: float | None = 0.0
     reused: int = 0
     saved: float | None = 0.0
+    user_calls: int = 0  # to the model that plays a simulated user
+    user_cost: float | None = 0.0
 
 
 @dataclass(frozen=True, slots=True)

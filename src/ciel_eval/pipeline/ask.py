@@ -8,7 +8,7 @@ from threading import Event, Timer
 from typing import TypeVar
 
 from ciel_eval.core.answer import Answer, CaseResult
-from ciel_eval.core.provider import Closable, Usage, Validating
+from ciel_eval.core.provider import Closable, Runtime, Usage, Validating
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count
 from ciel_eval.gate import Question
@@ -23,6 +23,7 @@ from ciel_eval.pipeline.resume import open_journal
 from ciel_eval.pipeline.roles import Role
 from ciel_eval.providers import connect, connect_embedder
 from ciel_eval.runner.budget import Budget, Embedding, Judge, Metered
+from ciel_eval.runner.conversation import Conversations, SimulatedUser
 from ciel_eval.runner.runner import RequestTemplate, Runner, Task
 
 Connection = TypeVar("Connection")
@@ -53,10 +54,18 @@ def open_runner(
             provider = job.provider or _closing(stack, connect(suite.main.spec, runtime))
             if isinstance(provider, Validating):
                 provider.validate(suite.template.request(result.case) for result in suite.results)
-            free = suite.main.traits.kind == "recorded"
-            runner.provider = provider if free else Metered(provider, suite.main.tariff, budget)
+            if suite.main.traits.kind != "recorded":
+                provider = Metered(provider, suite.main.tariff, budget)
+            runner.provider = Conversations(
+                provider,
+                suite.main.traits,
+                runtime.stop,
+                _simulated_user(stack, suite.user, runtime, budget),
+                ends_at_calls=lambda case: not settings.tools or bool(suite.grader.tool_checks(case)),
+                tool_error=settings.tool_error,
+            )
         if grades and (role := suite.judge):
-            metered = Metered(_closing(stack, connect(role.spec, runtime)), role.tariff, budget, judge=True)
+            metered = Metered(_closing(stack, connect(role.spec, runtime)), role.tariff, budget, "judge")
             runner.judge = Judge(metered, role.spec.model, role.params)
         if grades and (role := suite.embedding):
             embedder = _closing(stack, connect_embedder(role.spec, runtime))
@@ -71,6 +80,13 @@ def open_runner(
             yield runner
         finally:
             runtime.stop.set()
+
+
+def _simulated_user(stack: ExitStack, role: Role | None, runtime: Runtime, budget: Budget) -> SimulatedUser | None:
+    if role is None:
+        return None
+    provider = Metered(_closing(stack, connect(role.spec, runtime)), role.tariff, budget, "user")
+    return SimulatedUser(provider, role.spec.model, role.params)
 
 
 def first_round(work: Prepared, runner: Runner) -> None:

@@ -18,6 +18,7 @@ from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import UsageError
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.roles import Role
+from ciel_eval.runner.conversation import USUAL_ERROR
 from ciel_eval.templates import Prompt
 from ciel_eval.usercode import source_digest
 from ciel_eval.usercode.observing import file_hash, files_under, is_by_product
@@ -32,22 +33,24 @@ def answerer_digest(main: Role, code: str | None, job: Job) -> str:
     source = source_digest(main.traits.function, job.runtime) if main.traits.function else None
     how = (spec.body, spec.answer_path, spec.context_path, spec.mock_response, list(spec.mock_map.items()))
     where = (spec.name, main.traits.endpoint, spec.base_url, spec.target, dict(spec.headers), spec.tenant_id)
-    tools = [job.settings.tools] if job.settings.tools else []
-    return digest(where, spec.model, main.params, how, code, source, *tools)
+    settings = job.settings
+    loop = [bool(settings.tools), settings.tool_error] if settings.tools or settings.tool_error != USUAL_ERROR else []
+    return digest(where, spec.model, main.params, how, code, source, *loop)
 
 
-def request_digest(answerer: str, main: Role, prompt: Prompt, case: Case) -> str:
+def request_digest(answerer: str, main: Role, prompt: Prompt, case: Case, user: Role | None = None) -> str:
     # A target can read any part of a case, and a recorded answer is part of one.
     seen = {"target": (case.query, case.context, case.variables), "recorded": case.recorded}.get(main.traits.kind)
-    return digest(answerer, [message.identity() for message in prompt.messages(case)], seen, *_agent_parts(main, case))
+    messages = [message.identity() for message in prompt.messages(case)]
+    return digest(answerer, messages, seen, *_agent_parts(main, case, user))
 
 
-def _agent_parts(main: Role, case: Case) -> list[tuple[str, object]]:
+def _agent_parts(main: Role, case: Case, user: Role | None) -> list[tuple[str, object]]:
     """Only those that the case uses, so that a plain case keeps the digest that older baselines hold."""
     parts: dict[str, object] = {
         "begun": [message.identity() for message in case.begun] or None,
         "dialogue": [turn.say for turn in case.dialogue] or None,
-        "simulate": case.simulate and astuple(case.simulate),
+        "simulate": case.simulate and (astuple(case.simulate), user and user.label),
         "tool_results": case.tool_results or None,
     }
     if main.traits.kind == "recorded":

@@ -20,7 +20,15 @@ from ciel_eval.datasets import load_cases
 from ciel_eval.files import MEGABYTE, read_text
 from ciel_eval.pipeline.digests import answerer_digest, request_digest, watched_digest
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.roles import Role, agent_role, answering_role, embedding_role, judge_role, require_prices
+from ciel_eval.pipeline.roles import (
+    Role,
+    agent_role,
+    answering_role,
+    embedding_role,
+    judge_role,
+    require_prices,
+    user_role,
+)
 from ciel_eval.providers.recorded import require_answers
 from ciel_eval.runner.runner import RequestTemplate
 from ciel_eval.templates import Prompt
@@ -57,6 +65,7 @@ class Suite:
     embedding: Role | None
     warnings: list[str]
     total_cases: int  # those that `only` left out included
+    user: Role | None = None  # who plays the simulated users
 
     def digest(self) -> str:
         """Equal when two runs ask and grade the same things."""
@@ -97,11 +106,11 @@ def load_suite(job: Job) -> Suite:
             grading, judge=judge.label if judge else None, embedder=embedding.label if embedding else None
         )
         grader = build_grader(grading)
-    require_prices(settings, main, judge, embedding)
     policy = policy_for(job, Policy())
     check_policy(policy, grader.score_names, every_case)
 
     suite = assemble(job, main, every_case, templates, prompt, grader, policy, warnings + grader.warnings)
+    require_prices(settings, main, judge, embedding, suite.user)
     grading = replace(grading, sources=grader.sources)
     return replace(suite, setup=replace(suite.setup, grading=grading), judge=judge, embedding=embedding)
 
@@ -120,6 +129,8 @@ def assemble(
     total_cases, cases = len(cases), _pick(cases, job.settings.only)
     if main.traits.kind == "recorded":
         require_answers(cases)
+    simulates = main.traits.kind != "recorded" and any(case.simulate for case in cases)
+    user = user_role(job.settings, main, job.runtime.env) if simulates else None
     prompt_text, system_text = templates
     code = watched_digest(job.settings, job.runtime.env)
     answerer = answerer_digest(main, code, job)
@@ -128,7 +139,7 @@ def assemble(
             case,
             [],
             fingerprint=case.fingerprint(),
-            request=request_digest(answerer, main, prompt, case),
+            request=request_digest(answerer, main, prompt, case, user),
             grading=grader.signature(case),
         )
         for case in cases
@@ -148,7 +159,7 @@ def assemble(
         prices=main.tariff.source,
     )
     template = RequestTemplate(prompt.messages, main.spec.model, main.params)
-    return Suite(results, template, grader, setup, policy, main, None, None, warnings, total_cases)
+    return Suite(results, template, grader, setup, policy, main, None, None, warnings, total_cases, user)
 
 
 def main_role(job: Job) -> Role:

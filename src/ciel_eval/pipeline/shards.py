@@ -95,6 +95,8 @@ def _sum(spends: Sequence[Spend]) -> Spend:
     return Spend(
         calls=sum(spend.calls for spend in spends),
         cost=total(spend.cost for spend in spends),
+        user_calls=sum(spend.user_calls for spend in spends),
+        user_cost=total(spend.user_cost for spend in spends),
         judge_calls=sum(spend.judge_calls for spend in spends),
         judge_cost=total(spend.judge_cost for spend in spends),
         reused=sum(spend.reused for spend in spends),

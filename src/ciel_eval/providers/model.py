@@ -127,7 +127,7 @@ class Model:
                 raise reply
             reply = reply.reply  # a judge is asked again by whoever reads its verdict
         reply.latency_ms = latency_ms
-        return reply if request.session_id else reply.plain()  # only a conversation goes on from a reply
+        return reply
 
     def close(self) -> None:
         self._service.close()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from threading import Condition
 from time import perf_counter
-from typing import Any
+from typing import Any, Literal
 
 from ciel_eval.core.errors import RunAborted
 from ciel_eval.core.metrics import format_value
@@ -12,6 +12,8 @@ from ciel_eval.core.provider import Embedder, Provider, Reply, Request, Unusable
 from ciel_eval.core.run import Spend
 from ciel_eval.core.text import count
 from ciel_eval.providers.prices import Tariff
+
+Account = Literal["answers", "judge", "user"]  # the last is a simulated user
 
 
 class BudgetSpent(RunAborted):
@@ -29,26 +31,30 @@ class Budget:
         self._in_flight = 0
         self._dearest: float | None = None
 
-    def admit(self, *, judge: bool) -> None:
+    def admit(self, account: Account) -> None:
         """Call before every paid call, and `settle` after it."""
         spend = self._spend
         with self._changed:
             if self._max_cost is not None:
                 self._wait_until_affordable(self._max_cost)
-            if self._max_calls is not None and spend.calls + spend.judge_calls >= self._max_calls:
+            if self._max_calls is not None and spend.calls + spend.judge_calls + spend.user_calls >= self._max_calls:
                 raise BudgetSpent(f"the budget of {count(self._max_calls, 'call')} is spent; raise --max-calls")
             self._in_flight += 1
-            if judge:
+            if account == "judge":
                 spend.judge_calls += 1
+            elif account == "user":
+                spend.user_calls += 1
             else:
                 spend.calls += 1
 
-    def settle(self, cost: float | None, *, judge: bool) -> None:
+    def settle(self, cost: float | None, account: Account) -> None:
         spend = self._spend
         with self._changed:
             self._in_flight -= 1
-            if judge:
+            if account == "judge":
                 spend.judge_cost = add_cost(spend.judge_cost, cost)
+            elif account == "user":
+                spend.user_cost = add_cost(spend.user_cost, cost)
             else:
                 spend.cost = add_cost(spend.cost, cost)
             if self._max_cost is not None:
@@ -58,9 +64,9 @@ class Budget:
     def _wait_until_affordable(self, limit: float) -> None:
         # A call's cost is known only afterwards. Near the limit calls go one at a time, so one call can cross it.
         while True:
-            spent = add_cost(self._spend.cost, self._spend.judge_cost)
+            spent = add_cost(add_cost(self._spend.cost, self._spend.judge_cost), self._spend.user_cost)
             if spent is None:
-                raise BudgetSpent("a reply came without its usage, so --max-cost cannot be kept; use --max-calls")
+                raise BudgetSpent("a reply's cost is unknown, so --max-cost cannot be kept; use --price or --max-calls")
             if spent >= limit and (spent or self._dearest != 0):
                 raise BudgetSpent(f"the budget of {format_value('cost', limit)} is spent; raise --max-cost")
             if not self._in_flight:
@@ -79,28 +85,23 @@ class Metered:
     provider: Provider
     tariff: Tariff
     budget: Budget
-    judge: bool = False
+    account: Account = "answers"
 
     def answer(self, request: Request) -> Reply:
-        self.budget.admit(judge=self.judge)
+        self.budget.admit(self.account)
         cost: float | None = 0.0
         try:
             started = perf_counter()
             reply = self.provider.answer(request)
             latency = (perf_counter() - started) * 1000 if reply.latency_ms is None else reply.latency_ms
             reply.latency_ms = round(latency, 1)
-            cost = self._price(request, reply)
+            cost = self.tariff.charge(reply, request.model)
             return reply
         except UnusableReply as error:
-            cost = self._price(request, error.reply)
+            cost = self.tariff.charge(error.reply, request.model)
             raise
         finally:
-            self.budget.settle(cost, judge=self.judge)
-
-    def _price(self, request: Request, reply: Reply) -> float | None:
-        if reply.usage and (reply.cost is None or self.tariff.custom):
-            reply.cost = self.tariff.cost(request.model, reply.usage)
-        return reply.cost
+            self.budget.settle(cost, self.account)
 
 
 @dataclass(frozen=True)
@@ -136,13 +137,13 @@ class GradingMeter:
 
     def embed(self, texts: Sequence[str]) -> tuple[list[list[float]], Usage | None]:
         assert self._embedding
-        self._embedding.budget.admit(judge=True)
+        self._embedding.budget.admit("judge")
         cost: float | None = 0.0
         try:
             vectors, usage = self._embedding.embedder.embed(texts)
             cost = self._embedding.tariff.cost(self._embedding.model, usage)
         finally:
-            self._embedding.budget.settle(cost, judge=True)
+            self._embedding.budget.settle(cost, "judge")
         self._add(usage, cost)
         return vectors, usage
 

@@ -19,7 +19,7 @@ from ciel_eval.core.steps import Step, Usage, final_text, split_turns
 
 MOST_TOOL_ROUNDS = 25  # in one turn; a model that goes on calling tools would spend without end
 STOP = "###STOP###"
-_USUAL_ERROR = "^Error"
+USUAL_ERROR = "^Error"
 _MATCH_SECONDS = 1.0
 
 _USER_ROLE = f"""\
@@ -75,7 +75,7 @@ class Conversations:
     user: SimulatedUser | None = None
     # For a case with no tool results: whether a model's first calls are its answer, or lack their results.
     ends_at_calls: Callable[[Case], bool] = lambda case: True
-    tool_error: str = _USUAL_ERROR  # a pattern for the result of a call that failed
+    tool_error: str = USUAL_ERROR  # a pattern for the result of a call that failed
 
     def play(
         self,
@@ -114,7 +114,7 @@ class Conversations:
     def _is_error(self, step: Step) -> bool:
         if step.kind != "tool" or not step.text or not self.tool_error:
             return False
-        if self.tool_error == _USUAL_ERROR:
+        if self.tool_error == USUAL_ERROR:
             return step.text.startswith("Error")
         import regex
 

@@ -10,9 +10,10 @@ from ciel_eval.checks import Grader
 from ciel_eval.core.answer import Answer
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.errors import INTERRUPTED, CallFailed, CheckRaised, CielEvalError, ErrorKind, RunAborted
-from ciel_eval.core.provider import Provider, Reply, Request, Runtime
+from ciel_eval.core.provider import Reply, Request, Runtime, UnusableReply
 from ciel_eval.core.scrub import Public, mask_answer
 from ciel_eval.runner.budget import BudgetSpent, Embedding, GradingMeter, Judge
+from ciel_eval.runner.conversation import Conversations
 from ciel_eval.runner.journal import Journal
 from ciel_eval.runner.pool import run_all
 
@@ -51,7 +52,7 @@ class Runner:
     interrupt: Event
     progress: Progress
     grader: Grader
-    provider: Provider | None = None
+    provider: Conversations | None = None
     judge: Judge | None = None
     embedding: Embedding | None = None
     journal: Journal | None = None
@@ -91,7 +92,10 @@ class Runner:
         try:
             answer = self.grade(task.case, given or self._ask(task))
         except CallFailed as failure:
-            answer = self._errored(task.case, Reply(), str(failure), failure.kind)
+            reply = failure.reply if isinstance(failure, UnusableReply) else Reply()
+            answer = self._errored(task.case, reply, str(failure), failure.kind)
+            if failure.kind == "skipped":  # the journal already holds the turns that were finished
+                return answer
         except RunAborted as cause:
             self._abort(cause)
             return None
@@ -101,9 +105,14 @@ class Runner:
     def _ask(self, task: Task) -> Answer:
         """A reply that is yet to be graded."""
         assert self.provider
-        template = task.template
+        template, kept = task.template, self.resumed.get(task.key)
+        begun = kept.reply if kept and kept.error_kind == "skipped" and not kept.masked else None
+
+        def keep_turns(reply: Reply) -> None:
+            self._keep(task.key, self._errored(task.case, reply, "the conversation was not finished", "skipped"))
+
         try:
-            reply = self.provider.answer(template.request(task.case))
+            reply = self.provider.play(task.case, template.messages, template.model, template.params, begun, keep_turns)
         except (CallFailed, BudgetSpent):
             raise
         except CielEvalError as error:

@@ -1,0 +1,100 @@
+"""Choosing among models or prompts: `matrix`, and `compare` with three or more files."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from ciel_eval.cli.gating import refuse_undecided
+from ciel_eval.cli.options import settings_command
+from ciel_eval.cli.process import find_origin, process_runtime, progress_display, stopping_on_signals, warn
+from ciel_eval.config import Settings
+from ciel_eval.core.errors import CielEvalError, UsageError
+from ciel_eval.core.metrics import format_value, total
+from ciel_eval.core.run import Run
+from ciel_eval.core.scrub import mask_run, redact_run
+from ciel_eval.core.text import count, log_safe, one_line
+from ciel_eval.files import write_text
+from ciel_eval.pipeline.deliver import check_outputs, drop_journal, write_outputs
+from ciel_eval.pipeline.estimate import estimate, validate
+from ciel_eval.pipeline.evaluate import withholding_quotes
+from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.matrix import compare_variants, names_for, run_variants, variant_jobs
+from ciel_eval.report.matrix import render_html, render_markdown, render_text
+
+_GROUPS = ("suite", "provider", "judge", "running", "threshold", "max_drop", "max_errors")
+
+
+@settings_command(*_GROUPS, "out", "html", "markdown", "redact", without=["shard", "last_failed"])
+def matrix(settings: Settings) -> int:
+    """Run the config file's variants on the same cases, and name the cheapest that is no worse than the first."""
+    refuse_undecided(settings)
+    runtime = process_runtime()
+    jobs = variant_jobs(Job(settings, runtime, origin=find_origin(runtime.env, ask_git=False)))
+    if settings.dry_run:
+        return _print_estimates(jobs)
+    pages = _pages(settings, Path("matrix.html"))
+    for name, job in jobs.items():  # a missing key of the last variant must not show only after the others are paid for
+        try:
+            with withholding_quotes(settings):
+                check_outputs(replace(pages, out=job.settings.out, prompt=job.settings.prompt, system=job.settings.system))
+                validate(job)
+        except UsageError as error:
+            raise UsageError(f"the variant '{name}': {error}") from None
+    with stopping_on_signals(runtime), progress_display(runtime.env) as progress:
+        runs = run_variants({name: replace(job, progress=progress) for name, job in jobs.items()}, _write_results)
+    for name, run in runs.items():  # until every variant has finished, --resume needs the journals of those that have
+        if not any(other.aborted for other in runs.values()):
+            drop_journal(run, jobs[name].settings)
+    warn(dict.fromkeys(warning for run in runs.values() for warning in run.warnings))
+    return _show(runs, pages)
+
+
+def compare_many(settings: Settings, files: Sequence[Path]) -> int:
+    from ciel_eval.store.reading import read_results
+
+    if unused := [key for key in settings.flags if key not in ("max_drop", "html", "markdown", "redact")]:
+        raise UsageError(f"--{unused[0].replace('_', '-')} is for comparing two files; three or more give only a table")
+    pages = _pages(settings, None)
+    check_outputs(pages, files)
+    runs = [read_results(file) for file in files]
+    for file, run in zip(files, runs, strict=True):
+        if run.shard or run.mode != "eval" or not run.results:
+            raise UsageError(f"{file}: it is a shard, a red-team run or empty; name the results of whole runs")
+        mask_run(run, process_runtime().secrets.mask)
+        if settings.redact:
+            redact_run(run)
+    return _show(dict(zip(names_for(files, runs), runs, strict=True)), pages)
+
+
+def _pages(settings: Settings, default_html: Path | None) -> Settings:
+    """The config file's report files belong to `run`, so only flags name ours."""
+    html = settings.html if "html" in settings.flags else default_html
+    markdown = settings.markdown if "markdown" in settings.flags else None
+    return replace(settings, out=None, junit=None, history=None, html=html, markdown=markdown)
+
+
+def _write_results(run: Run, job: Job) -> None:
+    write_outputs(run, job.settings)
+
+
+def _show(runs: dict[str, Run], settings: Settings) -> int:
+    compared = compare_variants(runs, settings.max_drop)
+    click.echo(render_text(compared))
+    if settings.markdown:
+        write_text(settings.markdown, render_markdown(compared))
+    if settings.html:
+        write_text(settings.html, render_html(compared))
+        click.echo(log_safe(one_line(f"Every case, side by side: {settings.html}")))
+    return CielEvalError.exit_code if compared.unfinished else 0
+
+
+def _print_estimates(jobs: dict[str, Job]) -> int:
+    with withholding_quotes(next(iter(jobs.values())).settings):
+        found = {name: estimate(job) for name, job in jobs.items()}
+    click.echo(f"Dry run of {count(len(found), 'variant')}: no call was made.")
+    lines = [(name, each.calls + each.judge_calls, each.cost) for name, each in found.items()]
+    for name, calls, cost in (*lines, ("In all", sum(line[1] for line in lines), total(line[2] for line in lines))):
+        click.echo(log_safe(one_line(f"{name}: {count(calls, 'call')}, estimated cost {format_value('cost', cost)}")))
+    return 0

@@ -1,0 +1,144 @@
+"""Runs a suite's variants under one budget, and finds which of them are shown to be no worse than the first."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ciel_eval.config import Settings
+from ciel_eval.core.answer import CaseResult
+from ciel_eval.core.errors import INTERRUPTED, UsageError
+from ciel_eval.core.matrix import Doubt, Matrix, Standing, Variant
+from ciel_eval.core.metrics import summarise, total
+from ciel_eval.core.run import Run, Spend
+from ciel_eval.gate.pairing import is_evidence, match_cases, pair_up
+from ciel_eval.gate.stats import share_interval
+from ciel_eval.pipeline.evaluate import evaluate, not_evaluated
+from ciel_eval.pipeline.job import Job
+
+DEFAULT_MARGIN = 0.05
+_MOST_TIMES_LARGER = 100  # beyond this, no number of cases is suggested
+
+
+def variant_jobs(job: Job) -> dict[str, Job]:
+    """Each variant writes its own results file. All are graded by the first one's judge."""
+    variants = job.settings.variants
+    if len(variants) < 2:
+        example = "'variants: {large: {model: gpt-5.4}, small: {model: gpt-5.4-mini}}'"
+        raise UsageError(f"matrix needs two or more variants in the config file, such as {example}")
+    reference, out = next(iter(variants.values())), job.settings.out or Path("results.json")
+    files = {name: out.with_stem(f"{out.stem}-{re.sub(r'[^A-Za-z0-9._-]+', '-', name)}") for name in variants}
+    if len({str(file).lower() for file in files.values()}) < len(files):
+        raise UsageError("two variants would share one results file; give them names that differ in a letter or digit")
+    jobs = {}
+    for name, own in variants.items():
+        settings = replace(own, out=files[name], html=None, markdown=None, junit=None, history=None, shard=None)
+        settings = replace(settings, version_label=own.version_label or name)
+        jobs[name] = replace(job, settings=settings, runtime=replace(job.runtime, observed={}), graded_as=reference)
+    return jobs
+
+
+def run_variants(jobs: dict[str, Job], finished: Callable[[Run, Job], None]) -> dict[str, Run]:
+    """One after another, so that they do not slow each other down. What one spends, the next cannot."""
+    runs: dict[str, Run] = {}
+    for name, job in jobs.items():
+        progress = job.progress
+        job = replace(job, progress=lambda doing, *counts, n=name, p=progress: p(f"{n}: {doing}", *counts))
+        left = _budget_left(job.settings, [run.spend for run in runs.values()])
+        if job.runtime.stop.is_set() or left is None:
+            runs[name] = not_evaluated(job, INTERRUPTED if left else "the budget was spent on the variants before it")
+            continue
+        runs[name] = evaluate(replace(job, settings=left))
+        finished(runs[name], job)
+    return runs
+
+
+def _budget_left(settings: Settings, spends: Sequence[Spend]) -> Settings | None:
+    calls = sum(spend.calls + spend.judge_calls + spend.user_calls for spend in spends)
+    cost = total(part for spend in spends for part in (spend.cost, spend.judge_cost, spend.user_cost))
+    if settings.max_calls is not None:
+        if calls and calls >= settings.max_calls:
+            return None
+        settings = replace(settings, max_calls=settings.max_calls - calls)
+    if settings.max_cost is not None:
+        if cost is None or (cost and cost >= settings.max_cost):
+            return None
+        settings = replace(settings, max_cost=settings.max_cost - cost)
+    return settings
+
+
+def names_for(files: Sequence[Path], runs: Sequence[Run]) -> list[str]:
+    """The first kind of name that tells all the runs apart."""
+    kinds = (
+        [run.version_label or "" for run in runs],
+        [run.setup.model or "" for run in runs],
+        [file.stem for file in files],
+        [str(file) for file in files],
+    )
+    for names in kinds:
+        if all(names) and len(set(names)) == len(names):
+            return names
+    raise UsageError("a results file is named twice; name each once")
+
+
+def compare_variants(runs: dict[str, Run], margin: float | None) -> Matrix:
+    margin = DEFAULT_MARGIN if margin is None else margin
+    (first, reference), *others = runs.items()
+    results = {result.case.id: result for result in reference.results}
+    unmeasured = sum(_pass_share(result) is None for result in reference.results)
+    variants = [Variant(first, reference, results, _metrics(reference.results), "reference", unmeasured=unmeasured)]
+    return Matrix((*variants, *(_against(reference, name, run, margin) for name, run in others)), margin)
+
+
+def _against(reference: Run, name: str, run: Run, margin: float) -> Variant:
+    match_cases(run, reference.results)
+    results = {pair.id: pair.before for pair in pair_up(reference, run).pairs}
+    shares = [(_pass_share(result), _pass_share(results.get(result.case.id))) for result in reference.results]
+    # What was not measured counts against whichever claim is being made.
+    at_worst = [(0.0 if own is None else own) - (1.0 if ours is None else ours) for ours, own in shares]
+    at_best = [(1.0 if own is None else own) - (0.0 if ours is None else ours) for ours, own in shares]
+    variant = Variant(name, run, results, _metrics(list(results.values())), "cannot tell")
+    variant = replace(variant, unmeasured=sum(own is None for _, own in shares))
+    if not results:
+        return replace(variant, doubt="unmeasured")
+    low, high = share_interval(at_worst)[0], share_interval(at_best)[1]
+    variant = replace(variant, interval=(low, high))
+    standing: Standing = "worse" if high < 0 else "better" if low > 0 else "no worse"
+    doubt = next(_doubts(reference, at_worst, at_best, low < -margin), None)
+    if standing == "worse" or doubt is None:
+        return replace(variant, standing=standing)
+    needed = _cases_needed(at_worst, margin) if doubt == "too_few_cases" else None
+    return replace(variant, doubt=doubt, cases_needed=needed)
+
+
+def _doubts(reference: Run, at_worst: list[float], at_best: list[float], may_be_worse: bool) -> Iterator[Doubt]:
+    checks = [*reference.setup.grading.checks, *(check for r in reference.results for check in r.case.checks)]
+    if any(check.name == "pairwise" for check in checks):  # it passes every answer of a run with no baseline
+        yield "pairwise"
+    lost = (result.case.critical and change < 0 for result, change in zip(reference.results, at_worst, strict=True))
+    if any(lost):
+        yield "critical"
+    if may_be_worse:
+        yield "too_few_cases" if at_worst == at_best else "unmeasured"
+
+
+def _pass_share(result: CaseResult | None) -> float | None:
+    outcomes = [answer.passed for answer in result.answers if is_evidence(answer)] if result else []
+    return sum(outcomes) / len(outcomes) if outcomes else None
+
+
+def _metrics(results: Sequence[CaseResult]) -> dict[str, float | None]:
+    return summarise([answer for result in results for answer in result.answers if answer.error_kind != "skipped"])
+
+
+def _cases_needed(changes: list[float], margin: float) -> int | None:
+    if math.fsum(changes) / len(changes) <= -margin:
+        return None
+    sizes = (round(len(changes) * 1.25**step) + 1 for step in range(1, round(math.log(_MOST_TIMES_LARGER, 1.25)) + 2))
+    for size in sizes:
+        ordered = sorted(changes)
+        like_these = [ordered[index * len(ordered) // size] for index in range(size)]
+        if share_interval(like_these)[0] >= -margin:
+            return size
+    return None

@@ -1,0 +1,161 @@
+"""Shows a matrix of variants: one table and a conclusion, as text, as Markdown and as a page."""
+
+from dataclasses import dataclass
+
+from ciel_eval.core.answer import CaseResult
+from ciel_eval.core.matrix import Matrix, Variant
+from ciel_eval.core.metrics import format_value
+from ciel_eval.core.text import count, log_safe, named, one_line, shorten
+from ciel_eval.report import escape
+
+HEADER = ("Variant", "Pass rate", "Change, 95% interval", "Standing", "Cost per 1,000", "Latency, median", "p95")
+_ANSWER_CHARACTERS = 2000
+_PLOT = {"left": 52, "right": 560, "top": 14, "bottom": 200}
+
+
+def rows(matrix: Matrix) -> list[tuple[str, ...]]:
+    return [
+        (
+            one_line(variant.name, 60),
+            format_value("pass_rate", variant.metrics["pass_rate"]),
+            "{:+.1f} to {:+.1f} points".format(*(end * 100 for end in variant.interval)) if variant.interval else "",
+            variant.standing,
+            _per_thousand(variant.cost),
+            *(format_value(name, variant.metrics.get(name)) for name in ("latency_p50", "latency_p95")),
+        )
+        for variant in matrix.variants
+    ]
+
+
+def _per_thousand(cost: float | None) -> str:
+    return format_value("cost", None if cost is None else cost * 1000)
+
+
+def conclusion(matrix: Matrix) -> list[str]:
+    """The choice, and then whatever limits it."""
+    doubted = [variant for variant in matrix.variants if variant.doubt and not variant.run.aborted]
+    stopped = [f"{v.name} could not be evaluated in full: {_why_unfinished(v)}." for v in matrix.unfinished]
+    mock = ["The mock provider answered: no model was called."] * any(v.run.setup.kind == "mock" for v in matrix.variants)
+    return [_choice(matrix), *(_doubt(variant, matrix) for variant in doubted), *stopped, *mock]
+
+
+def _why_unfinished(variant: Variant) -> str:
+    run = variant.run
+    return run.aborted or (run.verdict.headline.partition(": ")[2] if run.verdict else "")
+
+
+def _choice(matrix: Matrix) -> str:
+    reference, cheapest = matrix.reference, matrix.cheapest
+    claim = f"shown to be no worse than {reference.name}, within {matrix.margin * 100:g} points"
+    others = [variant.name for variant in matrix.variants[1:] if variant.is_eligible]
+    if reference.run.aborted:
+        return f"No variant can be chosen, since {reference.name} is the reference and was not evaluated in full."
+    if not others:
+        return f"No other variant is {claim}."
+    if cheapest is None:
+        unpriced = named([variant.name for variant in matrix.variants if variant.is_eligible and variant.cost is None])
+        verb = "is" if len(others) == 1 else "are"
+        return f"{named(others)} {verb} {claim}. The cost of {unpriced} is unknown; set 'price' to find the cheapest."
+    if cheapest is reference:
+        return f"No cheaper variant is {claim}."
+    saving = 1 - (cheapest.cost or 0) / (reference.cost or 1)
+    return f"{cheapest.name} is the cheapest variant that is {claim}. It costs {saving:.0%} less."
+
+
+def _doubt(variant: Variant, matrix: Matrix) -> str:
+    if variant.doubt == "critical":
+        return f"{variant.name} did not pass a critical case as well as {matrix.reference.name} did."
+    if variant.doubt == "pairwise":
+        return f"{variant.name} was not judged pairwise; run 'ciel-eval regression' with the reference's results."
+    if variant.doubt == "unmeasured":
+        cases = count(max(variant.unmeasured, matrix.reference.unmeasured), "case")
+        return f"Whether {variant.name} is no worse is unknown: {cases} errored, or are missing or graded differently."
+    more = f" About {variant.cases_needed:,} cases like these would show it." if variant.cases_needed else ""
+    return f"The suite is too small to tell whether {variant.name} is no worse.{more}"
+
+
+def _title(matrix: Matrix) -> str:
+    run = matrix.reference.run
+    return f"{run.suite or 'Matrix'}: {count(len(matrix.variants), 'variant')} on {count(len(run.results), 'case')}"
+
+
+def render_text(matrix: Matrix) -> str:
+    table = [HEADER, *rows(matrix)]
+    widths = [max(len(row[column]) for row in table) for column in range(len(HEADER))]
+    lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in table]
+    sentences = map(one_line, conclusion(matrix))
+    return "\n".join(map(log_safe, (one_line(_title(matrix)), "", *lines, "", *sentences)))
+
+
+def render_markdown(matrix: Matrix) -> str:
+    body = [(escape.code(name), *map(escape.prose, cells)) for name, *cells in rows(matrix)]
+    parts = [f"### {escape.prose(_title(matrix))}", *map(escape.prose, conclusion(matrix))]
+    return "\n\n".join([*parts, escape.table(HEADER, body, "lrrlrrr")]) + "\n"
+
+
+@dataclass(frozen=True)
+class _Cell:
+    outcome: str
+    text: str = ""
+    why: str = ""
+
+
+def _cell(result: CaseResult | None) -> _Cell:
+    if result is None:
+        return _Cell("not compared")
+    answer = next((answer for answer in result.answers if not answer.passed), result.answer)
+    passes = sum(answer.passed for answer in result.answers)
+    outcome = "flaky" if 0 < passes < len(result.answers) else "error" if answer.error else "pass" if passes else "fail"
+    failed = (f"{finding.check}: {finding.reason}" for finding in answer.grade.findings if not finding.passed)
+    calls = "".join(f"→ {call.name}\n" for call in answer.reply.tool_calls)
+    why = answer.error or "; ".join(failed)
+    return _Cell(outcome, shorten(calls + answer.reply.text, _ANSWER_CHARACTERS), one_line(why, 300))
+
+
+def _chart(matrix: Matrix) -> dict[str, object] | None:
+    """Quality against cost, for the variants of which both are known."""
+    known = [(v, v.cost, rate) for v in matrix.variants if v.cost is not None and (rate := v.metrics["pass_rate"]) is not None]
+    if not known:
+        return None
+    dearest = max(cost for _, cost, _ in known) or 1e-3
+    floor = min(0.9, int(min(rate for *_, rate in known) * 10 - 1e-9) / 10)
+
+    def x(cost: float) -> float:
+        return round(_PLOT["left"] + cost / dearest * (_PLOT["right"] - _PLOT["left"]), 1)
+
+    def y(rate: float) -> float:
+        return round(_PLOT["bottom"] - (rate - floor) / (1 - floor) * (_PLOT["bottom"] - _PLOT["top"]), 1)
+
+    points: list[dict[str, object]] = []
+    for index, (variant, cost, rate) in enumerate(known):
+        near = sum(abs(x(c) - x(cost)) < 70 and abs(y(r) - y(rate)) < 12 for _, c, r in known[:index])
+        points.append({"variant": variant, "x": x(cost), "y": y(rate), "label_y": y(rate) + 3.5 + 12 * near})
+    rates = (floor, (floor + 1) / 2, 1.0)
+    return {
+        "points": points,
+        "y_ticks": [(y(rate), f"{rate:.0%}") for rate in rates],
+        "x_ticks": [(x(dearest * part), _per_thousand(dearest * part)) for part in (0, 0.5, 1)],
+    }
+
+
+def render_html(matrix: Matrix) -> str:
+    from ciel_eval.report.page import render_page
+
+    cases = [
+        (result.case, [_cell(variant.results.get(result.case.id)) for variant in matrix.variants])
+        for result in matrix.reference.run.results
+    ]
+    differing = [case for case in cases if len({cell.outcome for cell in case[1]}) > 1]
+    alike = [case for case in cases if len({cell.outcome for cell in case[1]}) == 1]
+    return render_page(
+        "matrix",
+        title=_title(matrix),
+        conclusion=conclusion(matrix),
+        header=HEADER,
+        rows=rows(matrix),
+        chart=_chart(matrix),
+        frame=_PLOT,
+        variants=matrix.variants,
+        groups=[("Cases on which the variants differ", differing), ("Cases with the same outcome", alike)],
+        shorten=shorten,
+    )

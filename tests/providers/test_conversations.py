@@ -232,3 +232,9 @@ def test_a_recorded_transcript_is_graded_as_it_ran(run):
     ]
     stored = run([{"query": "Refund 42", "transcript": transcript, "checks": ["regex:Done"]}], "--provider", "recorded")
     assert [(step["name"], step["failed"]) for step in stored["steps"] if step["kind"] == "tool"] == [("refund", True)]
+
+
+def test_a_dry_run_counts_every_turn(workspace):
+    workspace.write("cases.json", [DIALOGUE, SIMULATED, REFUNDED])
+    flags = ("--dataset", "cases.json", "--tools", workspace.write("tools.json", [TOOL]), "--user-provider", "mock")
+    assert f"Calls: {3 + (3 + 3) + 2} " in workspace.run("run", "--dry-run", *flags, expect=0).stdout

@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "gating:run",
     "regression": "gating:regression",
     "compare": "gating:compare",
+    "matrix": "matrix:matrix",
     "redteam": "redteam:redteam",
     "merge": "gating:merge",
     "show": "show:show",

@@ -24,7 +24,7 @@ _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 class Estimate:
     cases: int
     reused: int
-    calls: int
+    calls: int  # a simulated user's included
     judge_calls: int  # embeddings included
     again: int  # the mean for asking again when nothing changed, judge included
     cost: float | None
@@ -37,14 +37,16 @@ def estimate(job: Job) -> Estimate:
     tasks += [task for result in work.run.results for task in work.first_tasks(result)]
     output = _answer_tokens(work)
     asked = [task for task in tasks if task.given is None and suite.setup.kind != "recorded"]
-    answers = [Usage(_input_tokens(task), output) for task in asked]
+    answers = [usage for task in asked for usage in _conversation(task, output, _calls(work, task)[0])]
+    simulated = [usage for task in asked for usage in _conversation(task, output, _calls(work, task)[1])]
     judgements = [
         Usage(_input_tokens(task) + output + _JUDGE_INSTRUCTION_TOKENS, _JUDGE_REPLY_TOKENS)
         for task in tasks
         for _ in range(suite.grader.judge_calls(task.case))
     ]
     embeddings = [Usage(2 * output) for _ in tasks] if suite.embedding else []
-    cost = total([_price(suite.main, answers), _price(suite.judge, judgements), _price(suite.embedding, embeddings)])
+    roles = (suite.main, suite.user, suite.judge, suite.embedding)
+    cost = total(map(_price, roles, (answers, simulated, judgements, embeddings)))
     share = 0.0
     if work.baseline and asked:
         share = further_answers(work.run, work.baseline, Counter(task.case.id for task in asked)) / len(asked)
@@ -52,9 +54,9 @@ def estimate(job: Job) -> Estimate:
     return Estimate(
         cases=len(work.run.results),
         reused=sum(work.planner.plan(result).reused for result in work.run.results),
-        calls=len(asked),
+        calls=len(answers) + len(simulated),
         judge_calls=judge_calls,
-        again=math.ceil(share * (len(asked) + judge_calls)),
+        again=math.ceil(share * (len(answers) + len(simulated) + judge_calls)),
         cost=None if cost is None else cost * (1 + share),
         warnings=work.run.warnings,
     )
@@ -67,13 +69,32 @@ def validate(job: Job) -> Prepared:
         return work
 
 
+def _calls(work: Prepared, task: Task) -> tuple[int, int]:
+    """The agent's and the simulated user's. A simulation is taken to run to its end, with one round of tools a turn."""
+    case = task.case
+    turns = case.simulate.max_turns if case.simulate else len(case.dialogue) or 1
+    runs_tools = work.suite.setup.kind != "target" and case.tool_results and task.template.params.get("tools")
+    return turns * (2 if runs_tools else 1), turns - bool(case.query) if case.simulate else 0
+
+
+def _conversation(task: Task, output: int, calls: int) -> list[Usage]:
+    """Each call is sent all that was said before it."""
+    return [Usage(_input_tokens(task) + call * output, output) for call in range(calls)]
+
+
 def _input_tokens(task: Task) -> int:
-    return sum(len(message.content) // _CHARACTERS_PER_TOKEN + 4 for message in task.template.messages(task.case))
+    texts = [message.content for message in task.template.messages(task.case)]
+    tools = len(str(task.template.params.get("tools") or "")) // _CHARACTERS_PER_TOKEN
+    return tools + sum(len(text) // _CHARACTERS_PER_TOKEN + 4 for text in texts)
 
 
 def _answer_tokens(work: Prepared) -> int:
     results = work.baseline.results if work.baseline else []
-    seen = [result.answer.reply.usage.output_tokens for result in results if result.answer.reply.usage]
+    replies = [result.answer.reply for result in results]
+    calls = [max(1, sum(step.kind == "model" for step in reply.steps)) for reply in replies]
+    if work.suite.setup.kind == "target":  # its own model calls are all part of one of ours
+        calls = [max(1, sum(step.kind == "user" for step in reply.steps)) for reply in replies]
+    seen = [reply.usage.output_tokens / made for reply, made in zip(replies, calls, strict=True) if reply.usage]
     if seen:
         return math.ceil(sum(seen) / len(seen))
     limits = [limit for key in _TOKEN_LIMITS if isinstance(limit := work.suite.main.params.get(key), int)]

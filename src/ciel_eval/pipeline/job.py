@@ -48,6 +48,7 @@ class Job:
     reproduce: str | None = None
     progress: Progress = _silent
     flow: "Flow | None" = None  # None: a quality run
+    graded_as: Settings | None = None  # the variant of a matrix whose judge, embedder and simulated user serve all
     # From Python, in place of the settings' dataset and provider.
     cases: Sequence[Case] | None = None
     provider: Provider | None = None

@@ -99,8 +99,8 @@ def load_suite(job: Job) -> Suite:
         retrieves=main.traits.kind == "target",
     )
     grader = build_grader(grading)
-    judge = judge_role(settings, main, env) if grader.needs_judge else None
-    embedding = embedding_role(settings, main, env) if grader.needs_embedder else None
+    judge = judge_role(*_graders_model(job, main), env) if grader.needs_judge else None
+    embedding = embedding_role(*_graders_model(job, main), env) if grader.needs_embedder else None
     if judge or embedding:  # who grades is part of how a case is graded
         grading = replace(
             grading, judge=judge.label if judge else None, embedder=embedding.label if embedding else None
@@ -130,7 +130,7 @@ def assemble(
     if main.traits.kind == "recorded":
         require_answers(cases)
     simulates = main.traits.kind != "recorded" and any(case.simulate for case in cases)
-    user = user_role(job.settings, main, job.runtime.env) if simulates else None
+    user = user_role(*_graders_model(job, main), job.runtime.env) if simulates else None
     prompt_text, system_text = templates
     code = watched_digest(job.settings, job.runtime.env)
     answerer = answerer_digest(main, code, job)
@@ -164,6 +164,11 @@ def assemble(
 
 def main_role(job: Job) -> Role:
     return agent_role(job.settings) if job.provider else answering_role(job.settings, job.runtime.env)
+
+
+def _graders_model(job: Job, main: Role) -> tuple[Settings, Role]:
+    """A judge defaults to the model that answers, but each variant of a matrix must not be its own judge."""
+    return (job.graded_as, answering_role(job.graded_as, job.runtime.env)) if job.graded_as else (job.settings, main)
 
 
 def read_templates(settings: Settings) -> Templates:

@@ -259,10 +259,3 @@ def _messages_of(steps: Sequence[Step]) -> list[Message]:
 
 def _as_text(result: Any) -> str:
     return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
-
-
-def calls_planned(case: Case) -> tuple[int, int]:
-    """The most turns that the agent and the simulated user take. Each tool round adds a call to the first."""
-    if case.simulate:
-        return case.simulate.max_turns, case.simulate.max_turns - bool(case.query)
-    return len(case.dialogue) or 1, 0

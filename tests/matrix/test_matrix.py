@@ -1,0 +1,132 @@
+"""Choosing among variants: the rule, and the two commands."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ciel_eval.core.answer import Answer, CaseResult, Grade
+from ciel_eval.core.case import Case
+from ciel_eval.core.provider import Reply
+from ciel_eval.core.run import Run
+from ciel_eval.pipeline.matrix import compare_variants
+from tests.support.loopback import completion
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "matrix"
+
+
+def run_of(outcomes, cost=1.0, critical=()):
+    """An outcome is P for a pass, F for a failure, E for an outage, and - for a case that the run lacks."""
+
+    def result(number, outcome):
+        error = ("Down", "outage") if outcome == "E" else (None, None)
+        case = Case(f"c{number}", f"q{number}", critical=number in critical)
+        return CaseResult(case, [Answer(Reply(cost=cost), Grade(outcome == "P"), *error)], fingerprint=f"f{number}")
+
+    results = [result(number, outcome) for number, outcome in enumerate(outcomes) if outcome != "-"]
+    return Run(id="r", suite="s", results=results)
+
+
+def against(reference, variant, margin=None, **fields):
+    return compare_variants({"a": run_of(reference, **fields), "b": run_of(variant, 0.5)}, margin)
+
+
+@pytest.mark.parametrize(
+    ("reference", "variant", "standing", "doubt"),
+    [
+        ("P" * 80, "P" * 80, "no worse", None),
+        ("P" * 20, "P" * 20, "cannot tell", "too_few_cases"),
+        ("P" * 80, "F" * 3 + "P" * 77, "cannot tell", "too_few_cases"),
+        ("P" * 80, "F" * 20 + "P" * 60, "worse", None),
+        ("F" * 10 + "P" * 10, "P" * 20, "better", None),
+        ("P" * 80, "E" * 20 + "P" * 60, "cannot tell", "unmeasured"),
+        ("P" * 80, "-" * 20 + "P" * 60, "cannot tell", "unmeasured"),
+        ("E" * 20 + "P" * 60, "F" * 20 + "P" * 60, "cannot tell", "unmeasured"),
+        ("P" * 3, "---P", "cannot tell", "unmeasured"),
+    ],
+)
+def test_only_what_is_shown_is_claimed(reference, variant, standing, doubt):
+    matrix = against(reference, variant)
+    assert (matrix.variants[1].standing, matrix.variants[1].doubt) == (standing, doubt)
+    assert matrix.cheapest.name == ("b" if standing in ("no worse", "better") else "a")
+
+
+def test_the_number_of_cases_that_is_suggested_is_enough():
+    needed = against("P" * 20, "P" * 20).variants[1].cases_needed
+    assert against("P" * needed, "P" * needed).variants[1].standing == "no worse"
+    assert against("P" * 20, "P" * 20, margin=0.2).variants[1].standing == "no worse"
+
+
+def test_a_lost_critical_case_is_not_averaged_away():
+    assert against("P" * 400, "F" + "P" * 399, critical=[1]).variants[1].standing == "no worse"
+    assert against("P" * 400, "F" + "P" * 399, critical=[0]).variants[1].doubt == "critical"
+
+
+def test_an_unknown_cost_is_not_the_cheapest():
+    assert compare_variants({"a": run_of("P" * 80), "b": run_of("P" * 80, None)}, None).cheapest is None
+
+
+@pytest.mark.parametrize(("cases", "gains"), [(60, 0.0), (100, 0.05), (200, 0.02)])
+def test_a_variant_that_is_worse_by_the_margin_is_seldom_called_no_worse(cases, gains):
+    rng, draws, chosen = random.Random(1), 300, 0
+    for _ in range(draws):
+        pairs = rng.choices(["PF", "FP", "PP"], [gains + 0.05, gains, 0.95 - 2 * gains], k=cases)
+        chosen += against(*zip(*pairs, strict=True)).variants[1].is_eligible
+    assert chosen <= 0.08 * draws
+
+
+def standings(output):
+    return [line.split("  ")[0] for line in output.splitlines() if " no worse  " in line or " better  " in line]
+
+
+def test_the_example_names_the_cheapest_and_compare_gives_the_same_table(workspace):
+    shutil.copytree(EXAMPLE, workspace.path, dirs_exist_ok=True)
+    assert "In all: 240 calls" in workspace.run("matrix", "--dry-run", expect=0).stdout
+    ran = workspace.run("matrix", "--markdown", "matrix.md", expect=0).stdout
+    assert standings(ran) == ["small"]
+    assert "small is the cheapest" in ran and "small is the cheapest" in workspace.read("matrix.md")
+    assert "sixty-one" in workspace.read("matrix.html")
+    files = [f"results-{name}.json" for name in ("large", "small", "tiny")]
+    assert ran.startswith(workspace.run("compare", *files, expect=0).stdout)
+    assert not list(workspace.path.glob("*.journal"))
+
+
+@pytest.fixture
+def models(workspace, serve):
+    """Three models behind one server, and four cases that need a judge."""
+    verdict = json.dumps({"reason": "Fine.", "pass": True})
+    server = serve(lambda call: completion(verdict if "response_format" in call.json else "<script>@everyone"))
+    workspace.write("cases.json", [{"query": f"Question {number}"} for number in range(4)])
+    variants = {name: {"model": name} for name in ("a", "b", "c")}
+    settings = {"dataset": "cases.json", "provider": "openai", "base-url": server.url, "check": ["rubric:It is fine."]}
+    workspace.write("ciel-eval.yaml", {**settings, "price": "1000,0", "concurrency": 1, "variants": variants})
+    return server
+
+
+def test_the_first_variants_judge_grades_them_all(workspace, models):
+    assert "too small to tell" in workspace.run("matrix", expect=0).stdout
+    assert [call.json["model"] for call in models.calls if "response_format" in call.json] == ["a"] * 12
+    assert "<script>" not in workspace.read("matrix.html")
+
+
+@pytest.mark.parametrize("budget", [("--max-calls", 10), ("--max-cost", 0.095)])
+def test_one_budget_covers_them_all_and_resume_pays_for_nothing_twice(workspace, models, budget):
+    assert standings(workspace.run("matrix", *budget, expect=3).stdout) == []
+    assert len(models.calls) == 10
+    workspace.run("matrix", "--resume", expect=0)
+    assert len(models.calls) == 24
+
+
+def test_the_last_variants_missing_key_is_found_before_the_first_call(workspace, models):
+    settings = workspace.json("ciel-eval.yaml")
+    settings["variants"]["c"]["api-key-env"] = "OTHER_KEY"
+    workspace.write("ciel-eval.yaml", settings)
+    assert "OTHER_KEY" in workspace.run("matrix", expect=2).output
+    assert not models.calls
+
+
+def test_redaction_keeps_text_out_of_the_page(workspace, models):
+    workspace.run("matrix", "--redact", expect=0)
+    assert not any(word in workspace.read("matrix.html") for word in ("Question", "everyone"))

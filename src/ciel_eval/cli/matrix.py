@@ -16,11 +16,12 @@ from ciel_eval.core.run import Run
 from ciel_eval.core.scrub import mask_run, redact_run
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.files import write_text
-from ciel_eval.pipeline.deliver import check_outputs, drop_journal, write_outputs
+from ciel_eval.pipeline.deliver import check_outputs, write_outputs
 from ciel_eval.pipeline.estimate import estimate, validate
 from ciel_eval.pipeline.evaluate import withholding_quotes
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.matrix import compare_variants, names_for, run_variants, variant_jobs
+from ciel_eval.pipeline.resume import drop_journal
 from ciel_eval.report.matrix import render_html, render_markdown, render_text
 
 _GROUPS = ("suite", "provider", "judge", "running", "threshold", "max_drop", "max_errors")
@@ -38,7 +39,9 @@ def matrix(settings: Settings) -> int:
     for name, job in jobs.items():  # a missing key of the last variant must not show only after the others are paid for
         try:
             with withholding_quotes(settings):
-                check_outputs(replace(pages, out=job.settings.out, prompt=job.settings.prompt, system=job.settings.system))
+                check_outputs(
+                    replace(pages, out=job.settings.out, prompt=job.settings.prompt, system=job.settings.system)
+                )
                 validate(job)
         except UsageError as error:
             raise UsageError(f"the variant '{name}': {error}") from None

@@ -35,7 +35,9 @@ def conclusion(matrix: Matrix) -> list[str]:
     """The choice, and then whatever limits it."""
     doubted = [variant for variant in matrix.variants if variant.doubt and not variant.run.aborted]
     stopped = [f"{v.name} could not be evaluated in full: {_why_unfinished(v)}." for v in matrix.unfinished]
-    mock = ["The mock provider answered: no model was called."] * any(v.run.setup.kind == "mock" for v in matrix.variants)
+    mock = ["The mock provider answered: no model was called."] * any(
+        v.run.setup.kind == "mock" for v in matrix.variants
+    )
     return [_choice(matrix), *(_doubt(variant, matrix) for variant in doubted), *stopped, *mock]
 
 
@@ -114,7 +116,11 @@ def _cell(result: CaseResult | None) -> _Cell:
 
 def _chart(matrix: Matrix) -> dict[str, object] | None:
     """Quality against cost, for the variants of which both are known."""
-    known = [(v, v.cost, rate) for v in matrix.variants if v.cost is not None and (rate := v.metrics["pass_rate"]) is not None]
+    known = [
+        (v, v.cost, rate)
+        for v in matrix.variants
+        if v.cost is not None and (rate := v.metrics["pass_rate"]) is not None
+    ]
     if not known:
         return None
     dearest = max(cost for _, cost, _ in known) or 1e-3

@@ -50,9 +50,15 @@ def regression(settings: Settings, baseline: str) -> int:
 @settings_command("name", "gate", "output", without=["history"])
 @click.argument("base", type=_FILE)
 @click.argument("head", type=_FILE)
-def compare(settings: Settings, base: Path, head: Path) -> int:
-    """Compare two results files, with no model call."""
+@click.argument("more", nargs=-1, type=_FILE)
+def compare(settings: Settings, base: Path, head: Path, more: tuple[Path, ...]) -> int:
+    """Compare two results files, with no model call. Three or more give a table of variants."""
     from ciel_eval.store.reading import read_results
+
+    if more:
+        from ciel_eval.cli.matrix import compare_many
+
+        return compare_many(settings, [base, head, *more])
 
     # The config file's results and history belong to the runs that evaluate.
     settings = replace(settings, out=settings.out if "out" in settings.flags else None, history=None)

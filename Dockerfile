@@ -1,4 +1,5 @@
-# Every job that uses the Action builds this, so it installs wheels only and compiles nothing.
+# A release publishes this image. A job that uses the Action from a branch or a fork builds it, so
+# it installs wheels only and compiles nothing.
 FROM python:3.13-slim
 
 WORKDIR /opt/ciel-eval

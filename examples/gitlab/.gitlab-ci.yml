@@ -1,5 +1,13 @@
-# Gates merge requests on the suite of ciel-eval.yaml. The baseline is the artifact of the default branch's latest
-# successful pipeline. Add the model's key as a masked CI/CD variable, and turn on "Pipelines must succeed".
+# Gates merge requests on the suite of ciel-eval.yaml. Add the model's key as a masked CI/CD variable, and turn on
+# "Pipelines must succeed".
+#
+# The baseline is the artifact of the default branch's latest successful pipeline. That has two limits:
+# - It describes the default branch's tip, not the commit that the merge request started from. A branch that is behind
+#   is blamed for the cases fixed since, and is not blamed for breaking one that has since broken there too. Rebase, or
+#   turn on merged results pipelines.
+# - A pipeline counts only if all of it passed. While any job fails there, or waits to be started by hand, the baseline
+#   is an older pipeline's. If there is none, nothing is compared and only the threshold applies.
+#
 # GitLab documents job tokens in the artifacts API for Premium and Ultimate. On Free, put a token with the read_api
 # scope in a variable, and write private_token=$THAT_VARIABLE in place of job_token.
 eval:

@@ -1,4 +1,4 @@
-# Posts the comment for forks and Dependabot, whose own token is read-only. It takes effect from the default branch.
+# Posts the comment for forks, whose own token is read-only. It takes effect from the default branch.
 name: Eval comments
 
 on: # zizmor: ignore[dangerous-triggers] it checks out nothing, and reads the results as untrusted data
@@ -12,8 +12,7 @@ jobs:
   comment:
     if: >-
       github.event.workflow_run.event == 'pull_request' &&
-      (github.event.workflow_run.head_repository.id != github.event.repository.id ||
-      startsWith(github.event.workflow_run.head_branch, 'dependabot/'))
+      github.event.workflow_run.head_repository.id != github.event.repository.id
     runs-on: ubuntu-latest
     permissions:
       actions: read

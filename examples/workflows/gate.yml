@@ -14,7 +14,9 @@ on:
 permissions: {}
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
+  # A newer push cancels the run of the push before. Other events must not cancel each other: a pull request that is
+  # opened with a label starts two runs, and a cancelled required check blocks the merge.
+  group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}-${{ github.event.action }}-${{ github.event.label.name }}
   cancel-in-progress: true
 
 jobs:

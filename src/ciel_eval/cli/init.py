@@ -19,6 +19,7 @@ Next:
   1. Try it offline: ciel-eval run. It writes results.json, which belongs in .gitignore.
   2. Name your model or application in ciel-eval.yaml, write your own cases, and check them: ciel-eval validate
   3. For a hosted model, add its key as a repository secret; the workflow passes on OPENAI_API_KEY.
+     If you use Dependabot, add it as a Dependabot secret too.
   4. Commit and push. The run on {branch} becomes the baseline for pull requests.
   5. Make the check required: Settings > Rules > Rulesets > New branch ruleset >
      Require status checks to pass > add "eval"."""

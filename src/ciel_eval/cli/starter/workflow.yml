@@ -12,8 +12,9 @@ on:
 permissions: {}
 
 concurrency:
-  # A newer push cancels a pull request's run. Every run on the default branch finishes, since it is a baseline.
-  group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
+  # A newer push cancels the run of the push before. Other events must not cancel each other: a pull request that is
+  # opened with a label starts two runs, and a cancelled required check blocks the merge.
+  group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}-${{ github.event.action }}-${{ github.event.label.name }}
   cancel-in-progress: true
 
 jobs:
@@ -22,8 +23,8 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: read # the checkout and its commits
-      actions: read # the baseline artifact
-      pull-requests: write # the comment
+      actions: read # the results of earlier runs
+      pull-requests: write # the comment and the labels
     steps:
       - uses: actions/checkout@v7
         with:

@@ -34,7 +34,7 @@ jobs:
         with:
           dataset: evals/cases.yaml
           prompt: evals/prompt.txt
-          check: contains
+          check: contains_word
           provider: openai
           model: gpt-5.4-mini
           max-rise: cost=20%

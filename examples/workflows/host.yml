@@ -34,6 +34,6 @@ jobs:
       - uses: org/ciel-eval/host@v1
         with:
           dataset: evals/cases.yaml
-          check: contains
+          check: contains_word
           provider: http
           target: http://localhost:8000/chat

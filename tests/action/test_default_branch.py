@@ -96,6 +96,15 @@ def test_a_manual_run_on_some_cases_is_no_baseline_and_no_history(github, worksp
     assert github.pull_request(github.open_pull()).run(workspace, **BAD, expect=1).outputs["broken"] == "1"
 
 
+@pytest.mark.parametrize("event", ["push", "schedule"])
+def test_any_run_on_some_cases_hands_the_history_on_unchanged_and_hides_no_regression(github, workspace, main, event):
+    workspace.write("smoke.yaml", "only: [france]\n")
+    job = github.push() if event == "push" else github.trigger()
+    job.run(workspace, **GOOD, config="smoke.yaml", expect=0)
+    assert recorded(job) == recorded(main)
+    assert github.pull_request(github.open_pull()).run(workspace, **BAD, expect=1).outputs["broken"] == "1"
+
+
 def test_a_rerun_frees_its_artifacts_name_without_the_listing(github, workspace, main):
     job = github.push()
     job.run(workspace, **GOOD, expect=0)

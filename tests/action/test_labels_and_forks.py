@@ -45,14 +45,19 @@ def test_accept_waives_no_error_but_skip_does_and_not_on_main(github, workspace,
     pull.labels.append(SKIP)
     assert github.pull_request(pull).run(workspace, **keyless(github), expect=0).outputs["verdict"] == "waived"
     assert SKIP in pull.comments[0].body
+    github.update(pull)
+    assert github.pull_request(pull).run(workspace, **BAD, expect=0).outputs["verdict"] == "waived"
     github.merge(pull).run(workspace, **keyless(github), expect=2)
 
 
-def test_dependabot_with_no_key_is_not_evaluated_and_is_told_the_ways_out(github, workspace, main):
-    done = github.pull_request(github.open_pull(author="dependabot[bot]")).run(workspace, **keyless(github), expect=2)
-    assert done.outputs["verdict"] == "error"
-    assert "Not evaluated" in done.summary
+def test_with_no_key_dependabot_and_a_fork_are_told_their_own_ways_out(github, workspace, main):
+    pull = github.open_pull(author="dependabot[bot]")
+    assert github.pull_request(pull).run(workspace, **keyless(github), expect=2).outputs["verdict"] == "error"
+    assert "Dependabot secrets" in pull.comments[0].body
+    assert SKIP in pull.comments[0].body
+    done = github.pull_request(github.open_pull(fork=True)).run(workspace, **keyless(github), expect=2)
     assert SKIP in done.summary
+    assert "Dependabot" not in done.summary
     assert "'mode: comment'" in done.warnings[-1]
 
 

@@ -107,3 +107,30 @@ def test_what_root_leaves_belongs_to_the_workspaces_owner(github, workspace, tmp
     ]
     assert {(file.lstat().st_uid, file.lstat().st_gid) for file in left} == {(1234, 5678)}
     assert outside.stat().st_uid == 0
+
+
+def test_a_shard_leaves_no_old_green_comment_and_is_refused_in_the_config_file(github, workspace, main):
+    pull = github.open_pull()
+    github.pull_request(pull).run(workspace, **GOOD, expect=0)
+    [comment] = pull.comments
+    github.update(pull)
+    github.pull_request(pull).run(workspace, **BAD, shard="1/2", expect=0)
+    assert comment.body.startswith("### Not decided yet")
+
+    github.update(pull)
+    workspace.write("ciel-eval.yaml", "shard: 1/2\n")
+    assert github.pull_request(pull).run(workspace, **BAD, expect=2).outputs["verdict"] == "error"
+    assert "mode: merge" in comment.body
+    assert "Not evaluated" in comment.body
+
+
+def test_a_new_dataset_listed_first_keeps_the_baseline_and_leaves_no_old_green_comment(github, workspace, main):
+    pull = github.open_pull()
+    github.pull_request(pull).run(workspace, **GOOD, expect=0)
+    github.update(pull)
+    workspace.write("added.yaml", "- {id: new, query: France, expected: Paris}\n")
+    done = github.pull_request(pull).run(workspace, **{**BAD, "dataset": ["added.yaml", "cases.yaml"]}, expect=1)
+    assert done.outputs["broken"] == "1"
+    old, new = pull.comments
+    assert old.body.startswith("### Out of date")
+    assert "name: cases" in new.body

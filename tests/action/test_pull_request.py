@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ciel_eval.action.inputs import OUTPUTS
-from tests.support.fake_github_suite import ARTIFACT, BAD, GOOD, answering, results_in
+from tests.support.fake_github_suite import ARTIFACT, BAD, CASES, GOOD, answering, results_in
 
 
 def test_a_regression_is_blocked_and_its_fix_passes_in_the_same_comment(github, workspace):
@@ -69,6 +69,26 @@ def test_require_baseline_stops_a_pull_request_but_lets_main_make_one(github, wo
     github.push().run(workspace, **GOOD, require_baseline=True, expect=0)
 
 
+@pytest.mark.parametrize("sharded", [False, True])
+def test_require_baseline_is_not_met_when_most_cases_are_new(github, workspace, main, sharded):
+    workspace.write("cases.yaml", CASES + "".join(f"- {{query: France {n}, expected: Paris}}\n" for n in range(6)))
+    job = github.pull_request(github.open_pull())
+    if sharded:
+        job.run(workspace, **GOOD, shard="1/1", expect=0)
+    done = job.run(workspace, **({"mode": "merge"} if sharded else GOOD), require_baseline=True, expect=2)
+    assert done.outputs["verdict"] == "error"
+
+
+def test_files_that_cannot_be_written_do_not_cost_the_comment(github, workspace, main):
+    workspace.write("ciel-eval-results", "a file, where the artifact's folder belongs")
+    pull = github.open_pull()
+    job = github.pull_request(pull)
+    done = job.run(workspace, **GOOD, junit="/dev/full")
+    assert (bool(done.returncode), done.outputs["verdict"]) == (True, "pass")
+    assert "/dev/full" in pull.comments[0].body
+    assert results_in(job.artifacts[ARTIFACT])["verdict"] == "pass"
+
+
 def test_an_api_that_stays_down_is_an_error_and_never_a_pass(github, workspace, main):
     github.outage("/repos/")
     done = github.pull_request(github.open_pull()).run(workspace, **GOOD, expect=3)
@@ -121,6 +141,25 @@ def test_redact_keeps_case_text_out_of_everything_that_leaves_the_job(github, wo
     assert "Kyoto" not in everything
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("cases.yaml", "- {query: q, expected: Jane-Roe, checks: [number]}\n"),
+        ("cases.yaml", "- {query: q, expected: a, critical: Jane-Roe}\n"),
+        ("cases.csv", "Jane-Roe,42\nJohn-Doe,43\n"),
+    ],
+)
+def test_redact_holds_for_an_error_in_the_data(github, workspace, name, content):
+    workspace.write(name, content)
+    pull = github.open_pull()
+    assert "jane" in github.pull_request(pull).run(workspace, dataset=name, expect=2).summary.lower()
+    job = github.pull_request(pull)
+    done = job.run(workspace, dataset=name, redact=True, expect=2)
+    everything = done.output + done.summary + pull.comments[0].body
+    assert "jane" not in (everything + b"".join(job.artifacts[ARTIFACT].files.values()).decode()).lower()
+    assert name in pull.comments[0].body
+
+
 def test_a_comment_on_thousands_of_broken_cases_is_accepted(github, workspace):
     workspace.write(
         "many.jsonl", "\n".join(json.dumps({"query": f"{n} 東京" * 9, "expected": "ok"}) for n in range(1500))
@@ -137,7 +176,7 @@ def test_a_comment_on_thousands_of_broken_cases_is_accepted(github, workspace):
 @pytest.mark.parametrize(
     ("inputs", "said", "commented"),
     [
-        ({"threshold": "nan"}, "'nan' is not a number", True),
+        ({"threshold": "nan"}, "must be a share", True),
         ({"mode": "evalute"}, "did you mean 'evaluate'?", True),
         ({"dry_run": True}, "would pass without measuring", True),
         ({"dataset": "caess.yaml"}, "caess.yaml", False),
@@ -160,3 +199,5 @@ def test_outside_a_workflow_the_command_says_what_to_use(workspace):
 def test_a_misspelt_input_does_not_pass_for_an_unset_one(github, workspace):
     done = github.push().run(workspace, **BAD, treshold=1, expect=2)
     assert "unknown input 'treshold': did you mean 'threshold'?" in done.summary
+    host = {"INPUT_ALL_AS_JSON": json.dumps({"max-brokn": "0", "dataset": "cases.yaml", "model": ""})}
+    assert "did you mean 'max-broken'?" in github.push().run(workspace, **GOOD, env=host, expect=2).summary

@@ -20,7 +20,8 @@ def test_the_red_team_has_its_own_baseline_comment_and_files(github, workspace):
     assert int(done.outputs["broken"]) >= 60
     assert done.annotations[-1].properties["title"].startswith("New violation: ")
     quality, red_team = pull.comments
-    assert "Safe to merge" in quality.body
+    assert "Safe to merge" not in quality.body  # it had no baseline
+    assert results_in(job.artifacts[ARTIFACT])["verdict"] == "pass"
     assert "ciel-eval redteam --baseline github" in red_team.body
 
 

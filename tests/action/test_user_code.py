@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from ciel_eval.action.environment import pip_error
 from tests.support.fake_github_suite import ARTIFACT, GOOD, results_in
 
 TARGET = {"dataset": "cases.yaml", "provider": "python", "target": "app.py:answer"}
@@ -65,6 +66,13 @@ def test_requirements_are_installed_for_the_users_code_alone(github, workspace):
     workspace.write("requirements.txt", "--no-index\natlas==2\n")
     assert "No matching distribution" in github.push().run(workspace, **inputs, expect=2).summary
 
+    workspace.write(
+        "atlas/pyproject.toml", "[build-system]\nrequires = []\nbuild-backend = 'b'\nbackend-path = ['.']\n"
+    )
+    workspace.write("atlas/b.py", "def build_wheel(*_, **__):\n    raise RuntimeError('libgeos is missing')\n")
+    workspace.write("requirements.txt", "--no-index\n./atlas\n")
+    assert "libgeos is missing" in github.push().run(workspace, **inputs, expect=2).summary
+
 
 def test_a_cancelled_job_still_publishes_and_is_no_pass(github, workspace, main, model, tmp_path_factory):
     asked, release = threading.Event(), threading.Event()
@@ -85,3 +93,25 @@ def test_a_cancelled_job_still_publishes_and_is_no_pass(github, workspace, main,
     assert "interrupted" in done.summary
     assert "interrupted" in pull.comments[0].body
     assert results_in(job.artifacts[ARTIFACT])["verdict"] == "error"
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (
+            "Collecting fine\nCollecting psycopg2 (from -r r.txt (line 2))\n  error: subprocess-exited-with-error\n"
+            "  ╰─> [4 lines of output]\n      running egg_info\n      Error: pg_config executable not found.\n"
+            "      For further information see the manual.\n      [end of output]\n"
+            "note: This error originates from a subprocess, and is likely not a problem with pip.",
+            "psycopg2: Error: pg_config executable not found.",
+        ),
+        (
+            "ERROR: Ignored the following versions: 1\nERROR: No matching distribution found for a==2\n[notice] x",
+            "No matching distribution found for a==2",
+        ),
+        ("python: No module named venv\n", "python: No module named venv"),
+        ("", "it said nothing"),
+    ],
+)
+def test_the_cause_is_picked_out_of_pips_log(log, cause):
+    assert pip_error(log) == cause

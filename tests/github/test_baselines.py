@@ -8,16 +8,18 @@ import pytest
 from ciel_eval.action.baseline import NotCompared, find_baseline
 from ciel_eval.action.context import Context
 from ciel_eval.action.inputs import read_inputs
+from ciel_eval.action.suite import RequestedSuite
+from ciel_eval.config import Settings
 from ciel_eval.core.errors import CielEvalError
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Shard
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.verdict import Verdict
 from ciel_eval.github.api import Api
-from ciel_eval.github.catalogue import Catalogue
+from ciel_eval.github.baselines import BranchArtifacts
 from ciel_eval.github.commands import Step
+from ciel_eval.github.commits import baseline_branches
 from ciel_eval.github.event import read_event
-from ciel_eval.github.lineage import baseline_branches
 from ciel_eval.store.writing import write_results
 from tests.support import builders
 from tests.support.fake_github import FORK_ID
@@ -43,13 +45,14 @@ def finish(github, tmp_path):
 def search(github, tmp_path):
     """The id of the run that a job is compared with and how far behind it is, or why there is none."""
 
-    def find(job, env=None, baseline_wait=0):
+    def find(job, env=None, baseline_wait=0, only=()):
         env = {**job.env(tmp_path, tmp_path, baseline_wait=baseline_wait), **(env or {})}
         runtime, inputs, event = Runtime(env, Secrets(), retries=1), read_inputs(env), read_event(env)
         api = Api(runtime, github.repository, inputs.github_token)
         context = Context(inputs, event, runtime, api, Step(runtime, io.StringIO()), tmp_path, tmp_path)
         github.calls.clear()
-        found = find_baseline(context, Catalogue(api, NAME, baseline_branches(event)), "eval")
+        suite = RequestedSuite(Settings(only=only), "eval", ["faq"])
+        found = find_baseline(context, suite, BranchArtifacts(api, NAME, baseline_branches(event)))
         find.warnings = context.warnings
         return found.reason if isinstance(found, NotCompared) else (found.run.id, found.behind)
 
@@ -103,6 +106,15 @@ def test_a_failed_gate_serves_but_an_error_or_a_shard_does_not(github, finish, s
     finish(github.push(), "shard", shard=Shard(1, 2, 2, "digest", (0,)))
     finish(github.push(), "red team", mode="redteam")
     assert search(github.pull_request(github.open_pull())) == ("failed", 4)
+
+
+@pytest.mark.parametrize("event", ["push", "schedule", "workflow_dispatch"])
+def test_a_run_on_some_cases_serves_only_one_on_the_same_cases(github, finish, search, event):
+    finish(github.push(), "whole")
+    finish(github.push() if event == "push" else github.trigger(event), "partial", only=("smoke",), total_cases=9)
+    job = github.pull_request(github.open_pull())
+    found = [search(job, only=only)[0] for only in [(), ("smoke", "slow"), ("smoke",)]]
+    assert found == ["whole", "whole", "partial"]
 
 
 def test_why_there_is_no_baseline_is_said(github, finish, search):

@@ -12,8 +12,9 @@ def pull(github):
 
 @pytest.fixture
 def post(github, pull):
-    def write(text, suite="faq", commit=None, login="github-actions[bot]", run=1):
-        return SuiteComment(github.api(github.token(login)), pull.number, suite).post(text, commit or pull.head, run)
+    def write(text, suite="faq", commit=None, login="github-actions[bot]", run=1, rerun=False):
+        comment = SuiteComment(github.api(github.token(login)), pull.number, suite)
+        return comment.post(text, commit or pull.head, run, rerun=rerun)
 
     return write
 
@@ -72,6 +73,26 @@ def test_without_the_viewer_and_the_pull_requests_head_the_later_run_has_the_com
     assert post("first", commit="a", run=1) is None
     post("third", commit="c", run=3)
     assert first_lines(pull) == ["third"]
+
+
+def test_of_two_runs_of_one_commit_the_later_has_the_comment_until_a_rerun(pull, post):
+    post("accepted", run=2)
+    assert post("blocked, before the label came", run=1) is None
+    assert post("run again", run=1, rerun=True)
+
+
+def test_only_an_earlier_commits_verdict_is_withdrawn(github, pull, post):
+    comment, old = SuiteComment(github.api(), pull.number, "faq"), pull.head
+    comment.withdraw("pending", old, 1)
+    post("old verdict")
+    comment.withdraw("pending", old, 1)
+    assert first_lines(pull) == ["old verdict"]
+    github.update(pull)
+    comment.withdraw("pending", pull.head, 2)
+    assert first_lines(pull) == ["pending"]
+    post("new verdict", run=2)
+    comment.withdraw("pending", old, 1)
+    assert first_lines(pull) == ["new verdict"]
 
 
 def test_a_post_that_got_through_but_failed_is_not_doubled(github, pull, post):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import tomllib
 
 import jsonschema
@@ -48,7 +49,8 @@ def outline(text):
 
 @pytest.mark.parametrize("name", [*TEMPLATES, "schemas/config.json", "schemas/dataset.json"])
 def test_the_file_says_what_the_code_says(generated, name):
-    assert read(name) == generated[name], STALE
+    unpinned = re.sub(r"(?m)^  image: docker://.*", "  image: Dockerfile", read(name))  # in a release's commit
+    assert unpinned == generated[name], STALE
 
 
 def test_the_results_schema_has_the_fields_that_the_code_has(generated):
@@ -91,6 +93,23 @@ def test_the_host_action_hands_on_every_input_and_puts_none_in_a_script():
     assert not any("${{" in step.get("run", "") for step in steps)
     handed_on = {value for step in steps for value in step.get("env", {}).values()}
     assert {f"${{{{ inputs.{name} }}}}" for name in host["inputs"]} <= handed_on
+
+
+def test_the_host_action_names_other_actions_by_commit():
+    used = [step["uses"] for step in yaml.safe_load(read("host/action.yml"))["runs"]["steps"] if "uses" in step]
+    assert used and all(re.fullmatch(r"[\w/-]+@[0-9a-f]{40}", reference) for reference in used)
+
+
+def test_a_release_changes_only_the_image_and_takes_nothing_but_a_digest(generated, tmp_path):
+    def pin(image):
+        return subprocess.run([ROOT / ".github/pin-image", image], cwd=tmp_path, capture_output=True).returncode
+
+    (tmp_path / "action.yml").write_text(generated["action.yml"], "utf-8")
+    action, image = yaml.safe_load(generated["action.yml"]), f"ghcr.io/org/ciel-eval@sha256:{'ab' * 32}"
+    assert action["runs"]["image"] == "Dockerfile"
+    assert (pin("ghcr.io/org/ciel-eval:v1"), pin("ghcr.io/org/ciel-eval@null"), pin(image)) == (2, 2, 0)
+    action["runs"]["image"] = f"docker://{image}"
+    assert yaml.safe_load((tmp_path / "action.yml").read_text("utf-8")) == action
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])

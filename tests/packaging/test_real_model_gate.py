@@ -30,6 +30,8 @@ def test_a_vague_prompt_is_blocked_with_its_lost_cases_named_and_the_fix_passes(
 
     with local_model("smollm2-360m") as model:
         main = step("Push to main", github.push(), "prompt.txt", expect=0)
+        assert "not_compared" in [concern["rule"] for concern in main["decision"]["concerns"]]
+        assert "Safe to merge" not in main["decision"]["headline"]
 
         pull = github.open_pull()
         vague = step("Pull request with the vague prompt", github.pull_request(pull), "prompt-vague.txt", expect=1)

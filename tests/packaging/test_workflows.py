@@ -2,9 +2,11 @@
 
 import itertools
 import json
+import re
 import shutil
 import subprocess
 import sys
+from functools import reduce
 from pathlib import Path
 
 import pytest
@@ -37,6 +39,25 @@ def test_the_workflows_use_only_inputs_that_exist():
     assert used and used <= load(ACTIONS[0])["inputs"].keys()
 
 
+@pytest.mark.parametrize("path", [STARTER / "workflow.yml", EXAMPLES / "gate.yml"])
+def test_only_a_newer_push_cancels_a_run(path, github):
+    def group(job):
+        def value(expression):
+            context = {"github": {"workflow": "evals", "run_id": job.workflow_run.id, "event": job.payload}}
+            names = (name.strip().split(".") for name in expression[1].split("||"))
+            found = (reduce(lambda place, key: place.get(key, {}), keys, context) for keys in names)
+            return str(next(filter(None, found), ""))
+
+        return re.sub(r"\$\{\{(.*?)}}", value, workflow["concurrency"]["group"])
+
+    workflow, pull = load(path), github.open_pull()
+    jobs = [github.pull_request(pull, "opened"), github.label(pull, "bug"), github.label(pull, "urgent")]
+    jobs += [github.pull_request(pull), github.pull_request(github.open_pull()), github.push(), github.push()]
+    assert len(set(map(group, jobs))) == len(jobs)
+    assert group(github.pull_request(pull)) == group(jobs[3])
+    assert "if" not in workflow["jobs"]["eval"]  # a skipped job counts as passed
+
+
 def as_workflow(action):
     """actionlint reads no composite action's steps, but it does read a reusable workflow's."""
     call = {"inputs": {name: {"type": "string"} for name in action["inputs"]}}
@@ -56,7 +77,7 @@ def test_actionlint_and_shellcheck_find_nothing(call, conda_forge, repository, t
     (folder / "host-steps.yml").write_text(json.dumps(as_workflow(load(ACTIONS[1])), indent=1))
     actionlint = [programs / "actionlint", "-shellcheck", programs / "shellcheck"]
     call(*actionlint, cwd=folder)
-    call(programs / "shellcheck", ROOT / "host" / "find-python", ROOT / "host" / "install")
+    call(programs / "shellcheck", ROOT / "host" / "find-python", ROOT / "host" / "install", ROOT / ".github/pin-image")
 
     (folder / "gate.yml").write_text((folder / "gate.yml").read_text().replace("max-rise:", "max-raise:"))
     assert (

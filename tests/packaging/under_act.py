@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -83,7 +84,8 @@ def act(call, prepared, job_python, workspace, serve, answers, tmp_path_factory)
             "RECORDS": folder,
         }
         actions = {"org/ciel-eval@v1": prepared.repository}
-        actions |= {f"actions/{stand_in.name}@v7": stand_in for stand_in in STAND_INS.iterdir()}
+        used = re.findall(r"uses: (actions/([\w-]+)@\w+)", Path(prepared.repository, "host/action.yml").read_text())
+        actions |= {reference: STAND_INS / name for reference, name in used}
         command = [prepared.act, job.workflow_run.event, "--eventpath", folder / "event.json"]
         command += ["-P", "ubuntu-latest=-self-hosted", "--action-offline-mode", "--no-cache-server"]
         command += ["--container-daemon-socket", "-", "--artifact-server-addr", "127.0.0.1"]
@@ -150,3 +152,9 @@ def test_the_runners_python_serves_and_a_refused_upload_only_warns(github, act, 
     assert "setup-python was called" not in done.log
     assert job.artifacts.keys() == {ARTIFACT, "ciel-eval-second"}
     assert done.log.count("The results were not uploaded") == 1
+
+
+def test_a_misspelt_input_is_an_error(github, act):
+    done = act(github.push(), {"max-brokn": 0})
+    assert (done.returncode, done.outputs["verdict"]) == (1, "error"), done.log
+    assert "did you mean 'max-broken'?" in done.log

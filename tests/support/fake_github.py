@@ -74,6 +74,25 @@ class Comment:
     body: str
 
 
+class Labels(list):
+    """A pull request's labels. To append one is to add it now, which GitHub records."""
+
+    def __init__(self, now, names):
+        super().__init__()
+        self._now, self.events = now, []  # of (time, event, name)
+        for name in names:
+            self.append(name)
+
+    def append(self, name):
+        assert name not in self, "GitHub ignores a label that is there already"
+        self.events.append((self._now(), "labeled", name))
+        super().append(name)
+
+    def remove(self, name):
+        self.events.append((self._now(), "unlabeled", name))
+        super().remove(name)
+
+
 @dataclass
 class Pull:
     number: int
@@ -83,7 +102,8 @@ class Pull:
     opened_at: str  # the base's commit then; GitHub's `base.sha` can lag in this way
     repository_id: int
     author: str
-    labels: list = field(default_factory=list)
+    created: int
+    labels: Labels
     comments: list = field(default_factory=list)
     merge_commit: str | None = None
 
@@ -98,7 +118,7 @@ class FakeGitHub(Loopback):
 
     def __init__(self):
         super().__init__(self._route)
-        self.next_id = itertools.count(101).__next__
+        self.next_id = itertools.count(101).__next__  # also the clock, in seconds
         self.parents = {}  # by commit, oldest first
         self.branches = {"main": self._new_commit()}
         self.runs, self.artifacts, self.pulls, self.tokens = [], [], {}, {}
@@ -159,6 +179,10 @@ class FakeGitHub(Loopback):
         runtime = Runtime({"GITHUB_API_URL": self.url}, Secrets(), retries=retries)
         return Api(runtime, self.repository, self.token() if token is None else token)
 
+    def let_pass(self, seconds):
+        for _ in range(seconds):
+            self.next_id()
+
     def _new_commit(self, *parents):
         sha = hashlib.sha1(str(self.next_id()).encode()).hexdigest()
         self.parents[sha] = list(parents)
@@ -173,7 +197,8 @@ class FakeGitHub(Loopback):
     def open_pull(self, base="main", *, branch=None, fork=False, author="developer", labels=()):
         number, start = len(self.pulls) + 1, self.branches[base]
         head, repository_id = self._new_commit(start), FORK_ID if fork else REPOSITORY_ID
-        pull = Pull(number, branch or f"change-{number}", head, base, start, repository_id, author, list(labels))
+        branch, created = branch or f"change-{number}", self.next_id()
+        pull = Pull(number, branch, head, base, start, repository_id, author, created, Labels(self.next_id, labels))
         self.pulls[number] = pull
         return pull
 
@@ -226,13 +251,20 @@ class FakeGitHub(Loopback):
             job.payload = {"schedule": "0 3 * * 1"}
         return job
 
-    def pull_request(self, pull):
-        restricted = pull.repository_id == FORK_ID or pull.author == "dependabot[bot]"
+    def label(self, pull, name):
+        """A maintainer adds a label, or takes it off and adds it again, which starts a run."""
+        if name in pull.labels:
+            pull.labels.remove(name)
+        pull.labels.append(name)
+        return self.pull_request(pull, "labeled", label={"name": name})
+
+    def pull_request(self, pull, action="synchronize", **payload):
+        restricted = pull.repository_id == FORK_ID  # a workflow's `permissions` do raise Dependabot's token
         return self._start(
             ("pull_request", pull.head, pull.branch, pull.repository_id),
             self._new_commit(self.branches[pull.base], pull.head),
             f"refs/pull/{pull.number}/merge",
-            {"action": "synchronize", "number": pull.number, "pull_request": self._rest.pull(pull)},
+            {"action": action, "number": pull.number, "pull_request": self._rest.pull(pull), **payload},
             READ_ONLY if restricted else USUAL_PERMISSIONS,
         )
 

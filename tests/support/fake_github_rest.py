@@ -23,6 +23,7 @@ _ROUTES = [
     ("GET", r"/actions/runs/(\d+)/artifacts", "actions: read", "list_artifacts"),
     ("GET", r"/pulls", "pull-requests: read", "list_pulls"),
     ("GET", r"/pulls/(\d+)", "pull-requests: read", "get_pull"),
+    ("GET", r"/issues/(\d+)/events", "pull-requests: read", "list_events"),
     ("GET", r"/issues/(\d+)/comments", "pull-requests: read", "list_comments"),
     ("POST", r"/issues/(\d+)/comments", "pull-requests: write", "create_comment"),
     ("PATCH", r"/issues/comments/(\d+)", "pull-requests: write", "edit_comment"),
@@ -123,7 +124,10 @@ class Rest:
         runs = [self.run(run) for run in reversed(self.github.runs)]
         for name, key in {"head_sha": "head_sha", "branch": "head_branch", "event": "event"}.items():
             runs = [run for run in runs if call.query.get(name, run[key]) == run[key]]
-        return self._page(call, runs, "workflow_runs")
+        if "created" in call.query:
+            start, end = call.query["created"].split("..")
+            runs = [run for run in runs if start <= run["created_at"] <= end]
+        return self._page(call, runs[:1000], "workflow_runs")
 
     def _artifact(self, artifact):
         return {
@@ -161,6 +165,7 @@ class Rest:
         return {
             "number": pull.number,
             "state": "closed" if pull.merge_commit else "open",
+            "created_at": _time(pull.created),
             "merged_at": _time(pull.number) if pull.merge_commit else None,
             "merge_commit_sha": pull.merge_commit,
             "user": {"login": pull.author},
@@ -171,6 +176,13 @@ class Rest:
 
     def get_pull(self, _, number):
         return Respond(self.pull(self.github.pulls[int(number)]))
+
+    def list_events(self, call, number):
+        events = [
+            {"id": time, "event": event, "created_at": _time(time), "commit_id": None, "label": {"name": name}}
+            for time, event, name in self.github.pulls[int(number)].labels.events
+        ]
+        return self._page(call, events)
 
     def list_pulls(self, call):
         pulls = [pull for pull in self.github.pulls.values() if not pull.merge_commit]

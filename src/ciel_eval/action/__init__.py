@@ -1,5 +1,48 @@
-"""The GitHub Action: `ciel-eval action`."""
+"""The GitHub Action, `ciel-eval action`. This file owns the step's process: its folder, signals and exit code."""
 
-from ciel_eval.action.entry import main
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
 
-__all__ = ["main"]
+from ciel_eval.action.context import Context, as_failure
+from ciel_eval.action.environment import handing_back
+from ciel_eval.action.evaluation import evaluate_suite
+from ciel_eval.action.inputs import read_inputs
+from ciel_eval.action.relay import relay
+from ciel_eval.core.provider import Runtime
+from ciel_eval.core.secrets import Secrets
+from ciel_eval.core.text import one_line
+from ciel_eval.github.api import Api
+from ciel_eval.github.commands import Step
+from ciel_eval.github.event import read_event
+from ciel_eval.report.escape import prose
+
+
+def main(env: Mapping[str, str]) -> int:
+    """Whatever happens, the step has a verdict among its outputs, and a summary, before it exits."""
+    runtime = Runtime(env, Secrets(env))
+    for number in (signal.SIGINT, signal.SIGTERM):  # as a container's first process we would ignore SIGTERM otherwise
+        signal.signal(number, lambda *_: runtime.stop.set())
+    step = Step(runtime, sys.stdout)
+    try:
+        return _run(runtime, step)
+    except Exception as error:
+        failure = as_failure(error, env)
+        reason = one_line(runtime.secrets.mask(str(failure)))
+        step.annotate("error", f"Not evaluated: {reason}")
+        step.add_summary(f"### Not evaluated: {prose(reason)}")
+        step.set_outputs({"verdict": "error"})
+        return failure.exit_code
+
+
+def _run(runtime: Runtime, step: Step) -> int:
+    inputs, event = read_inputs(runtime.env), read_event(runtime.env)
+    workspace = Path(runtime.env.get("GITHUB_WORKSPACE") or ".").resolve()
+    api = Api(runtime, event.repository, inputs.github_token or "")
+    with handing_back(workspace), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        os.chdir(workspace)
+        context = Context(inputs, event, runtime, api, step, workspace, Path(scratch))
+        return relay(context) if inputs.mode == "comment" else evaluate_suite(context)

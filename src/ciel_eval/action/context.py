@@ -1,9 +1,13 @@
 """The parts that every mode of the Action uses, built once."""
 
+import traceback
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 from ciel_eval.action.inputs import Inputs
+from ciel_eval.core.errors import CielEvalError
 from ciel_eval.core.provider import Runtime
 from ciel_eval.github.api import Api
 from ciel_eval.github.commands import Step
@@ -38,7 +42,23 @@ class Context:
         checkouts = [folder for folder in inside if (folder / ".git").is_dir()]
         return path.relative_to(checkouts[0] if checkouts else self.workspace).as_posix() if inside else ""
 
+    @property
+    def files_url(self) -> str | None:
+        """Where the working folder can be read on the web."""
+        folder, event = self.in_repository(Path()), self.event
+        path = "" if folder == "." else f"{quote(folder)}/"
+        return f"{event.server}/{event.repository}/blob/{event.sha}/{path}" if folder else None
+
     def results_folder(self, artifact_name: str) -> Path:
         """Never the one that holds the `baseline` file, which an earlier step may have left there."""
         folder, baseline = self.workspace / "ciel-eval-results" / artifact_name, self.inputs.baseline
         return Path(f"{folder}.compared") if baseline and baseline.resolve().parent == folder else folder
+
+
+def as_failure(error: Exception, env: Mapping[str, str]) -> CielEvalError:
+    """A fault of our own is reported like any other failure, but by its type alone: its message may quote a case."""
+    if isinstance(error, CielEvalError):
+        return error
+    if env.get("CIEL_EVAL_DEBUG"):
+        traceback.print_exception(error)
+    return CielEvalError(f"unexpected {type(error).__name__}; set CIEL_EVAL_DEBUG=1 for the traceback")

@@ -1,21 +1,50 @@
-"""Chooses the Python that runs the user's own code, and installs what that code needs."""
+"""Where the user's own code runs: its Python and packages, what the container hides from it, and who owns its files."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from ciel_eval.action.context import Context
-from ciel_eval.core.errors import RunAborted, UsageError
+from ciel_eval.core.errors import INTERRUPTED, CielEvalError, MissingKey, RunAborted, UsageError
 from ciel_eval.core.provider import Runtime
+from ciel_eval.core.run import Run
 from ciel_eval.core.text import one_line
-from ciel_eval.runner.asking import INTERRUPTED
+from ciel_eval.core.verdict import SKIP_LABEL
 from ciel_eval.usercode import child_env
 
+_PACKAGE = re.compile(r"(?:Collecting|Processing|Obtaining|Building wheel for) (\S+)")
+_BUILD_OUTPUT = re.compile(r"\[\d+ lines of output\]")
+_BUILD_ERROR = re.compile(r"^[\w.]*(Error|Exception|ERROR): |\berror: ")
+_CLOCK_SLACK = 1.0  # a file system's clock is coarser than ours
 
-def for_user_code(context: Context, runtime: Runtime) -> Runtime:
-    """With the `requirements` installed in a virtual environment of their own."""
+_HOST = "use org/ciel-eval/host@v1, which runs on the runner itself"
+_IN_A_CONTAINER = {
+    r"No module named|ImportError": (
+        "The Action's container has none of the job's Python packages: "
+        f"list them in the 'requirements' input, or {_HOST}."
+    ),
+    r"(?i)(connect|reach).{0,80}(localhost|127\.\d+\.\d+\.\d+|\[::1\])|Connection ?refused": (
+        f"In the Action's container, localhost is the container: call a 'services:' entry by its name, or {_HOST}."
+    ),
+    r"program '.*' was not found": f"The Action's container has none of the job's programs: {_HOST}.",
+}
+_FOR_A_FORK = f"Forks get no secrets. A maintainer can let this through with the label {SKIP_LABEL}."
+_FOR_DEPENDABOT = (
+    "Dependabot's runs get only Dependabot secrets: add the key under the same name in Settings > Secrets and "
+    f"variables > Dependabot. Or a maintainer can let this through with the label {SKIP_LABEL}."
+)
+
+
+def user_runtime(context: Context, python: str | None) -> Runtime:
+    """For the user's own code, with the `requirements` installed in a virtual environment of their own."""
+    runtime = replace(context.runtime, python=python)
     if runtime.python is None and context.on_host:
         found = (shutil.which(name, path=runtime.env.get("PATH")) for name in ("python", "python3"))
         runtime = replace(runtime, python=next(filter(None, found), None))
@@ -52,5 +81,44 @@ def _install(context: Context, command: list[str]) -> None:
     if process.returncode:
         said = context.runtime.secrets.mask(log.read_text("utf-8", "replace")).strip()
         context.step.log(said)
-        last_line = said.rpartition("\n")[2]
-        raise UsageError(f"{place}: {one_line(last_line, 300)}")
+        raise UsageError(f"{place}: {one_line(pip_error(said), 500)}")
+
+
+def pip_error(log: str) -> str:
+    """Why pip failed. Its own last words on a failed build say only that the fault is not pip's."""
+    before, ended, _ = log.partition("[end of output]")
+    lines = [line.strip() for line in before.splitlines() if line.strip()] or ["it said nothing"]
+    if not ended:
+        errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR: ")]
+        return "; ".join(one_line(error, 200) for error in errors if not error.startswith("Ignored ")) or lines[-1]
+    start = max((at for at, line in enumerate(lines) if _BUILD_OUTPUT.search(line)), default=0)
+    causes = [line for line in lines[start:] if _BUILD_ERROR.search(line)] or lines[-1:]
+    packages = [match[1] for line in lines[:start] if (match := _PACKAGE.match(line))]
+    return ": ".join([*packages[-1:], "; ".join(causes[-2:])])
+
+
+def ways_out(context: Context, run: Run, failure: CielEvalError | None) -> list[str]:
+    """Advice on a failure that comes from where the Action runs, and not from the suite."""
+    proposal = context.event.proposal
+    if isinstance(failure, MissingKey) and proposal and (proposal.from_fork or proposal.from_dependabot):
+        return [_FOR_A_FORK if proposal.from_fork else _FOR_DEPENDABOT]
+    if context.on_host:
+        return []
+    errors = "\n".join(filter(None, {run.aborted, *(result.answer.error for result in run.results)}))
+    return [advice for symptom, advice in _IN_A_CONTAINER.items() if re.search(symptom, errors)]
+
+
+@contextmanager
+def handing_back(workspace: Path) -> Iterator[None]:
+    """Gives the workspace's owner whatever root made there meanwhile, or later steps could not change or remove it."""
+    began = time.time() - _CLOCK_SLACK
+    try:
+        yield
+    finally:
+        if os.geteuid() == 0 and (owner := workspace.stat()).st_uid != 0:
+            for _, folders, files, parent in os.fwalk(workspace):
+                for name in (*folders, *files):
+                    with suppress(OSError):
+                        found = os.stat(name, dir_fd=parent, follow_symlinks=False)
+                        if found.st_uid == 0 and found.st_ctime >= began:
+                            os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)

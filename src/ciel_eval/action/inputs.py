@@ -1,19 +1,20 @@
 """The Action's own inputs, and its outputs. The settings are inputs too, under their flags' names."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from ciel_eval.config import OPTIONS, flags_from_inputs
-from ciel_eval.config.kinds import FILE, NUMBER, SWITCH, Kind, choice, text
+from ciel_eval.config.value_types import FILE, NUMBER, SWITCH, ValueType, choice, text
 from ciel_eval.core.errors import UsageError, did_you_mean
 
 
 @dataclass(frozen=True)
 class Input:
     name: str
-    kind: Kind
+    kind: ValueType
     description: str
     default: str = ""  # as action.yml has it; an empty input takes it too, unless only the runner can work it out
 
@@ -74,7 +75,9 @@ def read_inputs(env: Mapping[str, str]) -> Inputs:
         if name.startswith("INPUT_") and value.strip()
     }
     values: dict[str, Any] = {}
-    problem = _misspelt(given)
+    # The host action has a variable for each input that it declares, and only this one for the others.
+    written = json.loads(given.pop("all-as-json", "{}"))
+    problem = _misspelt([*given, *(name.lower() for name, value in written.items() if str(value).strip())])
     for item in INPUTS:
         key = item.name.replace("-", "_")
         values[key] = item.kind.parse(item.default) if item.default and "${{" not in item.default else None

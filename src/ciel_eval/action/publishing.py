@@ -1,71 +1,93 @@
 """Shows a run everywhere it belongs. Nothing here changes its verdict."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from ciel_eval.action.annotations import annotate
+from ciel_eval.action.baseline import ArtifactHistory
 from ciel_eval.action.context import Context
-from ciel_eval.action.history import TravellingHistory
+from ciel_eval.action.suite import RequestedSuite
 from ciel_eval.config import Settings
+from ciel_eval.core.answer import CaseResult
+from ciel_eval.core.errors import CielEvalError
 from ciel_eval.core.run import Run
+from ciel_eval.core.text import one_line
+from ciel_eval.core.verdict import Verdict
 from ciel_eval.github.api import GitHubError, Refused
-from ciel_eval.github.bundle import HISTORY, HISTORY_SOURCES, HTML, MARKDOWN, RESULTS
-from ciel_eval.github.commands import SUMMARY_BYTES
+from ciel_eval.github.artifacts import HISTORY, HISTORY_SOURCES, HTML, MARKDOWN, RESULTS, artifact_name
+from ciel_eval.github.commands import ANNOTATIONS_PER_LEVEL, SUMMARY_BYTES, Level
 from ciel_eval.github.comments import SuiteComment
 from ciel_eval.github.upload import NameTaken, Uploader
-from ciel_eval.pipeline.outputs import write_outputs
+from ciel_eval.pipeline.deliver import write_outputs
+from ciel_eval.report.cases import asked
 from ciel_eval.report.escape import prose
 from ciel_eval.report.markdown import render_markdown
 from ciel_eval.report.overview import verdict_of
 from ciel_eval.report.terminal import print_report
+from ciel_eval.report.view import view_of
 from ciel_eval.store.writing import kpis
 
 
 class Publisher:
-    def __init__(self, context: Context, run: Run, name: str, *, shard: bool) -> None:
+    def __init__(self, context: Context, suite: RequestedSuite, run: Run) -> None:
         event = context.event
         self._context = context
+        self._suite = suite
         self._run = run
         self._verdict = verdict_of(run)
-        self._shard = shard
+        self._shard = suite.settings.shard
         # It runs on the default branch with whatever a pull request gave it, so it keeps off the baseline's name.
-        self._name = f"{name}.workflow_run" if event.name == "workflow_run" and not shard else name
+        self._name = suite.upload_name + ".workflow_run" * (event.name == "workflow_run" and not self._shard)
         self._folder = context.results_folder(self._name)
         self._url = event.run_url(event.run_id)
 
-    def publish(self, requested: Settings, history: TravellingHistory, *, comment: bool) -> None:
+    def publish(self, history: ArtifactHistory, *, comment: bool) -> None:
         """What needs no network comes first: a cancelled job has only seconds."""
         context, run, step = self._context, self._run, self._context.step
-        files = self._write_files(requested, history)
-        step.set_outputs(self._outputs(requested))
+        files = self._write_artifact({} if self._shard else history.hand_on(run.id))
+        step.set_outputs(self._outputs(written=bool(files)))
         step.add_summary(render_markdown(run, limit=SUMMARY_BYTES, run_url=self._url))
         print_report(run, step.stream, rich=False)
-        annotate(context, run, self._verdict)
-        self._upload(files)
-        if comment and context.inputs.comment and not self._shard:
+        _annotate(context, run, self._verdict)
+        if files:
+            self._upload(files)
+        if comment and context.inputs.comment:
             self._comment()
 
-    def _write_files(self, requested: Settings, history: TravellingHistory) -> list[Path]:
-        results, markdown, html = (self._folder / name for name in (RESULTS, MARKDOWN, HTML))
-        write_outputs(self._run, Settings(out=results, markdown=markdown, html=html))
-        write_outputs(self._run, requested)
-        for stale in (HISTORY, HISTORY_SOURCES):
-            (self._folder / stale).unlink(missing_ok=True)
-        handed_on = {} if self._shard else history.hand_on(self._run.id)
-        for name, content in handed_on.items():
-            (self._folder / name).write_bytes(content)
-        return [results, markdown, html, *(self._folder / name for name in handed_on)]
+    def _write_artifact(self, history_files: dict[str, bytes]) -> list[Path]:
+        """Where the workspace will not take the files, they are kept in the job's temporary folder."""
+        context = self._context
+        # The host action's upload is a later step, and the scratch folder is gone by then.
+        lasting = context.runtime.env.get("RUNNER_TEMP") if context.on_host else None
+        temporary = Path(lasting or context.scratch)
+        for folder in (self._folder, temporary / "ciel-eval-results" / self._name):
+            self._folder = folder
+            results, markdown, html = (folder / name for name in (RESULTS, MARKDOWN, HTML))
+            try:
+                write_outputs(self._run, Settings(out=results, markdown=markdown, html=html))
+                for stale in (HISTORY, HISTORY_SOURCES):
+                    (folder / stale).unlink(missing_ok=True)
+                for name, content in history_files.items():
+                    (folder / name).write_bytes(content)
+            except (CielEvalError, OSError) as error:
+                self._run.warnings.append(
+                    context.runtime.secrets.mask(f"The artifact's files were not written: {error}")
+                )
+            else:
+                return [results, markdown, html, *(folder / name for name in history_files)]
+        return []
 
-    def _outputs(self, requested: Settings) -> dict[str, str]:
+    def _outputs(self, *, written: bool) -> dict[str, str]:
         context, verdict, comparison = self._context, self._verdict, self._verdict.comparison
+        settings = self._suite.settings
         delta = comparison.metrics[0].delta if comparison and comparison.metrics else None
         return {
             "verdict": "" if self._shard and not verdict.exit_code else verdict.status,
             "pass-rate": _share(kpis(self._run)["pass_rate"] if self._run.results else None),
             "delta": _share(delta),
             "broken": str(len(comparison.broken) if comparison else 0),
-            "results-path": context.relative(requested.out or self._folder / RESULTS),
-            "report-path": context.relative(requested.markdown or self._folder / MARKDOWN),
-            "artifact-name": "" if context.event.enterprise_server else self._name,
+            "results-path": context.relative(settings.out or self._folder / RESULTS),
+            "report-path": context.relative(settings.markdown or self._folder / MARKDOWN),
+            "artifact-name": self._name if written and not context.event.enterprise_server else "",
             "artifact-path": context.relative(self._folder),
         }
 
@@ -93,20 +115,34 @@ class Publisher:
                 context.step.log(f"Uploaded the artifact {self._name}.")
 
     def _comment(self) -> None:
-        context, proposal = self._context, self._context.event.proposal
-        if proposal is None or proposal.number is None or context.event.name == "merge_group":
+        context, event, proposal = self._context, self._context.event, self._context.event.proposal
+        if proposal is None or proposal.number is None or event.name == "merge_group":
+            return
+        comment = SuiteComment(context.api, proposal.number, self._suite.artifact)
+        if self._shard:
+            self._withdraw(comment, "Not decided yet: this commit runs in shards, and the job that merges them decides")
             return
         report = render_markdown(self._run, run_url=self._url)
-        comment = SuiteComment(context.api, proposal.number, self._name)
         try:
-            address = comment.post(report, proposal.head, context.event.run_id)
+            address = comment.post(report, proposal.head, event.run_id, rerun=event.attempt > 1)
         except GitHubError as error:
-            read_only = isinstance(error, Refused) and proposal.outside
-            way_out = " Forks and Dependabot get a read-only token; 'mode: comment' can post for them." * read_only
+            read_only = isinstance(error, Refused) and proposal.from_fork
+            way_out = " Forks get a read-only token; 'mode: comment' can post for them." * read_only
             self._warn(f"The comment was not posted: {error}.{way_out}")
         else:
             context.step.set_outputs({"comment-url": address or ""})
-            context.step.log(f"Commented: {address}" if address else "The comment is left to the newer commit's run.")
+            context.step.log(f"Commented: {address}" if address else "The comment is left to a later run.")
+        borrowed = self._run.baseline.source if self._run.baseline else None
+        for former in (artifact_name(name, self._suite.mode) for name in self._suite.other_names):
+            if borrowed == f"artifact {former}":
+                moved = f"Out of date: this suite's verdict is in the comment on {prose(self._suite.name)}"
+                self._withdraw(SuiteComment(context.api, proposal.number, former), moved)
+
+    def _withdraw(self, comment: SuiteComment, headline: str) -> None:
+        """A courtesy: a shard's token need not be able to write."""
+        event = self._context.event
+        with suppress(GitHubError):
+            comment.withdraw(f"### {headline}\n\n[The run]({self._url})", event.origin.commit or "", event.run_id)
 
     def _warn(self, sentence: str) -> None:
         """The summary is written by now, and the comment is not."""
@@ -118,3 +154,42 @@ class Publisher:
 
 def _share(value: float | None) -> str:
     return "" if value is None else str(round(value, 6) + 0.0)
+
+
+def _annotate(context: Context, run: Run, verdict: Verdict) -> None:
+    """Broken cases are marked on the dataset's lines, where the pull request's diff shows them."""
+    step, title = context.step, f"ciel-eval: {run.suite}"
+    if verdict.exit_code:
+        step.annotate("error", verdict.headline, title=title)
+    elif verdict.label or run.no_baseline:
+        step.annotate("notice", "\n".join(verdict.notes) or verdict.headline, title=title)
+    for warning in run.warnings:
+        step.annotate("warning", warning)
+    if verdict.comparison is None:
+        return
+    level: Level = "error" if verdict.exit_code else "warning"
+    noun = view_of(run).noun("broken").capitalize()
+    broken = set(verdict.comparison.broken)
+    results = sorted((result for result in run.results if result.case.id in broken), key=lambda r: not r.case.critical)
+    for result in results[: ANNOTATIONS_PER_LEVEL - 1]:
+        location = result.case.location
+        step.annotate(
+            level,
+            _explanation(result, verdict.comparison.evidence.get(result.case.id)),
+            title=f"{noun}: {result.case.id}",
+            file=context.in_repository(Path(location.file)) if location else "",
+            line=location.line if location else None,
+        )
+
+
+def _explanation(result: CaseResult, evidence: str | None) -> str:
+    answer = result.answer
+    failed = "; ".join(f"{f.check}: {f.reason}".rstrip(": ") for f in answer.grade.findings if not f.passed)
+    parts = {
+        "Query": asked(result.case),
+        "Before": result.before and result.before.reply.text,
+        "Now": answer.reply.text,
+        "Failed": answer.error or failed,
+        "Evidence": evidence,
+    }
+    return "\n".join(f"{label}: {one_line(text, 300)}" for label, text in parts.items() if text) or "It fails now."

@@ -8,10 +8,18 @@ from ciel_eval.action.context import Context
 from ciel_eval.core.errors import CielEvalError, UsageError
 from ciel_eval.core.run import Origin, Run
 from ciel_eval.files import MEGABYTE
-from ciel_eval.github.artifacts import Artifact, Corrupt, artifacts_of_run, corrupt, download
-from ciel_eval.github.bundle import PREFIX, artifact_name, read_run, whole_of
+from ciel_eval.github.artifacts import (
+    PREFIX,
+    Artifact,
+    Corrupt,
+    artifact_names,
+    artifacts_of_run,
+    corrupt,
+    download,
+    whole_of,
+)
 from ciel_eval.github.comments import SuiteComment
-from ciel_eval.github.pulls import pulls_of_run
+from ciel_eval.github.reviews import pulls_of_run
 from ciel_eval.report.markdown import render_markdown
 
 _MOST_SUITES = 20
@@ -47,7 +55,7 @@ def relay(context: Context) -> int:
 
 def _suites(context: Context, run_id: int) -> list[Artifact]:
     suite = context.inputs.flags.get("name")
-    wanted = suite and {artifact_name(suite, "eval"), artifact_name(suite, "redteam")}
+    wanted = suite and artifact_names(suite)
     found = [
         artifact
         for artifact in artifacts_of_run(context.api, run_id)
@@ -63,7 +71,7 @@ def _post(context: Context, source: Mapping[str, Any], artifact: Artifact, numbe
     if archive is None:
         context.step.annotate("notice", f"Nothing to post: the artifact {artifact.name} has expired.")
         return
-    run = read_run(archive, _MAX_RESULTS_BYTES)
+    run = archive.results(_MAX_RESULTS_BYTES)
     if run.verdict is None:
         raise corrupt(artifact, "it holds no verdict")
     url = context.event.run_url(source["id"])
@@ -73,8 +81,9 @@ def _post(context: Context, source: Mapping[str, Any], artifact: Artifact, numbe
         raise corrupt(artifact, "its parts contradict each other") from None
     context.step.add_summary(report)
     for number in numbers:
-        address = SuiteComment(context.api, number, artifact.name).post(report, source["head_sha"], source["id"])
-        context.step.log(f"Posted {artifact.name}: {address}" if address else "A newer commit has the comment.")
+        comment = SuiteComment(context.api, number, artifact.name)
+        address = comment.post(report, source["head_sha"], source["id"], rerun=source.get("run_attempt", 1) > 1)
+        context.step.log(f"Posted {artifact.name}: {address}" if address else "A later run has the comment.")
         context.step.set_outputs({"verdict": run.verdict.status, "comment-url": address or ""})
 
 

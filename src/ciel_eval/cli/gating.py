@@ -20,7 +20,7 @@ from ciel_eval.pipeline.baseline import read_baseline
 from ciel_eval.pipeline.deliver import check_outputs, finish, preflight, write_outputs
 from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
 from ciel_eval.pipeline.job import Baseline, Job
-from ciel_eval.pipeline.naming import reproduce_command, suite_name
+from ciel_eval.pipeline.naming import reproduce_command, suite_names
 from ciel_eval.report.terminal import print_report
 
 EVALUATING = ("suite", "provider", "judge", "gate", "running", "output", "alerts")
@@ -107,10 +107,10 @@ def refuse_undecided(settings: Settings) -> None:
 def _find_baseline(written: str, settings: Settings, mode: Mode) -> Baseline:
     if written != "github":
         return read_baseline(Path(written), mode)
-    from ciel_eval.github.local import fetch_baseline
+    from ciel_eval.github.baselines import fetch_baseline
 
     runtime = process_runtime()
-    found = fetch_baseline(suite_name(settings, runtime.env), mode, runtime)
+    found = fetch_baseline(suite_names(settings, runtime.env), mode, runtime, settings.only)
     return Baseline(found.run, found.source, found.behind)
 
 

@@ -40,7 +40,7 @@ def reading_replies() -> Iterator[None]:
     """A reply of another shape, from a proxy or an older server, is a failed call like any other."""
     try:
         yield
-    except (LookupError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise GitHubError(f"GitHub's API sent a reply of an unknown shape ({error!r}); check GITHUB_API_URL") from None
 
 

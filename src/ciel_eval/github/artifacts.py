@@ -1,21 +1,59 @@
-"""Lists artifacts and reads files out of them, without ever extracting one to disk."""
+"""Our artifacts: what they are called and hold, and how they are listed and read. None is extracted to disk."""
 
 import hashlib
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ciel_eval.core.errors import CielEvalError
+from ciel_eval.core.errors import CielEvalError, UsageError
+from ciel_eval.core.run import Mode, Run
 from ciel_eval.files import MEGABYTE
 from ciel_eval.github.api import Api, GitHubError, NotFound, reading_replies
 from ciel_eval.http import Unreachable
+from ciel_eval.store.reading import MAX_RESULTS_BYTES, parse_results
+
+PREFIX = "ciel-eval-"
+RESULTS = "results.json"
+MARKDOWN = "report.md"
+HTML = "report.html"
+HISTORY = "history.jsonl"
+HISTORY_SOURCES = "history-sources.txt"  # the ids of the artifacts whose histories this one includes
+PARTIAL = ".partial"  # ends the name of a manual run on some of the cases, so that no search comes upon it
+_MODE_ENDINGS: Mapping[Mode, str] = {"redteam": ".redteam", "eval": ""}
+_SHARD = re.compile(rf"(.+)\.shard-\d+-of-\d+(?:{re.escape(PARTIAL)})?")
+_FORBIDDEN = re.compile(r'["*:<>?\\|/\x00-\x1f]')
 
 READ = "actions: read"
 MAX_BYTES = 256 * MEGABYTE  # zipped
 _RUN_PAGES = 10
+
+
+def artifact_name(suite: str, mode: Mode) -> str:
+    return PREFIX + _FORBIDDEN.sub("-", suite) + _MODE_ENDINGS[mode]
+
+
+def artifact_names(suite: str) -> list[str]:
+    """One for each mode, the shortest first."""
+    return sorted(artifact_name(suite, mode) for mode in _MODE_ENDINGS)
+
+
+def suite_of(name: str) -> tuple[str, Mode]:
+    mode = next(mode for mode, ending in _MODE_ENDINGS.items() if name.endswith(ending))
+    return name.removeprefix(PREFIX).removesuffix(_MODE_ENDINGS[mode]), mode
+
+
+def shard_name(whole: str, index: int, count: int) -> str:
+    return f"{whole}.shard-{index}-of-{count}"
+
+
+def whole_of(name: str) -> str | None:
+    """The name that a shard's artifact is a part of; None for any other artifact."""
+    match = _SHARD.fullmatch(name)
+    return match[1] if match and name.startswith(PREFIX) else None
 
 
 class Corrupt(CielEvalError):
@@ -93,6 +131,15 @@ class Archive:
             return None
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
             raise corrupt(self.artifact, "it is not a readable zip file") from None
+
+    def results(self, max_bytes: int = MAX_RESULTS_BYTES) -> Run:
+        content = self.read(RESULTS, max_bytes)
+        if content is None:
+            raise corrupt(self.artifact, f"it holds no {RESULTS}")
+        try:
+            return parse_results(content, RESULTS)
+        except UsageError as error:  # its cure is for a file of the user's own
+            raise corrupt(self.artifact, str(error).rpartition("; make one")[0] or str(error)) from None
 
 
 def corrupt(artifact: Artifact, why: str) -> Corrupt:

@@ -24,9 +24,9 @@ class SuiteComment:
         self._marker = f"<!-- ciel-eval:{digest(key)}"
 
     @reading_replies()
-    def post(self, report: str, commit: str, run_id: int) -> str | None:
-        """The comment's address, or None when it was left alone because the pull request has moved on."""
-        body, failures = f"{report}\n{self._marker} commit:{commit} run:{run_id} -->", 0
+    def post(self, report: str, commit: str, run_id: int, *, rerun: bool = False) -> str | None:
+        """The comment's address, or None when it was left alone because a later run has written it."""
+        body, failures = self._stamped(report, commit, run_id), 0
         while not (comments := self._find()):  # a failed POST may have got through, so look before each one
             try:
                 path = f"/issues/{self._number}/comments"
@@ -38,7 +38,9 @@ class SuiteComment:
                 wait = backoff(failures) if error.retry.after is None else error.retry.after
                 if wait > LONGEST_WAIT or self._api.runtime.stop.wait(wait):
                     raise
-        if self._is_outdated(commit, run_id, comments):
+        # A label starts a second run of the same commit, and the later run knows the labels better.
+        overtaken = any(at == commit and run > run_id for at, run in self._stamps(comments)) and not rerun
+        if overtaken or self._is_outdated(commit, run_id, comments):
             return None
         edited = self._api.write("PATCH", f"/issues/comments/{comments[0]['id']}", WRITE, {"body": body})
         for twin in comments[1:]:  # two runs found none, and both posted
@@ -46,20 +48,33 @@ class SuiteComment:
                 self._api.request("DELETE", f"/issues/comments/{twin['id']}", WRITE)
         return str(edited["html_url"])
 
+    @reading_replies()
+    def withdraw(self, notice: str, commit: str, run_id: int) -> None:
+        """Puts the notice in place of another commit's verdict, which a reader would take for this one's."""
+        stale = [comment for comment in self._find() if self._stamps([comment])[0][0] != commit]
+        if stale and not self._is_outdated(commit, run_id, stale):
+            body = self._stamped(notice, commit, run_id)
+            self._api.write("PATCH", f"/issues/comments/{stale[0]['id']}", WRITE, {"body": body})
+
+    def _stamped(self, text: str, commit: str, run_id: int) -> str:
+        return f"{text}\n{self._marker} commit:{commit} run:{run_id} -->"
+
     def _find(self) -> list[Mapping[str, Any]]:
         return [
             comment
             for page in self._api.pages(f"/issues/{self._number}/comments", WRITE, last=_PAGES)
             for comment in page
-            if self._stamp(comment) and (comment["user"] or {}).get("login") in self._logins
+            if self._stamps([comment]) and (comment["user"] or {}).get("login") in self._logins
         ]
 
-    def _stamp(self, comment: Mapping[str, Any]) -> re.Match[str] | None:
-        last_line = (comment.get("body") or "").rstrip().rpartition("\n")[2]  # an answer may quote a marker
-        return re.fullmatch(rf"{re.escape(self._marker)} commit:(?P<commit>\w+) run:(?P<run>\d+) -->", last_line)
+    def _stamps(self, comments: Iterable[Mapping[str, Any]]) -> list[tuple[str, int]]:
+        """The commit and the run that each was written for. Only the last line counts: an answer may quote a marker."""
+        last_lines = ((comment.get("body") or "").rstrip().rpartition("\n")[2] for comment in comments)
+        matches = (re.fullmatch(rf"{re.escape(self._marker)} commit:(\w+) run:(\d+) -->", line) for line in last_lines)
+        return [(match[1], int(match[2])) for match in matches if match]
 
     def _is_outdated(self, commit: str, run_id: int, comments: Iterable[Mapping[str, Any]]) -> bool:
-        rivals = [int(stamp["run"]) for stamp in map(self._stamp, comments) if stamp and stamp["commit"] != commit]
+        rivals = [run for at, run in self._stamps(comments) if at != commit]
         if not rivals:
             return False
         try:

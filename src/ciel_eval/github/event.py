@@ -25,7 +25,8 @@ class Proposal:
     head: str
     branch: str
     base_branch: str
-    outside: bool = False  # from a fork or Dependabot, which get no secrets and a read-only token
+    from_fork: bool = False  # it gets no secrets, and a read-only token
+    from_dependabot: bool = False  # it gets Dependabot's secrets in place of the repository's
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +101,12 @@ def workflow_file(reference: str) -> str:
     return reference.partition("@")[0].rpartition("/")[2]
 
 
+def queued_pull(branch: str) -> int | None:
+    """The pull request's number, from a merge queue's branch such as `gh-readonly-queue/main/pr-7-1a2b3c`."""
+    match = re.search(r"/pr-(\d+)-[0-9a-f]+$", branch)
+    return int(match[1]) if match else None
+
+
 def _proposal(payload: Mapping[str, Any], env: Mapping[str, str]) -> Proposal | None:
     """A payload written by hand, as for act, may leave out what the runner's variables say too."""
     sha = env["GITHUB_SHA"]
@@ -108,11 +115,10 @@ def _proposal(payload: Mapping[str, Any], env: Mapping[str, str]) -> Proposal | 
         fork = (head.get("repo") or {}).get("id") != (base.get("repo") or {}).get("id")  # a deleted fork is null
         dependabot = (pull.get("user") or {}).get("login") == "dependabot[bot]"
         branches = head.get("ref", env.get("GITHUB_HEAD_REF", "")), base.get("ref", env.get("GITHUB_BASE_REF", ""))
-        return Proposal(pull.get("number"), head.get("sha", sha), *branches, fork or dependabot)
+        return Proposal(pull.get("number"), head.get("sha", sha), *branches, fork, dependabot)
     if group := payload.get("merge_group"):
         branch = _branch(group.get("head_ref", env.get("GITHUB_REF", "")))
-        match = re.search(r"/pr-(\d+)-[0-9a-f]+$", branch)
-        return Proposal(int(match[1]) if match else None, sha, branch, _branch(group.get("base_ref", "")))
+        return Proposal(queued_pull(branch), sha, branch, _branch(group.get("base_ref", "")))
     return None
 
 

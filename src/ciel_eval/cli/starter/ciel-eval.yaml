@@ -2,7 +2,7 @@
 name: support
 dataset: evals/cases.yaml
 prompt: evals/prompt.txt
-checks: [contains]
+checks: [contains_word]
 
 # The mock answers for now, so that the suite runs offline. To gate a real model, replace both keys with:
 #   provider: openai

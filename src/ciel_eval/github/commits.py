@@ -1,16 +1,21 @@
-"""Which commit a run should be compared with, and that commit's ancestors."""
+"""Which commit a run should be compared with, and that commit's ancestors: by the API, or from a checkout."""
 
+import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from ciel_eval.core.errors import UsageError
+from ciel_eval.core.provider import Runtime
 from ciel_eval.github.api import PAGE_SIZE, Api, NotFound
 from ciel_eval.github.event import Event, Proposal
 
 MAX_ANCESTORS = 1000
 _ONE_BY_ONE = 100  # ancestors, at a request each
 _READ = "contents: read"
+FLAG = "--baseline github"
 
 
 def baseline_branches(event: Event) -> list[str]:
@@ -60,3 +65,29 @@ def _first_parents(api: Api, commit: str) -> Iterator[str]:
     with suppress(NotFound):
         while parents := api.get(f"/git/commits/{commit}", _READ)["parents"]:
             yield (commit := parents[0]["sha"])
+
+
+def local_ancestry(runtime: Runtime, remote: str, branch: str) -> list[str]:
+    """From the commit where the checkout left the remote's branch."""
+    start = _git(runtime, "merge-base", "HEAD", f"refs/remotes/{remote}/{branch}") or "HEAD"
+    commits = _git(runtime, "rev-list", f"--max-count={MAX_ANCESTORS}", start, "--").split()
+    if not commits:
+        raise UsageError(f"{FLAG}: this checkout has no commit; name a results file instead")
+    return commits
+
+
+def local_repository(runtime: Runtime) -> tuple[str, str]:
+    """The remote's name, and its `owner/name`. In a clone of a fork, the baselines are `upstream`'s."""
+    for remote in ("upstream", "origin"):
+        if match := re.search(r"[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", _git(runtime, "remote", "get-url", remote)):
+            return remote, match[1]
+    raise UsageError(f"{FLAG} needs a git checkout whose remote 'origin' is on GitHub; or name a results file")
+
+
+def _git(runtime: Runtime, *arguments: str) -> str:
+    """Empty when git has no answer."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=runtime.folder, env=runtime.env, capture_output=True)
+    except OSError as error:
+        raise UsageError(f"{FLAG}: cannot run git ({error.strerror}); install it, or name a results file") from None
+    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else ""

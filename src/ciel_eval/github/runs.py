@@ -1,0 +1,68 @@
+"""Workflow runs. Their commits and times are GitHub's own record, which no commit's dates can alter."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from threading import Event
+from typing import Any
+
+from ciel_eval.github.api import Api, reading_replies
+from ciel_eval.github.artifacts import READ
+from ciel_eval.github.event import workflow_file
+
+_PAGES = 10  # GitHub ends a filtered listing there
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class WorkflowRun:
+    id: int
+    event: str
+    workflow: str  # its file's name
+    commit: str  # for a pull request its head, not the merge commit
+    branch: str
+    repository_id: int | None  # of the commit; None for a fork that was deleted
+    created_at: datetime  # a re-run keeps it
+    going: bool
+
+
+@reading_replies()
+def list_runs(api: Api, *, pages: int = _PAGES, **filters: Any) -> list[WorkflowRun]:
+    """Oldest first."""
+    listing = api.pages("/actions/runs", READ, last=pages, **filters)
+    runs = [_parse(item) for page in listing for item in page["workflow_runs"]]
+    return sorted(runs, key=lambda run: (run.created_at, run.id))
+
+
+@reading_replies()
+def get_run(api: Api, run_id: int) -> WorkflowRun:
+    return _parse(api.get(f"/actions/runs/{run_id}", READ))
+
+
+def between(start: datetime, end: datetime) -> str:
+    """A value for the filter `created`. Both ends count."""
+    return f"{start:%Y-%m-%dT%H:%M:%SZ}..{end:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def pauses(seconds: float, stop: Event, on_first: Callable[[], None]) -> Iterator[bool]:
+    """For polling a run. Each item comes after a longer pause, until the time is up or `stop` is set."""
+    deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
+    if seconds > 0:
+        on_first()
+    while (left := deadline - time.monotonic()) > 0 and not stop.wait(min(pause, left)):
+        yield True
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _parse(item: Mapping[str, Any]) -> WorkflowRun:
+    return WorkflowRun(
+        id=item["id"],
+        event=item["event"],
+        workflow=workflow_file(item.get("path", "")),
+        commit=item["head_sha"],
+        branch=item["head_branch"] or "",
+        repository_id=(item.get("head_repository") or {}).get("id"),
+        created_at=datetime.fromisoformat(item["created_at"]),
+        going=item.get("status") not in (None, "completed"),
+    )

@@ -1,0 +1,63 @@
+"""The accept label covers the failures of the commit that it was added to, and no others."""
+
+from ciel_eval.core.verdict import ACCEPT_LABEL as ACCEPT
+from tests.support.fake_github_suite import ARTIFACT, BAD, answering, results_in
+
+WORSE = answering(Japan="Kyoto", Peru="Cusco")
+
+
+def remarks(job):
+    return {reason["rule"]: reason["cases"] for reason in results_in(job.artifacts[ARTIFACT])["decision"]["remarks"]}
+
+
+def test_a_push_that_breaks_more_blocks_until_it_is_accepted_again(github, workspace, main):
+    pull = github.open_pull()
+    github.pull_request(pull, "opened").run(workspace, **BAD, expect=1)
+    github.label(pull, ACCEPT).run(workspace, **BAD, expect=0)
+    github.update(pull)
+    github.pull_request(pull).run(workspace, **BAD, expect=0)
+
+    github.update(pull)
+    job = github.pull_request(pull)
+    job.run(workspace, **WORSE, expect=1)
+    assert remarks(job)["accept_outdated"] == ["peru"]
+    assert "again" in pull.comments[0].body
+    github.merge_group(pull).run(workspace, **WORSE, expect=1)
+
+    github.label(pull, ACCEPT)
+    job.rerun().run(workspace, **WORSE, expect=0)
+    github.merge_group(pull).run(workspace, **WORSE, expect=0)
+    github.merge(pull).run(workspace, **WORSE, expect=0)
+
+
+def test_an_entry_behind_an_accepted_one_is_blamed_only_for_its_own_cases(github, workspace, main):
+    first = github.open_pull(labels=[ACCEPT])
+    github.pull_request(first, "opened").run(workspace, **BAD, expect=0)
+    ahead = github.merge_group(first)
+    github.merge_group(github.open_pull(), behind=ahead).run(workspace, **BAD, expect=0)
+    guilty = github.merge_group(github.open_pull(), behind=ahead)
+    guilty.run(workspace, **WORSE, expect=1)
+    failures = results_in(guilty.artifacts[ARTIFACT])["decision"]["failures"]
+    assert {case for failure in failures for case in failure["cases"]} == {"peru"}
+
+
+def test_a_forks_merged_shards_are_held_to_the_reviewed_commit_too(github, workspace, main):
+    def sharded(inputs, expect):
+        job = github.pull_request(pull)
+        job.run(workspace, **inputs, shard="1/1", expect=0)
+        job.run(workspace, mode="merge", expect=expect)
+        github.update(pull)
+        return job
+
+    pull = github.open_pull(fork=True, labels=[ACCEPT])
+    sharded(BAD, 0)
+    assert remarks(sharded(WORSE, 1))["accept_outdated"] == ["peru"]
+    sharded(BAD, 0)
+
+
+def test_when_the_reviewed_results_are_gone_the_comment_says_so(github, workspace, main):
+    pull = github.open_pull(labels=[ACCEPT])
+    github.pull_request(pull, "opened").workflow_run.status = "completed"
+    github.update(pull)
+    github.pull_request(pull).run(workspace, **BAD, expect=1)
+    assert "has left a verdict" in pull.comments[0].body

@@ -100,6 +100,36 @@ class Tally:
     resent: tuple[int, int] = (0, 0)  # to the baseline's own request, sent again
 
 
+Part = Literal["prompt", "system", "model", "params"]
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """An edit whose undoing was seen to mend broken cases."""
+
+    part: Part = "prompt"
+    removed: tuple[str, ...] = ()  # lines or sentences; a model's name; a parameter as "path: value"
+    added: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()
+    file: str | None = None  # of the prompt or the system prompt, as it is now
+    line: int | None = None
+    group: int = 0  # each cause of a group breaks the cases alone, so all must be undone
+    together: bool = False  # it breaks them only in company with another group's cause, so either can be undone
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """How the search for the causes went."""
+
+    edits: int
+    calls: int
+    stopped: bool = False  # before every broken case was looked into
+    unexplained: tuple[str, ...] = ()  # broken, and not seen to be mended
+    still_fixed: tuple[str, ...] = ()  # of the fixed cases that were asked with the causes undone
+    unfixed: tuple[str, ...] = ()
+    patch: str | None = None  # undoes the causes in the prompt files, through `git apply`
+
+
 @dataclass(frozen=True, slots=True)
 class Comparison:
     """Lists hold case ids in the dataset's order, and no id is in two of them."""
@@ -124,6 +154,9 @@ class Comparison:
     # The tallies and the differences, in words.
     evidence: Mapping[str, str] = field(default_factory=dict)  # "passed 4 of 4 on main, 0 of 8 here"
     changes: tuple[str, ...] = ()  # "The checks changed from exact_match to contains."
+    # Found after the verdict, which they never change.
+    causes: tuple[Cause, ...] = ()  # the one with the most cases first
+    explanation: Explanation | None = None  # None: there was no search
 
 
 @dataclass(frozen=True, slots=True)

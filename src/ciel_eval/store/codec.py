@@ -15,7 +15,7 @@ from ciel_eval.core.answer import Answer, CaseResult, Grade
 from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Reply, Usage
 from ciel_eval.core.run import Run, Shard
-from ciel_eval.core.verdict import Verdict
+from ciel_eval.core.verdict import Cause, Verdict
 
 FORMAT = 1
 
@@ -23,7 +23,11 @@ FORMAT = 1
 ANSWER_PARTS = (Reply, Grade, Answer)
 RESULT_PARTS = (Case, *ANSWER_PARTS, CaseResult)
 
-_RENAMED: dict[tuple[type, str], str] = {(Reply, "text"): "response", (Reply, "context"): "retrieved"}
+_RENAMED: dict[tuple[type, str], str] = {
+    (Reply, "text"): "response",
+    (Reply, "context"): "retrieved",
+    (Cause, "part"): "in",
+}
 _STORED_APART: dict[type, tuple[str, ...]] = {
     Answer: ("reply", "grade"),
     CaseResult: ("case", "answers", "earlier", "again", "resent", "before"),

@@ -1,0 +1,203 @@
+"""Splits what changed between two set-ups into edits, any of which can be undone on its own."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher, unified_diff
+from itertools import takewhile
+from typing import Any
+
+from ciel_eval.core.run import Setup
+from ciel_eval.core.verdict import Part
+
+Pair = tuple[str, str]  # a piece of text as it was and as it is; one side is empty where it was added or removed
+
+_LINE = re.compile(r"[^\n]*\n")
+# "2. " starts an item and "e.g. a" goes on. In a JSON prompt a line break is written as \n.
+_SENTENCE_END = re.compile(r"""(?:[^\d\s]|\S\d|\s\d)[.!?]["')\]]*[ \t]+(?=[^\sa-z])|[。！？]|(?:\\n)+""")
+_PARAGRAPH = 160  # characters; a longer line is split by sentence even when it was added or removed whole
+_ALIKE = 0.5  # the share of words from which two lines count as one that was reworded
+_MOST_COMPARED = 2500  # pairs of lines in one changed block
+_ABSENT = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    part: Part
+    removed: tuple[str, ...]
+    added: tuple[str, ...]
+    line: int | None = None  # in the new text
+
+
+@dataclass(frozen=True, slots=True)
+class _Piece:
+    old: str
+    new: str
+    edit: int | None  # its number; None where nothing changed
+
+
+class Edits:
+    """`items` are numbered by their place. With all of them undone, the request is the old set-up's."""
+
+    def __init__(self, old: Setup, new: Setup) -> None:
+        self.items: list[Edit] = []
+        self._old, self._new = old, new
+        self._system = self._split("system", old.system, new.system)
+        self._prompt = self._split("prompt", old.prompt, new.prompt)
+        self._model: int | None = None
+        self._params: dict[int, tuple[tuple[str, ...], Any]] = {}
+        if old.provider != new.provider:  # its model and parameters mean nothing to this one
+            return
+        if old.model != new.model:
+            self._model = self._add(Edit("model", _listed(old.model), _listed(new.model)))
+        for path, was, now in _changed_values(old.params, new.params):
+            self._params[self._add(Edit("params", _setting(path, was), _setting(path, now)))] = path, was
+
+    def undo(self, numbers: Collection[int]) -> Setup:
+        """The new set-up without these edits."""
+        params = self._new.params
+        for number, (path, was) in self._params.items():
+            params = _with_value(params, path, was) if number in numbers else params
+        return replace(
+            self._new,
+            system=_joined(self._system, numbers, self._old.system, self._new.system),
+            prompt=_joined(self._prompt, numbers, self._old.prompt, self._new.prompt),
+            model=self._old.model if self._model in numbers else self._new.model,
+            params=params,
+        )
+
+    def _add(self, edit: Edit) -> int:
+        self.items.append(edit)
+        return len(self.items) - 1
+
+    def _split(self, part: Part, old: str | None, new: str | None) -> list[_Piece]:
+        old_lines, new_lines = _lines(old), _lines(new)
+        # A prompt that is there on one side only is one edit: without its `{input}` the rest is no prompt.
+        whole = part == "prompt" and not (old_lines and new_lines)
+        pairs = [("".join(old_lines), "".join(new_lines))] if whole else _align(old_lines, new_lines)
+        pieces, line = [], 1
+        for group in _grouped(pairs if whole else [each for pair in pairs for each in _by_sentence(pair)]):
+            was, now = "".join(pair[0] for pair in group), "".join(pair[1] for pair in group)
+            number = None
+            if was != now:
+                shown = next(filter(_reworded, group), (was, now))
+                at = line + sum(pair[1].count("\n") for pair in takewhile(lambda pair: not _reworded(pair), group))
+                number = self._add(Edit(part, _shown(shown[0]), _shown(shown[1]), min(at, len(new_lines)) or None))
+            pieces.append(_Piece(was, now, number))
+            line += now.count("\n")
+        return pieces
+
+
+def _lines(text: str | None) -> list[str]:
+    """An editor's final newline is no part of a prompt."""
+    return _LINE.findall(text.rstrip("\n") + "\n") if text and text.strip() else []
+
+
+def _sentences(line: str) -> list[str]:
+    ends = [match.end() for match in _SENTENCE_END.finditer(line) if line[match.end() :].strip()]
+    return [line[start:end] for start, end in zip([0, *ends], [*ends, len(line)], strict=True) if line]
+
+
+def _align(old: Sequence[str], new: Sequence[str]) -> list[Pair]:
+    pairs: list[Pair] = []
+    matcher = SequenceMatcher(None, [text.strip() for text in old], [text.strip() for text in new], autojunk=False)
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        was, now = old[old_start:old_end], new[new_start:new_end]
+        pairs += zip(was, now, strict=True) if tag == "equal" else _match_reworded(was, now)
+    return pairs
+
+
+def _match_reworded(old: Sequence[str], new: Sequence[str]) -> list[Pair]:
+    """A line that merely stands where another was removed is an edit of its own, or it would share the blame."""
+    if 0 < len(old) * len(new) <= _MOST_COMPARED:
+        likeness = {(i, j): _likeness(was, now) for i, was in enumerate(old) for j, now in enumerate(new)}
+        i, j = max(likeness, key=likeness.__getitem__)
+        if likeness[i, j] >= _ALIKE:
+            return [*_match_reworded(old[:i], new[:j]), (old[i], new[j]), *_match_reworded(old[i + 1 :], new[j + 1 :])]
+    return [*((was, "") for was in old), *(("", now) for now in new)]
+
+
+def _likeness(old: str, new: str) -> float:
+    words = SequenceMatcher(None, re.findall(r"\w+", old.lower()), re.findall(r"\w+", new.lower())).quick_ratio()
+    return max(words, _ALIKE) if _share_a_sentence(old, new) else words
+
+
+def _share_a_sentence(old: str, new: str) -> bool:
+    return bool(({*map(str.strip, _sentences(old))} & {*map(str.strip, _sentences(new))}) - {""})
+
+
+def _by_sentence(pair: Pair) -> list[Pair]:
+    old, new = pair
+    if not (_reworded(pair) and (max(len(old), len(new)) > _PARAGRAPH or _share_a_sentence(old, new))):
+        return [pair]
+    if not (old and new):
+        return _align(_sentences(old), _sentences(new))
+    # The line's end is a piece of its own, so that it stays wherever a sentence comes or goes.
+    return [*_align(_sentences(old[:-1]), _sentences(new[:-1])), ("\n", "\n")]
+
+
+def _reworded(pair: Pair) -> bool:
+    return pair[0].strip() != pair[1].strip()
+
+
+def _grouped(pairs: Sequence[Pair]) -> list[list[Pair]]:
+    """A change of spacing goes with the edit beside it, such as the blank line that came with a new paragraph."""
+    groups: list[list[Pair]] = []
+    for pair in pairs:
+        last = groups[-1] if groups else [("", "")]
+        both_changed = pair[0] != pair[1] and last[-1][0] != last[-1][1]
+        if both_changed and not (_reworded(pair) and any(map(_reworded, last))):
+            last.append(pair)
+        else:
+            groups.append([pair])
+    return groups
+
+
+def _shown(text: str) -> tuple[str, ...]:
+    return tuple(line.rstrip() for line in text.removesuffix("\n").split("\n")) if text else ()
+
+
+def _joined(pieces: Sequence[_Piece], undone: Collection[int], old: str | None, new: str | None) -> str | None:
+    edits = {piece.edit for piece in pieces} - {None}
+    if edits.isdisjoint(undone):
+        return new
+    if edits.issubset(undone):
+        return old
+    text = pieces[0].old if pieces[0].edit in undone else pieces[0].new
+    for piece in pieces[1:]:
+        more = piece.old if piece.edit in undone else piece.new
+        text += " " + more if text.endswith((".", "!", "?")) and more[:1].strip() else more
+    return text if text.strip() else None
+
+
+def _listed(model: str | None) -> tuple[str, ...]:
+    return (model,) if model else ()
+
+
+def _changed_values(
+    old: Mapping[str, Any], new: Mapping[str, Any], path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
+    for key in {**old, **new}:
+        was, now = old.get(key, _ABSENT), new.get(key, _ABSENT)
+        if isinstance(was, Mapping) and isinstance(now, Mapping):
+            yield from _changed_values(was, now, (*path, key))
+        elif was != now:
+            yield (*path, key), was, now
+
+
+def _setting(path: Sequence[str], value: Any) -> tuple[str, ...]:
+    return () if value is _ABSENT else (f"{'.'.join(path)}: {json.dumps(value, ensure_ascii=False, default=str)}",)
+
+
+def _with_value(values: Mapping[str, Any], path: Sequence[str], value: Any) -> dict[str, Any]:
+    changed = {**values, path[0]: _with_value(values[path[0]], path[1:], value) if path[1:] else value}
+    return {key: item for key, item in changed.items() if item is not _ABSENT}
+
+
+def unified_patch(file: str, text: str, wanted: str) -> str:
+    """What `git apply` takes to turn the file's `text` into `wanted`. The file's ending stays as it is."""
+    wanted = wanted.rstrip("\n") + text[len(text.rstrip("\n")) :]
+    before, after = (re.findall(r"[^\n]*\n|[^\n]+", each) for each in (text, wanted))
+    lines = unified_diff(before, after, f"a/{file}", f"b/{file}")
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

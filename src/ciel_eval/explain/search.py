@@ -1,0 +1,207 @@
+"""The search for the edits to blame. Like the gate it calls nothing: it yields trials, and is sent their outcomes.
+
+It takes one broken case and halves the edits until it has the fewest whose undoing makes that case pass. Those answers
+chose the suspects, so they prove nothing: the case is then asked afresh, with and without them. Only then are the other
+cases tried. What is left over starts the next search.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from ciel_eval.gate.stats import Counts, stratified_test
+
+Undone = frozenset[int]  # edits, by number
+
+MOST_CALLS = 80  # for up to eight edits
+_CALLS_PER_DOUBLING = 16  # of the edits, beyond eight
+_LEAD = 2  # a trial is repeated until passes lead failures, or failures passes, by so many
+_MOST_REPEATS = 6
+_PROOF_LEVEL = 0.005  # the p-value that names a cause; five passes against five failures reach it
+_PROOF_ROUNDS = (5, 2, 2, 3)  # answers a side
+_LARGEST_CAUSE = 3  # edits; to say that more must all be undone explains nothing
+_MOST_DEAD_ENDS = 3  # cases that nothing was found to mend
+_MOST_FIXED = 20  # fixed cases that are asked again
+
+
+class Trial(NamedTuple):
+    case_id: str
+    undone: Undone
+
+
+Result = TypeVar("Result")
+# Is sent whether each trial passed, or None for one that gave no evidence, such as an outage.
+Asking = Generator[list[Trial], Sequence[bool | None], Result]
+
+
+@dataclass
+class Findings:
+    mended: dict[Undone, list[str]] = field(default_factory=dict)  # the broken cases that pass with these edits undone
+    together: set[Undone] = field(default_factory=set)  # those that do harm only in company with another
+    undone: Undone = frozenset()  # enough edits to mend all those cases
+    still_fixed: list[str] = field(default_factory=list)  # with `undone` undone
+    unfixed: list[str] = field(default_factory=list)
+
+
+class _OutOfCalls(Exception):
+    pass
+
+
+class Search:
+    """`findings` holds whatever has been shown so far, so the caller may stop asking at any point."""
+
+    def __init__(self, edits: int, broken: Sequence[str], fixed: Sequence[str], *, deterministic: bool = False) -> None:
+        self.calls = 0
+        self.finished = False  # every broken case was looked into
+        self._edits = frozenset(range(edits))
+        self._broken = broken
+        self._fixed = fixed[:_MOST_FIXED]
+        self._deterministic = deterministic
+        self._lead = 1 if deterministic else _LEAD
+        self._limit = MOST_CALLS + _CALLS_PER_DOUBLING * max(0, math.ceil(math.log2(edits)) - 3)
+        self._outcomes: defaultdict[Trial, list[bool | None]] = defaultdict(list)
+        self._proved: dict[Undone, str] = {}  # by the case that proved it
+        self._together: set[Undone] = set()
+        self._controls: defaultdict[str, list[bool]] = defaultdict(list)  # fresh answers with nothing undone
+
+    @property
+    def findings(self) -> Findings:
+        mended = {
+            undone: [case for case in self._broken if case == proof or self._margin(Trial(case, undone)) > 0]
+            for undone, proof in self._proved.items()
+        }
+        mended = dict(sorted(mended.items(), key=lambda item: -len(item[1])))
+        undone, covered = frozenset[int](), set[str]()
+        for cause, cases in mended.items():
+            if not covered.issuperset(cases):
+                undone, covered = undone | cause, covered.union(cases)
+        margins = {case: self._margin(Trial(case, undone)) for case in self._fixed if undone}
+        return Findings(
+            mended,
+            self._together & mended.keys(),
+            undone,
+            [case for case, margin in margins.items() if margin > 0],
+            [case for case, margin in margins.items() if margin <= -self._lead],
+        )
+
+    def trials(self) -> Asking[None]:
+        try:
+            yield from self._find_causes()
+            yield from self._check_the_rest()
+        except _OutOfCalls:
+            return
+
+    def _find_causes(self) -> Asking[None]:
+        dead_ends = 0
+        for case in self._broken:
+            yield from self._settle([Trial(case, undone) for undone in self._proved if not self._is_explained(case)])
+            if self._is_explained(case):
+                continue
+            if not (yield from self._explain(case)):
+                dead_ends += 1
+                if dead_ends == _MOST_DEAD_ENDS:
+                    break
+        self.finished = True
+
+    def _is_explained(self, case: str) -> bool:
+        return any(case == proof or self._margin(Trial(case, undone)) > 0 for undone, proof in self._proved.items())
+
+    def _explain(self, case: str) -> Asking[bool]:
+        """If the case passes with only the cause left in, the cause has a partner, which is searched for too."""
+        found: list[Undone] = []
+        suspects = self._edits
+        while suspects and len(found) < _LARGEST_CAUSE and (yield from self._mends(case, suspects)):
+            cause = yield from self._pruned(case, (yield from self._fewest(case, frozenset(), sorted(suspects))))
+            if len(cause) > _LARGEST_CAUSE or not (yield from self._prove(case, cause)):
+                break
+            self._proved.setdefault(cause, case)
+            found.append(cause)
+            self._together.update(found if len(found) > 1 else ())
+            suspects -= cause
+        for cause in found:
+            others = [other for other in self._broken if not self._outcomes[Trial(other, cause)]]
+            others = [other for other in others if len(found) > 1 or not self._is_explained(other)]
+            yield from self._ask_what_fits([Trial(other, cause) for other in others])
+        return bool(found)
+
+    def _fewest(self, case: str, undone: Undone, suspects: Sequence[int]) -> Asking[Undone]:
+        """The suspects that must be undone on top of `undone`, given that all of them together mend the case."""
+        if len(suspects) == 1:
+            return frozenset(suspects)
+        first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+        for half in (first, second):
+            if (yield from self._mends(case, undone.union(half))):
+                return (yield from self._fewest(case, undone, half))
+        of_first = yield from self._fewest(case, undone.union(second), first)
+        return of_first | (yield from self._fewest(case, undone | of_first, second))
+
+    def _pruned(self, case: str, cause: Undone) -> Asking[Undone]:
+        """One unlucky failure on the way would have let an innocent edit in, so each must show that it is needed."""
+        for edit in sorted(cause) if len(cause) <= _LARGEST_CAUSE + 1 else ():
+            if len(cause) > 1 and (yield from self._mends(case, cause - {edit}, afresh=not self._deterministic)):
+                cause -= {edit}
+        return cause
+
+    def _prove(self, case: str, cause: Undone) -> Asking[bool]:
+        """The two sides take turns, so that a provider's bad minute cannot pass for an edit's doing."""
+        if self._deterministic:
+            return (yield from self._mends(case, cause))
+        without, control = list[bool](), self._controls[case]
+        for answers in _PROOF_ROUNDS:
+            outcomes = yield from self._ask([Trial(case, cause), Trial(case, frozenset())] * answers)
+            without += [passed for passed in outcomes[0::2] if passed is not None]
+            control += [passed for passed in outcomes[1::2] if passed is not None]
+            if not control or 2 * sum(without) <= len(without):
+                return False
+            if stratified_test({Counts.of(control, without): 1}).p_rise <= _PROOF_LEVEL:
+                return True
+        return False
+
+    def _check_the_rest(self) -> Asking[None]:
+        """With the calls that are left: whether the fixed cases stay fixed, and the cases that rest on one answer."""
+        if undone := self.findings.undone:
+            fixed = [Trial(case, undone) for case in self._fixed]
+            yield from self._ask_what_fits(fixed)
+            yield from self._settle([trial for trial in fixed if self._margin(trial) < 0])
+            listed = [Trial(case, cause) for cause, cases in self.findings.mended.items() for case in cases]
+            yield from self._settle(listed)
+
+    def _mends(self, case: str, undone: Undone, *, afresh: bool = False) -> Asking[bool]:
+        trial = Trial(case, undone)
+        if afresh:
+            self._outcomes[trial].clear()
+        yield from self._settle([trial])
+        return self._margin(trial) > 0
+
+    def _settle(self, trials: Sequence[Trial]) -> Asking[None]:
+        while wanted := [trial for trial in trials for _ in range(self._repeats_wanted(trial))]:
+            if not (yield from self._ask_what_fits(wanted)):
+                raise _OutOfCalls
+
+    def _repeats_wanted(self, trial: Trial) -> int:
+        outcomes = self._outcomes[trial]
+        if outcomes.count(None) >= _LEAD:  # such as a model that is retired
+            return 0
+        return max(0, min(self._lead - abs(self._margin(trial)), _MOST_REPEATS - len(outcomes)))
+
+    def _margin(self, trial: Trial) -> int:
+        outcomes = self._outcomes.get(trial, [])
+        return outcomes.count(True) - outcomes.count(False)
+
+    def _ask_what_fits(self, trials: list[Trial]) -> Asking[bool]:
+        """Whether all did."""
+        fitting = trials[: self._limit - self.calls]
+        if fitting:
+            yield from self._ask(fitting)
+        return len(fitting) == len(trials)
+
+    def _ask(self, trials: list[Trial]) -> Asking[Sequence[bool | None]]:
+        if self.calls + len(trials) > self._limit:
+            raise _OutOfCalls
+        self.calls += len(trials)
+        outcomes = yield trials
+        for trial, passed in zip(trials, outcomes, strict=True):
+            self._outcomes[trial].append(passed)
+        return outcomes

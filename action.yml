@@ -5,6 +5,7 @@ branding:
   icon: check-circle
   color: blue
 
+# In a released tag, .github/pin-image has put the published image in the Dockerfile's place.
 runs:
   using: docker
   image: Dockerfile

@@ -2,6 +2,7 @@
 name: ciel-eval on the runner
 description: The same gate without a container, for a target that needs the job's own packages, programs or localhost.
 
+# Other actions are named by commit: a repository that demands this of its workflows demands it here too.
 runs:
   using: composite
   steps:
@@ -13,7 +14,7 @@ runs:
     - id: download
       name: Get a Python for ciel-eval
       if: steps.find.outputs.python == ''
-      uses: actions/setup-python@v7
+      uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
       with:
         python-version: "3.13"
         update-environment: false
@@ -32,6 +33,7 @@ runs:
       env:
         CIEL_EVAL_HOST: "1"
         CIEL_EVAL_VENV: ${{ steps.install.outputs.venv }}
+        INPUT_ALL_AS_JSON: ${{ toJSON(inputs) }} # it alone holds the misspelt ones
         INPUT_MODE: ${{ inputs.mode }}
         INPUT_CONFIG: ${{ inputs.config }}
         INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
@@ -131,7 +133,7 @@ runs:
       name: Upload the results
       if: always() && steps.gate.outputs.artifact-name != ''
       continue-on-error: true
-      uses: actions/upload-artifact@v7
+      uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
       with:
         name: ${{ steps.gate.outputs.artifact-name }}
         path: ${{ steps.gate.outputs.artifact-path }}

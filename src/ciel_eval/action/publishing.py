@@ -10,8 +10,8 @@ from ciel_eval.config import Settings
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.errors import CielEvalError
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import one_line
-from ciel_eval.core.verdict import Verdict
+from ciel_eval.core.text import count, named, one_line
+from ciel_eval.core.verdict import Cause, Verdict
 from ciel_eval.github.api import GitHubError, Refused
 from ciel_eval.github.artifacts import HISTORY, HISTORY_SOURCES, HTML, MARKDOWN, RESULTS, artifact_name
 from ciel_eval.github.commands import ANNOTATIONS_PER_LEVEL, SUMMARY_BYTES, Level
@@ -25,6 +25,8 @@ from ciel_eval.report.overview import verdict_of
 from ciel_eval.report.terminal import print_report
 from ciel_eval.report.view import view_of
 from ciel_eval.store.writing import kpis
+
+_CAUSES_ANNOTATED = 4  # the rest of the runner's ten go to the broken cases
 
 
 class Publisher:
@@ -157,7 +159,7 @@ def _share(value: float | None) -> str:
 
 
 def _annotate(context: Context, run: Run, verdict: Verdict) -> None:
-    """Broken cases are marked on the dataset's lines, where the pull request's diff shows them."""
+    """Guilty edits and broken cases are marked on their lines, where the pull request's diff shows them."""
     step, title = context.step, f"ciel-eval: {run.suite}"
     if verdict.exit_code:
         step.annotate("error", verdict.headline, title=title)
@@ -168,10 +170,14 @@ def _annotate(context: Context, run: Run, verdict: Verdict) -> None:
     if verdict.comparison is None:
         return
     level: Level = "error" if verdict.exit_code else "warning"
+    causes = [cause for cause in verdict.comparison.causes if cause.file][:_CAUSES_ANNOTATED]
+    for cause in causes:
+        title, file = f"This edit broke {count(len(cause.cases), 'case')}", context.in_repository(Path(cause.file or ""))
+        step.annotate(level, _blame(cause), title=title, file=file, line=cause.line)
     noun = view_of(run).noun("broken").capitalize()
     broken = set(verdict.comparison.broken)
     results = sorted((result for result in run.results if result.case.id in broken), key=lambda r: not r.case.critical)
-    for result in results[: ANNOTATIONS_PER_LEVEL - 1]:
+    for result in results[: ANNOTATIONS_PER_LEVEL - 1 - len(causes)]:
         location = result.case.location
         step.annotate(
             level,
@@ -180,6 +186,13 @@ def _annotate(context: Context, run: Run, verdict: Verdict) -> None:
             file=context.in_repository(Path(location.file)) if location else "",
             line=location.line if location else None,
         )
+
+
+def _blame(cause: Cause) -> str:
+    lines = [f"Removed: {one_line(line, 300)}" for line in cause.removed]
+    lines += [f"Added: {one_line(line, 300)}" for line in cause.added]
+    company = " It does harm only together with another edit." * cause.together
+    return "\n".join([*lines[:10], f"Broken: {named(cause.cases)}.{company}"])
 
 
 def _explanation(result: CaseResult, evidence: str | None) -> str:

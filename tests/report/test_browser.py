@@ -1,8 +1,12 @@
 """The two pages in a real Chromium. Every test also proves that nothing ran, failed or was fetched."""
 
+import random
 from dataclasses import replace
+from functools import cache
+from importlib.resources import files
 
 import pytest
+from playwright import sync_api as playwright
 
 from ciel_eval.core.answer import Finding, Grade
 from ciel_eval.report.dashboard import render_dashboard
@@ -148,3 +152,157 @@ def test_a_page_follows_the_colour_scheme_and_fits_a_phone(show, kind):
     assert dark.evaluate(red) < 50 < 200 < light.evaluate(red)
     assert light.evaluate("document.documentElement.scrollWidth") <= 375
     assert light.locator("h1, h2").get_by_text(text).count() == 1
+
+
+def changed(show, before, now, **options):
+    return show(render_html(compared([flipped("a", before, now)], broken=("a",))), **options)
+
+
+def pressed(page):
+    return page.locator("#kinds [aria-pressed=true]").inner_text()
+
+
+def test_a_view_has_an_address_that_outlives_reload_and_back(show):
+    page = show(mixed())
+    page.get_by_label("Tag").select_option("hard")
+    page.get_by_role("button", name="Flaky").click()
+    page.keyboard.type("/perh")
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    assert page.url.endswith("#show=flaky&tag=hard&search=perh&case=flake")
+    page.reload()
+    assert (listed(page), pressed(page), page.get_by_role("searchbox").input_value()) == (["flake"], "Flaky 1", "perh")
+    assert page.locator(".case[open] > :focus code").inner_text() == "flake"
+    for shown, tag in (
+        (["flake"], "hard"),
+        (["broke", "flake"], "hard"),
+        (["broke", "down", "flake", "fix", "ok"], ""),
+    ):
+        page.go_back()
+        playwright.expect(page.locator(".case > summary code")).to_have_text(shown)
+        playwright.expect(page.get_by_label("Tag")).to_have_value(tag)
+        playwright.expect(page.get_by_role("searchbox")).to_have_value("")
+
+
+def test_after_leaving_the_page_and_coming_back_the_tag_menu_agrees_with_the_list(show):
+    page = show(mixed())
+    page.get_by_label("Tag").select_option("hard")
+    page.goto("about:blank")
+    page.go_back()
+    assert (page.get_by_label("Tag").input_value(), listed(page)) == ("hard", ["broke", "flake"])
+
+
+def test_a_cases_address_opens_it_beyond_the_first_page_and_an_unknown_one_says_so(show):
+    run = many_broken(250)
+    run.results.append(result("a&b #1 é", True))
+    page = show(render_html(run))
+    page.evaluate("location.hash = 'case=a%26b+%231+%C3%A9'")
+    playwright.expect(page.locator(".case[open] > :focus")).to_be_in_viewport()
+    assert page.locator(".case[open] a").get_attribute("href") == "#case=a%26b+%231+%C3%A9"
+    page.evaluate("location.hash = 'case=gone&tag=none&show=odd'")
+    playwright.expect(page.get_by_role("status")).to_contain_text("Showing 100 of 251 The case “gone” is not")
+
+
+def test_filter_counts_follow_the_tag_and_the_search(show):
+    page = show(mixed())
+    page.get_by_label("Tag").select_option("geo")
+    assert {"All 2", "Broken 1", "Flaky 0", "Passing 1"} <= set(page.locator("#kinds button").all_inner_texts())
+    page.get_by_role("searchbox").fill("broke")
+    assert {"All 1", "Broken 1", "Passing 0"} <= set(page.locator("#kinds button").all_inner_texts())
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "removed", "added"),
+    [
+        ("one two", "one\n\ntwo", ["·"], ["↵↵"]),
+        ("yes", " yes\n", [], ["·", "↵"]),
+        ("5 km", "5\u00a0km", ["·"], ["U+00A0"]),
+        ('{"a": 1}', '{"a":1}', ["·"], []),
+    ],
+)
+def test_a_change_of_whitespace_alone_is_visible(show, before, now, removed, added):
+    page = changed(show, before, now)
+    symbols = "marks => marks.map(mark => getComputedStyle(mark, '::before').content.slice(1, -1))"
+    assert [page.locator(tag).evaluate_all(symbols) for tag in ("del", "ins")] == [removed, added]
+
+
+@pytest.mark.parametrize("sentences", [600, 20_000])
+def test_changes_anywhere_in_a_long_answer_are_in_sight(show, sentences):
+    before = [f"Sentence {number} holds." for number in range(sentences)]
+    now = ["Early.", *before[1 : sentences // 2], "Middle.", *before[sentences // 2 + 1 : -2], "Late.", before[-1]]
+    page = changed(show, " ".join(before), " ".join(now), height=1400)
+    assert page.locator("ins").all_text_contents() == ["Early", "Middle", "Late"]
+    playwright.expect(page.locator("ins").last).to_be_in_viewport()
+    page.locator(".fold").first.focus()
+    page.keyboard.press("Enter")
+    assert "Sentence 12 holds" in page.locator(".answer").first.inner_text()
+
+
+def test_the_diff_is_a_shortest_one_and_loses_no_text(show):
+    page, rng = show(mixed()), random.Random(1)
+    source = (files("ciel_eval.report") / "web/diff.js").read_text()
+    pairs = [[" ".join(rng.choices("abc", k=rng.randrange(12))) for _ in range(2)] for _ in range(500)]
+    diffs = page.evaluate(f"pairs => {{ {source}; return pairs.map(pair => diffWords(...pair)) }}", pairs)
+
+    @cache
+    def longest(a, b):
+        if not (a and b):
+            return 0
+        return 1 + longest(a[1:], b[1:]) if a[0] == b[0] else max(longest(a[1:], b), longest(a, b[1:]))
+
+    for pair, sides in zip(pairs, diffs, strict=True):
+        assert ["".join(part["text"] for part in side) for side in sides] == pair
+        left, right = ("".join(part["text"] for part in side if not part["changed"]).replace(" ", "") for side in sides)
+        assert left == right and len(left) == longest(*(text.replace(" ", "") for text in pair))
+
+
+@pytest.mark.parametrize("wrapping", ["{}", "```json\n{}\n```"])
+def test_json_is_compared_by_its_values_whatever_the_order_of_its_keys(show, wrapping):
+    before, now = map(wrapping.format, ('{"a": 1, "b": {"x": [2], "y": "s"}}', '{"b":{"y":"s","x":[3]},"a":1}'))
+    page = changed(show, before, now)
+    assert (page.locator("del").all_text_contents(), page.locator("ins").all_text_contents()) == (["2"], ["3"])
+    assert page.locator(".answer details .text").all_text_contents() == [before, now]
+
+
+def test_long_answers_that_differ_only_late_are_told_apart(show):
+    again = [answer(False, "Well. " * 500 + ending) for ending in ("north", "south", "east", "east")]
+    page = show(render_html(compared([replace(flipped("a"), again=again)], broken=("a",))))
+    shown = page.locator("dt:text('Asked again') + dd .text").all_text_contents()
+    assert [text.rpartition("Well. ")[2] for text in shown] == ["north", "south", "east (2 times)"]
+
+
+def test_search_ignores_typography_finds_an_id_first_and_marks_what_it_found(show):
+    long = "Filler. " * 200
+    results = [
+        flipped("mentions", f"{long}Carl’s Cafe\u0301 {long}old", f"{long}Carl’s Cafe\u0301 {long}see q-1"),
+        *(result(name, True) for name in ("q-10", "q-1")),
+    ]
+    page = show(render_html(compared(results, broken=("mentions",))))
+    page.get_by_role("searchbox").fill("Q-1")
+    assert listed(page) == ["q-1", "q-10", "mentions"]
+    page.get_by_role("searchbox").fill("carl's café")
+    assert page.locator("summary mark").all_text_contents() == ["Carl’s", "Cafe\u0301"]
+    page.locator(".case > summary").click()
+    playwright.expect(page.locator(".answer mark:visible")).to_have_count(4)
+
+
+def test_right_to_left_text_keeps_its_order_and_its_marks(show):
+    arabic = "\u2067مرحبا\u2069 iPhone 15 \u202bبالعالم\u202c!"
+    page = show(render_html(compared([flipped("a", "x", arabic, query=arabic)], broken=("a",))))
+    assert "\ufffd" not in page.locator("main").inner_text()
+    cell = page.locator(".case > summary > span[dir]").first
+    left_of = """(cell, place) => {
+        const range = new Range();
+        range.setStart(cell.firstChild, place);
+        range.setEnd(cell.firstChild, place + 1);
+        return range.getBoundingClientRect().x;
+    }"""
+    assert cell.text_content() == arabic
+    assert cell.evaluate(left_of, len(arabic) - 1) < cell.evaluate(left_of, arabic.index("iPhone"))
+
+
+def test_on_a_phone_the_cases_are_on_the_first_screen_and_each_status_is_in_view(show):
+    page = show(mixed(), width=375, height=667)
+    playwright.expect(page.locator(".case > summary").first).to_be_in_viewport(ratio=1)
+    boxes = [cell.bounding_box() for cell in page.locator("td.status:visible").all()]
+    assert boxes and all(box["x"] + box["width"] <= 375 for box in boxes)

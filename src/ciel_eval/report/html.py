@@ -1,13 +1,16 @@
-"""One offline page with the verdict and every case. The cases travel as JSON, and web/report.js draws them."""
+"""One offline page with the verdict and every case. The cases travel as JSON, and the scripts under web/ draw them."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from os.path import commonprefix
 from typing import Any
 
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import shorten
 from ciel_eval.report import overview
 from ciel_eval.report.cases import asked, case_groups, context_change, evidence, said
 from ciel_eval.report.charts import FRAME, latency_histogram
@@ -17,13 +20,16 @@ from ciel_eval.report.view import MEANINGS, view_of
 
 _TEXT = 20_000
 _FURTHER_TEXT = 500  # of a repeat, or an answer to asking again
+_AROUND = 300  # characters kept beside a change, where a text is too long to show whole
+_SENTENCE_END = re.compile(r"(?<=[\n。])|(?<=[.!?,] )")
+_FENCED = re.compile(r"(```\w*\n)?(.*?)(```)?", re.DOTALL)
 
 
 def render_html(run: Run) -> str:
     view = view_of(run)
     return render_page(
         "report",
-        scripts=("diff.js", "report.js"),
+        scripts=("diff.js", "case.js", "report.js"),
         run=run,
         verdict=overview.verdict_of(run),
         tone=overview.tone(run),
@@ -62,6 +68,7 @@ def _case(run: Run, result: CaseResult, kinds: list[str]) -> dict[str, Any]:
     if untested := view_of(run).untested(result):
         outcome = [untested]
     change = context_change(result)
+    before, now = _comparable(said(result.before) if result.before else "", said(answer))
     further = {
         "Repeats": result.answers[1:],
         "Asked again": result.again,
@@ -73,20 +80,16 @@ def _case(run: Run, result: CaseResult, kinds: list[str]) -> dict[str, Any]:
         critical=case.critical,
         tags=case.tags,
         place=str(case.location or ""),
-        turns=_texts(f"{turn.role}: {turn.content}" for turn in case.turns),
-        query=shorten(asked(case), _TEXT),
+        turns=[(turn.role, _cut(turn.content)) for turn in case.turns],
+        query=_cut(asked(case)),
         expected=_texts(case.references),
         context=_texts(case.context or ()),
-        now=_answer(answer),
-        before=result.before and _answer(result.before),
+        now=_answer(answer) | now,
+        before=result.before and _answer(result.before) | before,
         evidence=evidence(run, result),
         retrieved=_texts(answer.reply.context or ()),
         retrieval=change and {"summary": change.summary, "lost": _texts(change.lost), "gained": _texts(change.gained)},
-        further=[
-            (title, [(other.passed, shorten(other.error or said(other), _FURTHER_TEXT)) for other in answers])
-            for title, answers in further.items()
-            if answers
-        ],
+        further=[(title, _distinct(answers)) for title, answers in further.items() if answers],
     )
 
 
@@ -100,16 +103,77 @@ def _answer(answer: Answer) -> dict[str, Any]:
         {"length": "cut off", "refusal": "refused"}.get(reply.finish),
     ]
     return _filled(
-        text=shorten(said(answer), _TEXT),
-        error=answer.error is not None and (shorten(answer.error, _TEXT) or "no answer"),
-        findings=[(finding.passed, finding.check, shorten(finding.reason, _TEXT)) for finding in answer.grade.findings],
+        error=answer.error is not None and (_cut(answer.error) or "no answer"),
+        findings=[(finding.passed, finding.check, _cut(finding.reason)) for finding in answer.grade.findings],
         scores=[(name, format_value(name, score)) for name, score in answer.grade.scores.items()],
         used=" · ".join(part for part in used if isinstance(part, str)),
     ) | {"passed": answer.passed}
 
 
+def _comparable(before: str, now: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Two answers' texts, in the form that best shows how they differ."""
+    if before and before != now:
+        left, right = _sorted_json(before), _sorted_json(now)
+        if left and right and left != right:  # if they are equal, how they are written is all that changed
+            left, right = _cut_alike(left, right)
+            return {"text": left, "written": _cut(before)}, {"text": right, "written": _cut(now)}
+    left, right = _cut_alike(before, now)
+    return _filled(text=left), _filled(text=right)
+
+
+def _sorted_json(text: str) -> str | None:
+    """An object or array with a value a line, inside its code fence if it has one."""
+    if not text.lstrip().startswith(("{", "[", "```")):
+        return None
+    opening, content, closing = _FENCED.fullmatch(text.strip()).groups("")  # type: ignore[union-attr]
+    try:
+        value = json.dumps(json.loads(content), ensure_ascii=False, indent=2, sort_keys=True)
+    except (ValueError, RecursionError):
+        return None
+    return f"{opening}{value}\n{closing}".rstrip()
+
+
+def _cut_alike(before: str, now: str) -> tuple[str, str]:
+    """Cuts long texts by leaving out what they share, so that a change shows wherever it is."""
+    if max(len(before), len(now)) <= _TEXT or not (before and now) or before == now:
+        return _cut(before), _cut(now)
+    start = len(commonprefix((before, now)))
+    end = len(commonprefix((before[start:][::-1], now[start:][::-1])))
+    middles = [text[start : len(text) - end] for text in (before, now)]
+    if max(map(len, middles)) > _TEXT:
+        sides = [_SENTENCE_END.split(middle) for middle in middles]
+        shared = set(sides[0]) & set(sides[1])
+        runs = ((("".join(run), same) for same, run in groupby(side, shared.__contains__)) for side in sides)
+        middles = ["".join(_ends(text) if same else text for text, same in side) for side in runs]
+    left, right = (_ends(now[:start]) + _cut(middle) + _ends(now[len(now) - end :]) for middle in middles)
+    return left, right
+
+
+def _distinct(answers: Sequence[Answer]) -> list[tuple[bool, str, int]]:
+    """Each different answer once, with its count. A long one is cut to where it parts from the one most like it."""
+    times = Counter((answer.passed, answer.error or said(answer)) for answer in answers)
+    shown = []
+    for (passed, text), number in times.items():
+        parting = max((len(commonprefix((text, other))) for _, other in times if other != text), default=0)
+        start = max(0, parting - _AROUND // 3) if len(text) > _FURTHER_TEXT else 0
+        shown.append((passed, _ends(text[:start], _AROUND // 3) + _cut(text[start:], _FURTHER_TEXT), number))
+    return shown
+
+
+def _ends(text: str, kept: int = _AROUND) -> str:
+    return text if len(text) <= 3 * kept else text[:kept] + _left_out(len(text) - 2 * kept) + text[-kept:]
+
+
+def _cut(text: str, limit: int = _TEXT) -> str:
+    return text if len(text) <= limit else text[:limit] + _left_out(len(text) - limit)
+
+
+def _left_out(characters: int) -> str:
+    return f" [… {characters:,} characters left out …] "
+
+
 def _texts(texts: Iterable[str]) -> list[str]:
-    return [shorten(text, _TEXT) for text in texts if text]
+    return [_cut(text) for text in texts if text]
 
 
 def _filled(**fields: object) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from importlib.resources import files
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
@@ -11,6 +12,8 @@ from markupsafe import Markup
 from ciel_eval.core.text import printable
 
 _NOTHING = "'none'"
+# Right-to-left text is full of embeddings and isolates. An override, which reverses letters, is not among them.
+_DIRECTION_MARKS = re.compile("[\u202a-\u202c\u2066-\u2069]")
 
 
 def render_page(name: str, scripts: tuple[str, ...] = (), **values: object) -> str:
@@ -26,12 +29,15 @@ def render_page(name: str, scripts: tuple[str, ...] = (), **values: object) -> s
     )
     templates.policies.update({"json.dumps_function": _json, "json.dumps_kwargs": {}})
     page = templates.get_template(f"{name}.html")
-    return printable(page.render(values, style=Markup(style), script=Markup(script), policy=Markup(policy))) + "\n"
+    parts = page.generate(values, style=Markup(style), script=Markup(script), policy=Markup(policy))
+    return "".join([*(printable(_DIRECTION_MARKS.sub("", str(part))) for part in parts), "\n"])
 
 
 def _json(data: object) -> str:
-    """`printable` turns Unicode's line separators into line breaks, which JSON must escape."""
-    return printable(json.dumps(data, ensure_ascii=False, separators=(",", ":"))).replace("\n", r"\n")
+    """Direction marks are kept as escapes: the scripts put each text in a box that they cannot reach beyond."""
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    text = _DIRECTION_MARKS.sub(lambda mark: f"\\u{ord(mark[0]):x}", text)
+    return printable(text).replace("\n", r"\n")  # it turns Unicode's line separators into line breaks
 
 
 def _asset(name: str) -> str:

@@ -1,58 +1,87 @@
-// A word-level diff, by longest common subsequence.
+// A word-level diff, by Myers's algorithm.
 
-const MOST_CELLS = 4_000_000; // past this, all between the common opening and ending counts as changed
+const MOST_EDITS = 2000; // past this, all between the common opening and ending counts as changed
 const segmenter = Intl.Segmenter && new Intl.Segmenter(undefined, { granularity: "word" });
 
+// Each word with the space before it. A last, empty word holds the space at the end.
 function words(text) {
   // The segmenter also finds the words of scripts that have no spaces.
-  return segmenter ? Array.from(segmenter.segment(text), (part) => part.segment) : text.split(/(\s+)/);
-}
-
-// For each side, whether each of its words is also in the other.
-function commonWords(a, b) {
-  const inA = new Uint8Array(a.length);
-  const inB = new Uint8Array(b.length);
-  let start = 0;
-  let endA = a.length;
-  let endB = b.length;
-  for (; start < endA && start < endB && a[start] === b[start]; start++) inA[start] = inB[start] = 1;
-  while (start < endA && start < endB && a[endA - 1] === b[endB - 1]) inA[--endA] = inB[--endB] = 1;
-
-  // Spaces would match anywhere, and pull the words out of line.
-  const solid = (list, end) => Array.from(list.keys()).slice(start, end).filter((place) => list[place].trim());
-  const left = solid(a, endA);
-  const right = solid(b, endB);
-  if (left.length * right.length > MOST_CELLS) return [inA, inB];
-
-  const longest = Array.from({ length: left.length + 1 }, () => new Uint16Array(right.length + 1));
-  const same = (i, j) => a[left[i]] === b[right[j]];
-  for (let i = left.length - 1; i >= 0; i--) {
-    for (let j = right.length - 1; j >= 0; j--) {
-      longest[i][j] = same(i, j) ? longest[i + 1][j + 1] + 1 : Math.max(longest[i + 1][j], longest[i][j + 1]);
+  const parts = segmenter ? Array.from(segmenter.segment(text), (part) => part.segment) : text.split(/(\s+)/);
+  const found = [];
+  let space = "";
+  for (const part of parts) {
+    if (part.trim() === "") space += part;
+    else {
+      found.push({ space, word: part });
+      space = "";
     }
   }
-  for (let i = 0, j = 0; i < left.length && j < right.length; ) {
-    if (same(i, j)) inA[left[i++]] = inB[right[j++]] = 1;
-    else if (longest[i + 1][j] >= longest[i][j + 1]) i++;
-    else j++;
-  }
-  return [inA, inB];
+  return [...found, { space, word: "" }];
 }
 
-function stretches(list, common) {
+// The places [i, j] at which the two lists hold the same word, in order.
+function commonWords(a, b) {
+  let start = 0;
+  let end = 0;
+  const shorter = Math.min(a.length, b.length);
+  while (start < shorter && a[start] === b[start]) start++;
+  while (start + end < shorter && a.at(-1 - end) === b.at(-1 - end)) end++;
+  const middle = shortestEdit(a.slice(start, a.length - end), b.slice(start, b.length - end));
+  return [
+    ...Array.from({ length: start }, (_, place) => [place, place]),
+    ...middle.map(([i, j]) => [start + i, start + j]),
+    ...Array.from({ length: end }, (_, place) => [a.length - end + place, b.length - end + place]),
+  ];
+}
+
+function shortestEdit(a, b) {
+  // furthest[edits][k + edits] is how far into `a` that many edits get on the diagonal k = i - j.
+  const furthest = [];
+  const reach = (edits, k) => furthest[edits]?.[k + edits] ?? -1;
+  const previous = (edits, k) => (reach(edits - 1, k - 1) < reach(edits - 1, k + 1) ? k + 1 : k - 1);
+  const firstAt = (edits, k) => {
+    const from = previous(edits, k);
+    return edits && reach(edits - 1, from) + (from < k);
+  };
+  const goal = a.length - b.length;
+  while (reach(furthest.length - 1, goal) < a.length) {
+    const edits = furthest.length;
+    if (edits > MOST_EDITS) return [];
+    const row = new Int32Array(2 * edits + 1).fill(-1);
+    for (let k = -edits; k <= edits; k += 2) {
+      let i = firstAt(edits, k);
+      while (i < a.length && i - k < b.length && a[i] === b[i - k]) i++;
+      row[k + edits] = i;
+    }
+    furthest.push(row);
+  }
+  const pairs = [];
+  for (let edits = furthest.length - 1, k = goal; edits >= 0; k = previous(edits--, k)) {
+    for (let i = reach(edits, k) - 1; i >= firstAt(edits, k); i--) pairs.push([i, i - k]);
+  }
+  return pairs.reverse();
+}
+
+function stretches(list, other, partners) {
   const joined = [];
-  list.forEach((word, place) => {
-    const changed = !common[place] && (word.trim() !== "" || !(common[place - 1] || common[place + 1]));
-    if (joined.at(-1)?.changed === changed) joined.at(-1).text += word;
-    else joined.push({ text: word, changed });
+  const add = (text, changed) => {
+    if (joined.at(-1)?.changed === changed) joined.at(-1).text += text;
+    else if (text) joined.push({ text, changed });
+  };
+  list.forEach(({ space, word }, place) => {
+    const partner = partners.get(place);
+    const before = place === 0 ? -1 : partners.get(place - 1);
+    // A space has changed inside a changed stretch, or where it is all that differs between the same two words.
+    const inside = partner === undefined && before === undefined;
+    add(space, inside || (partner === before + 1 && other[partner].space !== space));
+    if (word) add(word, partner === undefined);
   });
   return joined;
 }
 
 // Each side as a list of {text, changed}.
 function diffWords(before, now) {
-  const a = words(before);
-  const b = words(now);
-  const [inA, inB] = commonWords(a, b);
-  return [stretches(a, inA), stretches(b, inB)];
+  const [a, b] = [words(before), words(now)];
+  const pairs = commonWords(...[a, b].map((list) => list.map(({ word }) => word)));
+  return [stretches(a, b, new Map(pairs)), stretches(b, a, new Map(pairs.map(([i, j]) => [j, i])))];
 }

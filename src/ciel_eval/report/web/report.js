@@ -1,148 +1,169 @@
-// The list of cases. Text enters the page only as text nodes, and a case is drawn in full only when it is opened.
+// The list of cases: its filters, its search and its address. A case is drawn in full only when it is opened.
 
 const PAGE = 100;
+const PREVIEW = 200;
 const FILTERS = [
-  "broken", "errored", "unconfirmed", "drifted", "flaky", "fixed", "added", "edited", "removed", "failing", "passing",
-  "not planted",
+  "all", "broken", "dropped", "errored", "unconfirmed", "drifted", "flaky", "fixed", "added", "edited", "removed",
+  "failing", "passing", "not planted",
 ];
-const byId = (id) => document.getElementById(id);
-const { cases, meanings, names, redacted } = JSON.parse(byId("data").textContent);
-const number = (value) => value.toLocaleString("en");
 const list = byId("list");
-let kind = "all";
+const tags = [...new Set(cases.flatMap((item) => item.tags ?? []))].sort();
+const isOf = (item, kind) => kind === "all" || item.kinds.includes(kind);
+const kinds = [...new Set([...FILTERS, ...cases.flatMap((item) => item.kinds)])].filter(
+  (kind) => kind !== "still failing" && cases.some((item) => isOf(item, kind)),
+);
+let view; // what the address says: {show, tag, search, case}, each empty when it is not set
+let terms = [];
 let matches = [];
 
-function element(tag, attributes, ...children) {
-  const node = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat().filter(Boolean));
-  return node;
+// Text as a search compares it: with no letter case, accents, invisible marks or typographic punctuation.
+function plain(text) {
+  return text
+    .replace(/[‘’‚‛ʼ´`]/g, "'")
+    .replace(/[“”„«»]/g, '"')
+    .normalize("NFKD")
+    .replace(/[‐-―−]/g, "-")
+    .replace(/[\u0300-\u036f\u064b-\u065f\p{Cf}]/gu, "")
+    .toLowerCase()
+    .replaceAll("ς", "σ");
 }
 
-const named = (word) => names[word] ?? word;
-const pill = (word) => element("span", { class: "pill", "data-is": word, title: meanings[word] ?? "" }, named(word));
-const mark = (passed, ...text) => element("span", { class: "mark", "data-is": passed ? "pass" : "fail" }, passed ? "✓ " : "✗ ", text);
-const block = (...content) => element("div", { class: "text", dir: "auto" }, ...content);
-const aside = (text) => text && element("span", { class: "muted small" }, text);
-const blocks = (texts = []) => texts.map((text) => block(text));
-
-function answerCard(title, answer, content) {
-  const blank = !answer.text && !answer.error;
-  return element(
-    "div",
-    { class: "answer" },
-    element("header", {}, mark(answer.passed, title), aside(answer.used)),
-    blank ? aside(redacted ? "redacted" : "empty") : answer.text && block(content),
-    answer.error && block(pill("errored"), " ", answer.error),
-    (answer.findings ?? []).map(([passed, check, reason]) =>
-      element("div", { class: "text small" }, mark(passed, check), " ", reason),
-    ),
-    aside(answer.scores?.map((score) => score.join(" ")).join(" · ")),
-  );
-}
-
-function answers({ before, now }) {
-  if (!now) return [];
-  const sides = before?.text && now.text && diffWords(before.text, now.text);
-  const marked = (side, tag) => side.map(({ text, changed }) => (changed ? element(tag, {}, text) : text));
-  return element(
-    "div",
-    { class: "answers" },
-    before && answerCard("Before", before, sides ? marked(sides[0], "del") : before.text),
-    answerCard("Now", now, sides ? marked(sides[1], "ins") : now.text),
-  );
-}
-
-function retrieved({ retrieval, retrieved = [] }) {
-  if (!retrieval) return blocks(retrieved);
-  return [
-    aside(retrieval.summary),
-    ...retrieval.lost.map((passage) => block(aside("lost "), element("del", {}, passage))),
-    ...retrieved.map((passage) =>
-      retrieval.gained.includes(passage) ? block(aside("gained "), element("ins", {}, passage)) : block(passage),
-    ),
-  ];
-}
-
-function body(item) {
-  const fields = [
-    ["Conversation", blocks(item.turns)],
-    ["Query", item.query && block(item.query)],
-    ["Expected", blocks(item.expected)],
-    ["Answer", answers(item)],
-    ["Evidence", item.evidence],
-    ["Retrieved", retrieved(item)],
-    ["Context", blocks(item.context)],
-    ...(item.further ?? []).map(([title, others]) => [title, tally(others)]),
-    ["Case", [item.id, item.critical && "critical", item.place, item.tags?.join(", ")].filter(Boolean).join(" · ")],
-  ];
-  const filled = fields.filter(([, content]) => content && content.length !== 0);
-  return element("dl", { class: "fields" }, filled.flatMap(([name, content]) => [element("dt", {}, name), element("dd", {}, content)]));
-}
-
-// Asking again mostly brings the same answer, which is then shown once.
-function tally(others) {
-  const seen = new Map();
-  for (const [passed, text] of others) {
-    const key = `${passed} ${text}`;
-    seen.set(key, { passed, text, times: (seen.get(key)?.times ?? 0) + 1 });
+// The [start, end] of each match in the text as it is written, in order and not overlapping.
+function findTerms(text) {
+  if (!terms.some((term) => plain(text).includes(term))) return [];
+  let folded = "";
+  const places = []; // for each folded character, the [start, end] of the one that it came from
+  for (const { 0: letter, index } of text.matchAll(/\P{M}\p{M}*|\p{M}+/gu)) {
+    folded += plain(letter);
+    while (places.length < folded.length) places.push([index, index + letter.length]);
   }
-  return Array.from(seen.values(), ({ passed, text, times }) => block(mark(passed), text, " ", times > 1 && aside(`(${times} times)`)));
+  const found = terms.flatMap((term) => {
+    const spans = [];
+    for (let at = folded.indexOf(term); at >= 0; at = folded.indexOf(term, at + term.length)) {
+      spans.push([places[at][0], places[at + term.length - 1][1]]);
+    }
+    return spans;
+  });
+  const joined = [];
+  for (const [start, end] of found.sort((a, b) => a[0] - b[0])) {
+    if (start <= joined.at(-1)?.[1]) joined.at(-1)[1] = Math.max(end, joined.at(-1)[1]);
+    else joined.push([start, end]);
+  }
+  return joined;
+}
+
+function markTerms(root) {
+  const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+  const texts = [];
+  while (terms.length && walker.nextNode()) texts.push(walker.currentNode);
+  for (const text of texts.filter((node) => !node.parentElement.closest("dt, .pill, header"))) {
+    for (const [start, end] of findTerms(text.data).reverse()) {
+      text.splitText(end);
+      const match = text.splitText(start);
+      match.replaceWith(element("mark", {}, match.data));
+      unfold(text.parentElement.closest(".folded"));
+    }
+  }
+  return root;
+}
+
+function searchable(item) {
+  const strings = (value) => (typeof value === "string" ? value : value && typeof value === "object" ? Object.values(value).flatMap(strings) : []);
+  const said = (answer) => [answer?.text, answer?.error, answer?.findings];
+  const { id, query, expected, tags, turns, context, retrieved, now, before, further = [] } = item;
+  const texts = [id, query, expected, tags, turns, context, retrieved, said(now), said(before), further.map(([, others]) => others)];
+  return (item.searchable ??= plain(strings(texts).join("\n")));
+}
+
+// The start of the text, or else the part that the search found.
+function preview(text = "") {
+  const start = findTerms(text)[0]?.[0] ?? 0;
+  return start < 40 ? text.slice(0, PREVIEW) : `…${Array.from(text.slice(start - 20, start + PREVIEW)).slice(1).join("")}`;
 }
 
 function row(item) {
-  const preview = (text = "") => text.slice(0, 200);
   const summary = element(
     "summary",
     {},
     pill(item.kinds[0]),
-    element("code", {}, item.critical && element("span", { class: "mark", "data-is": "fail", title: "critical" }, "! "), item.id),
-    element("span", {}, preview(item.query)),
-    element("span", { class: "muted" }, preview(item.now?.error ?? item.now?.text)),
+    element("code", { dir: "auto" }, item.critical && element("span", { class: "mark", "data-is": "fail", title: "critical" }, "! "), item.id),
+    element("span", { dir: "auto" }, preview(item.query)),
+    element("span", { class: "muted", dir: "auto" }, preview(item.now?.error ?? item.now?.text)),
   );
-  const details = element("details", { class: "case" }, summary);
-  details.addEventListener("toggle", () => details.append(body(item)), { once: true });
+  const details = element("details", { class: "case" }, markTerms(summary));
+  details.draw = () => details.childElementCount === 1 && details.append(markTerms(body(item)));
+  details.addEventListener("toggle", details.draw);
+  summary.addEventListener("click", () => {
+    if (!details.open || view.case === item.id) remember({ case: details.open ? "" : item.id }, { replace: true });
+  });
   return details;
 }
 
-function searchable(item) {
-  const said = (answer) => [answer?.text, answer?.error, answer?.findings?.map(([, ...words]) => words)];
-  const texts = [item.id, item.query, item.expected, item.tags, item.turns, item.context, item.retrieved];
-  return (item.searchable ??= [texts, said(item.now), said(item.before)].flat(4).join("\n").toLowerCase());
-}
-
-function showMore() {
-  const rows = matches.slice(list.childElementCount, list.childElementCount + PAGE).map(row);
-  list.append(...rows);
+function showMore(size = PAGE) {
+  const start = list.childElementCount;
+  for (const item of matches.slice(start, start + size)) list.append(row(item));
   const shown = list.childElementCount;
   byId("more").hidden = shown === matches.length;
   byId("shown").textContent = shown ? `Showing ${number(shown)} of ${number(matches.length)}` : "No case matches.";
-  return rows[0];
+  return list.children[start];
 }
 
-function applyFilters() {
-  const terms = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  const tag = tags[byId("tag").selectedIndex - 1];
-  matches = cases.filter(
-    (item) =>
-      (kind === "all" || item.kinds.includes(kind)) &&
-      (tag === undefined || item.tags?.includes(tag)) &&
-      terms.every((term) => searchable(item).includes(term)),
-  );
-  for (const button of byId("kinds").children) button.setAttribute("aria-pressed", button.dataset.is === kind);
+function drawList() {
+  terms = plain(view.search).split(/\s+/).filter(Boolean);
+  const wanted = terms.join(" ");
+  const rank = (item) => (plain(item.id) === wanted ? 0 : plain(item.id).includes(wanted) ? 1 : 2);
+  const found = cases.filter((item) => (!view.tag || item.tags?.includes(view.tag)) && terms.every((term) => searchable(item).includes(term)));
+  matches = found.filter((item) => isOf(item, view.show || "all"));
+  if (wanted) matches = matches.map((item) => [rank(item), item]).sort((a, b) => a[0] - b[0]).map(([, item]) => item);
+  for (const button of byId("kinds").children) {
+    button.setAttribute("aria-pressed", button.dataset.is === (view.show || "all"));
+    button.lastChild.textContent = number(found.filter((item) => isOf(item, button.dataset.is)).length);
+  }
   list.replaceChildren();
-  return showMore();
+  showMore();
 }
 
-function filterButton(name) {
-  const total = name === "all" ? cases.length : cases.filter((item) => item.kinds.includes(name)).length;
-  const label = `${named(name)[0].toUpperCase()}${named(name).slice(1)} `;
-  const button = element("button", { "data-is": name, title: meanings[name] ?? "" }, label, element("b", {}, number(total)));
-  button.addEventListener("click", () => {
-    kind = name;
-    applyFilters();
-  });
-  return total ? [button] : [];
+function readAddress() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const known = (name, values) => (values.includes(given.get(name)) ? given.get(name) : "");
+  return { show: known("show", kinds), tag: known("tag", tags), search: given.get("search") ?? "", case: given.get("case") ?? "" };
+}
+
+const addressOf = (state) => `#${new URLSearchParams(Object.entries(state).filter(([, value]) => value))}`;
+
+function remember(changes, { replace = false } = {}) {
+  view = { ...view, ...changes };
+  try {
+    history[replace ? "replaceState" : "pushState"](null, "", addressOf(view));
+  } catch {
+    // A sandboxed frame may not change its address. The list still works.
+  }
+}
+
+function filter(changes, options) {
+  remember({ ...changes, case: "" }, options);
+  drawList();
+}
+
+// The address is the truth, also after Back, when a browser restores the controls by itself.
+function followAddress() {
+  view = readAddress();
+  byId("tag").selectedIndex = tags.indexOf(view.tag) + 1;
+  byId("search").value = view.search;
+  drawList();
+  const place = matches.findIndex((item) => item.id === view.case);
+  if (place >= PAGE) showMore(place + 1 - PAGE);
+  if (view.case && place < 0) byId("shown").append(` The case “${view.case}” is not among them.`);
+  const first = place < 0 && !matches[0]?.kinds.includes("passing") ? 0 : place;
+  const details = list.children[first];
+  if (details) {
+    details.draw();
+    details.open = true;
+  }
+  if (place >= 0) {
+    details.firstElementChild.focus({ preventScroll: true });
+    details.scrollIntoView();
+  }
 }
 
 function onKey(event) {
@@ -163,13 +184,19 @@ function onKey(event) {
   }
 }
 
-const tags = [...new Set(cases.flatMap((item) => item.tags ?? []))].sort();
 for (const tag of tags) byId("tag").append(element("option", {}, tag));
+for (const kind of kinds) {
+  const label = `${named(kind)[0].toUpperCase()}${named(kind).slice(1)} `;
+  const button = element("button", { "data-is": kind, title: meanings[kind] ?? "" }, label, element("b", {}));
+  button.addEventListener("click", () => filter({ show: kind === "all" ? "" : kind }));
+  byId("kinds").append(button);
+}
 byId("tag").hidden = tags.length === 0;
-byId("kinds").append(...["all", ...FILTERS].flatMap(filterButton));
-byId("tag").addEventListener("change", applyFilters);
-byId("search").addEventListener("input", applyFilters);
+byId("tag").addEventListener("change", () => filter({ tag: tags[byId("tag").selectedIndex - 1] ?? "" }));
+// One search is one step back, however many keys it took.
+byId("search").addEventListener("input", () => filter({ search: byId("search").value }, { replace: view.search !== "" }));
 byId("more").addEventListener("click", () => showMore().firstElementChild.focus());
 document.addEventListener("keydown", onKey);
-const first = applyFilters();
-if (first && !matches[0].kinds.includes("passing")) first.open = true;
+addEventListener("hashchange", followAddress);
+history.scrollRestoration = "manual"; // or a reload would scroll away from the address's case
+followAddress();

@@ -1,0 +1,118 @@
+// Draws one case. Text enters the page only as text nodes.
+
+const AROUND = 120; // unchanged characters kept in view on each side of a change
+const LEAST_FOLD = 200;
+const INVISIBLE = /^[\s\p{Cf}]+$/u;
+const SYMBOLS = { " ": "·", "\n": "↵", "\t": "→" };
+const byId = (id) => document.getElementById(id);
+const { cases, meanings, names, redacted } = JSON.parse(byId("data").textContent);
+const number = (value) => value.toLocaleString("en");
+
+function element(tag, attributes, ...children) {
+  const node = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  for (const child of children.flat(2)) if (child) node.append(child);
+  return node;
+}
+
+const named = (word) => names[word] ?? word;
+const pill = (word) => element("span", { class: "pill", "data-is": word, title: meanings[word] ?? "" }, named(word));
+const mark = (passed, ...text) => element("span", { class: "mark", "data-is": passed ? "pass" : "fail" }, passed ? "✓ " : "✗ ", text);
+const block = (...content) => element("div", { class: "text", dir: "auto" }, content);
+const aside = (text) => text && element("span", { class: "muted small" }, text);
+const blocks = (texts = []) => texts.map((text) => block(text));
+// Our label stays in front, whichever way the text after it runs.
+const labelled = (label, text, after) => element("div", { class: "text labelled" }, label, " ", element("bdi", {}, text), after && [" ", after]);
+
+// A button that stands for content until it is pressed, or until a search finds something there.
+function fold(label, content) {
+  const button = element("button", { class: "fold", "data-label": label, "aria-label": `Show ${label}` });
+  content.hidden = true;
+  content.classList.add("folded");
+  button.addEventListener("click", () => {
+    unfold(content);
+    content.tabIndex = -1;
+    content.focus({ preventScroll: true });
+  });
+  return [button, content];
+}
+
+function unfold(content) {
+  if (content?.hidden) content.previousElementSibling.remove();
+  if (content) content.hidden = false;
+}
+
+function change(tag, text) {
+  if (!INVISIBLE.test(text)) return element(tag, {}, text);
+  const symbol = (letter) => SYMBOLS[letter] ?? `U+${letter.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+  return element(tag, { "data-symbols": Array.from(text, symbol).join("") }, text);
+}
+
+// Long unchanged stretches are folded, so that every change is in sight.
+function marked(side, tag) {
+  return side.flatMap(({ text, changed }, place) => {
+    if (changed) return change(tag, text);
+    const letters = Array.from(text);
+    const lines = (some) => some.join("").split("\n");
+    const head = place === 0 ? "" : lines(letters.slice(0, AROUND)).slice(0, 3).join("\n");
+    const tail = place === side.length - 1 ? "" : lines(letters.slice(-AROUND)).slice(-3).join("\n");
+    const middle = text.slice(head.length, Math.max(head.length, text.length - tail.length));
+    if (side.length === 1 || (middle.length < LEAST_FOLD && middle.split("\n").length < 8)) return text;
+    return [head, ...fold(`${number(middle.length)} unchanged characters`, element("span", {}, middle)), tail];
+  });
+}
+
+// Both texts, with what differs marked.
+function compare(before, now) {
+  if (!before || !now || before === now) return [before, now];
+  const [left, right] = diffWords(before, now);
+  return [marked(left, "del"), marked(right, "ins")];
+}
+
+function answerCard(title, answer, content) {
+  const blank = !answer.text && !answer.error;
+  return element(
+    "div",
+    { class: "answer" },
+    element("header", {}, mark(answer.passed, title), aside(answer.used)),
+    blank ? aside(redacted ? "redacted" : "empty") : answer.text && block(content),
+    answer.written && element("details", {}, element("summary", { class: "muted small" }, "JSON, with sorted keys. Show it as written"), block(answer.written)),
+    answer.error && labelled(pill("errored"), answer.error),
+    (answer.findings ?? []).map(([passed, check, reason]) => element("div", { class: "small" }, labelled(mark(passed, element("bdi", {}, check)), reason))),
+    aside(answer.scores?.map((score) => score.join(" ")).join(" · ")),
+  );
+}
+
+function answers({ before, now }) {
+  if (!now) return [];
+  const [left, right] = compare(before?.text, now.text);
+  return element("div", { class: "answers" }, before && answerCard("Before", before, left), answerCard("Now", now, right));
+}
+
+function retrieved({ retrieval, retrieved = [] }) {
+  if (!retrieval) return blocks(retrieved);
+  return [
+    aside(retrieval.summary),
+    ...retrieval.lost.map((passage) => labelled(aside("lost"), element("del", {}, passage))),
+    ...retrieved.map((passage) => (retrieval.gained.includes(passage) ? labelled(aside("gained"), element("ins", {}, passage)) : block(passage))),
+  ];
+}
+
+function body(item) {
+  const further = ([passed, text, times]) => labelled(mark(passed), text, times > 1 && aside(`(${times} times)`));
+  const about = [item.critical && "critical", item.place, item.tags?.join(", ")].filter(Boolean);
+  const link = element("a", { href: `#${new URLSearchParams({ case: item.id })}`, title: "The address of this case" }, element("bdi", {}, item.id));
+  const fields = [
+    ["Conversation", item.turns?.map(([role, text]) => labelled(aside(role), text))],
+    ["Query", item.query && block(item.query)],
+    ["Expected", blocks(item.expected)],
+    ["Answer", answers(item)],
+    ["Evidence", item.evidence],
+    ["Retrieved", retrieved(item)],
+    ["Context", blocks(item.context)],
+    ...(item.further ?? []).map(([title, others]) => [title, others.map(further)]),
+    ["Case", element("div", {}, link, about.map((text) => [" · ", element("bdi", {}, text)]))],
+  ];
+  const filled = fields.filter(([, content]) => content && content.length !== 0);
+  return element("dl", { class: "fields" }, filled.map(([name, content]) => [element("dt", {}, name), element("dd", {}, content)]));
+}

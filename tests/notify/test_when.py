@@ -75,6 +75,13 @@ def test_a_metric_that_was_not_measured_neither_recovers_nor_alerts_again(nights
     assert titles(slack) == ["latency_p95 breach"]
 
 
+def test_the_latency_of_reused_answers_is_no_point_and_no_news(nights, slack):
+    night, policy = nights(), Policy(maximums={"latency_p95": 1000})
+    night(latency=2000, policy=policy)
+    assert story(night, slack, [0, 0], latency=500, reused=True, policy=policy) == ["latency_p95 breach", ""]
+    assert ["latency_p95" in entry.metrics for entry in read_history(night.history).entries] == [True, False, False]
+
+
 def test_a_rise_over_the_baseline_alerts(nights, slack):
     night = nights()
     night(latency=100)

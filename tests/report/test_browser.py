@@ -8,7 +8,10 @@ from importlib.resources import files
 import pytest
 from playwright import sync_api as playwright
 
-from ciel_eval.core.answer import Finding, Grade
+from ciel_eval.core.answer import Answer, Finding, Grade
+from ciel_eval.core.provider import Reply
+from ciel_eval.core.run import Grading, Setup
+from ciel_eval.core.steps import Step
 from ciel_eval.report.dashboard import render_dashboard
 from ciel_eval.report.html import render_html
 from ciel_eval.trends import analyse
@@ -306,3 +309,76 @@ def test_on_a_phone_the_cases_are_on_the_first_screen_and_each_status_is_in_view
     playwright.expect(page.locator(".case > summary").first).to_be_in_viewport(ratio=1)
     boxes = [cell.bounding_box() for cell in page.locator("td.status:visible").all()]
     assert boxes and all(box["x"] + box["width"] <= 375 for box in boxes)
+
+
+def tool(name, text="ok", failed=False, **arguments):
+    return Step("tool", text, name, arguments, failed)
+
+
+def agent_run(before, now, findings=()):
+    answers = [
+        Answer(Reply.from_steps(now), Grade(False, findings=findings)),
+        Answer(Reply.from_steps(before), Grade(True)),
+    ]
+    case = replace(result("a", answers[0]), before=answers[1])
+    return compared([case], broken=("a",), fields={"setup": Setup(grading=Grading(writes=("refund", "cancel_*")))})
+
+
+def support_call():
+    reads = [tool("get_order", f'{{"id": {order}, "status": "shipped"}}', order=order) for order in range(10)]
+    opening = [
+        Step("user", "Where are my orders?"),
+        *reads,
+        Step("assistant", "All shipped."),
+        Step("user", "Refund 4."),
+    ]
+    before = [
+        *opening,
+        tool("refund", order=4, amount=20),
+        tool("cancel_order", order=4),
+        Step("assistant", "Refunded."),
+    ]
+    now = [*opening, tool("refund", amount=200, order=4), Step("assistant", "Done.")]
+    return agent_run(before, now, (Finding("effects", False, "refund has amount 200", turn=2),))
+
+
+def test_an_agents_steps_stand_beside_the_baselines_and_lead_with_the_writes(show):
+    page = show(render_html(support_call()))
+    steps = page.locator("dt:text('Steps') + dd")
+    assert steps.locator("> .text b").all_inner_texts()[:3] == [
+        "Turn 2 failed:",
+        "Write changed:",
+        "Write no longer made:",
+    ]
+    refund = steps.locator("[data-change=changed]")
+    assert [refund.locator(tag).all_inner_texts() for tag in ("del", "ins", ".pill")] == [
+        ["20"],
+        ["200"],
+        ["write"] * 2,
+    ]
+    left, right = (cell.bounding_box() for cell in refund.locator(".step").all())
+    assert left["y"] == right["y"] and left["x"] < right["x"]
+    assert "cancel_order(order=4)" in steps.locator("[data-change=gone]").inner_text()
+    assert steps.locator(".failed-turn").first.inner_text().endswith("Refund 4.")
+    assert "get_order(order=3)" not in steps.inner_text()
+    page.keyboard.press("j")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    assert "get_order(order=3)" in steps.inner_text()
+
+
+def test_a_search_finds_a_folded_step_and_steps_fit_a_phone(show):
+    page = show(render_html(support_call()), width=375)
+    page.get_by_role("searchbox").fill("get_order(order=3)")
+    page.locator(".case > summary").click()
+    playwright.expect(page.locator(".steps mark:visible")).to_have_count(1)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_markup_in_a_step_stays_text(show):
+    text = FULL_OF_MARKUP
+    page = show(
+        render_html(agent_run([Step("user", text)], [Step("user", text), tool(text, text, True, **{text: text})]))
+    )
+    assert page.locator("[data-change=new] .result bdi").text_content() == text
+    assert page.locator("img").count() == 0

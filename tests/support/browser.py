@@ -25,6 +25,8 @@ def open_file(browser, path, *, width=1200, height=800, **options):
     page.on("pageerror", lambda error: page.incidents.append(str(error)))
     page.on("console", lambda message: page.incidents.append(message.text))
     page.on("dialog", lambda dialog: (page.incidents.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: request.url.partition("#")[0] == path.as_uri() or page.incidents.append(request.url))
+    page.on(
+        "request", lambda request: request.url.partition("#")[0] == path.as_uri() or page.incidents.append(request.url)
+    )
     page.goto(path.as_uri())
     return page

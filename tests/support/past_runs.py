@@ -55,9 +55,11 @@ class Nights:
         self.last = None
         self.warnings = []
 
-    def __call__(self, failing=0, *, latency=100.0, compare=False, record=True, first="case-0", **fields):
+    def __call__(self, failing=0, *, latency=100.0, compare=False, record=True, first="case-0", reused=False, **fields):
         failed = range(failing) if isinstance(failing, int) else failing
         answers = [builders.answer(index not in failed, latency_ms=latency) for index in range(200)]
+        for answer in answers:
+            answer.reused = reused
         results = [builders.result(f"case-{i}" if i else first, answer) for i, answer in enumerate(answers)]
         self.night += 1
         origin = Origin(commit(self.night), "main", RUN_URL)

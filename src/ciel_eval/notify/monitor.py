@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ciel_eval.core.errors import INTERRUPTED, CielEvalError, UsageError
 from ciel_eval.core.history import MAX_IDS, AlertRules, Entry, series_name
-from ciel_eval.core.metrics import summarise
+from ciel_eval.core.metrics import summarise, unit_of
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import one_line, shorten
@@ -147,6 +147,10 @@ def _connect(runtime: Runtime) -> tuple[list["Channel"], list[str]]:
 
 def _entry(run: Run, verdict: Verdict, rules: AlertRules) -> Entry:
     figures = summarise([result.answer for result in run.counted])
+    # A reused answer's time is an earlier run's. Counted again, it would make the series look steadier than it is.
+    if any(result.answer.reused for result in run.counted):
+        fresh = summarise([result.answer for result in run.counted if not result.answer.reused])
+        figures |= {name: fresh.get(name) for name in figures if unit_of(name) == "ms"}
     metrics = {name: value for name, value in figures.items() if value is not None}
     gates = {(limit.metric, limit.kind, limit.bound) for limit in verdict.limits if limit.tag is None}
     own = [limit for limit in alert_limits(rules, metrics) if (limit.metric, limit.kind, limit.bound) not in gates]

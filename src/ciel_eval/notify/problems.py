@@ -11,7 +11,7 @@ from statistics import median
 
 from ciel_eval.core.digest import digest
 from ciel_eval.core.history import MAX_IDS, AlertRules, Entry, NoiseRule, Series, Trend, points
-from ciel_eval.core.metrics import format_delta, format_value
+from ciel_eval.core.metrics import format_delta, format_value, unit_of
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import named
 from ciel_eval.core.verdict import Limit, Verdict
@@ -120,7 +120,7 @@ def _limit_state(
         rise = "from nothing" if limit.value is None else f"by {limit.value:.1%}"
         change = "is within its limit on a rise" if limit.held else f"rose {rise}, where {limit.bound:.1%} is allowed"
         return not limit.held, f"against the baseline, {limit.metric} {change}"
-    if limit.value is None:
+    if limit.value is None or (unit_of(limit.metric) == "ms" and limit.metric not in entries[-1].metrics):
         return None, ""
     recent = points(entries, limit.metric)[-4:]
     if rule == "each-run" or len(recent) < 2 or limit.tag is not None:  # a tag's pass rate is not among the metrics

@@ -4,22 +4,28 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import groupby
 from os.path import commonprefix
 from typing import Any
 
 from ciel_eval.core.answer import Answer, CaseResult
+from ciel_eval.core.case import Message
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import Run
+from ciel_eval.core.steps import Step
 from ciel_eval.report import overview
 from ciel_eval.report.cases import asked, case_groups, context_change, evidence, said
 from ciel_eval.report.charts import FRAME, latency_histogram
 from ciel_eval.report.figures import filled_columns
 from ciel_eval.report.page import render_page
+from ciel_eval.report.steps import StepDiff, StepRow, call_text, describe, step_diff
 from ciel_eval.report.view import MEANINGS, view_of
 
 _TEXT = 20_000
 _FURTHER_TEXT = 500  # of a repeat, or an answer to asking again
+_STEP_TEXT = 2_000
+_PASSING_STEP_TEXT = 200  # a thousand runs of thirty steps must still make a page that opens
 _AROUND = 300  # characters kept beside a change, where a text is too long to show whole
 _SENTENCE_END = re.compile(r"(?<=[\n。])|(?<=[.!?,] )")
 _FENCED = re.compile(r"(```\w*\n)?(.*?)(```)?", re.DOTALL)
@@ -68,7 +74,9 @@ def _case(run: Run, result: CaseResult, kinds: list[str]) -> dict[str, Any]:
     if untested := view_of(run).untested(result):
         outcome = [untested]
     change = context_change(result)
-    before, now = _comparable(said(result.before) if result.before else "", said(answer))
+    diff = step_diff(run, result)
+    before, now = _comparable(result.before.reply.text if result.before else "", answer.reply.text)
+    is_listed = bool(kinds) or not result.passed
     further = {
         "Repeats": result.answers[1:],
         "Asked again": result.again,
@@ -80,12 +88,16 @@ def _case(run: Run, result: CaseResult, kinds: list[str]) -> dict[str, Any]:
         critical=case.critical,
         tags=case.tags,
         place=str(case.location or ""),
-        turns=[(turn.role, _cut(turn.content)) for turn in case.turns],
+        turns=[line for turn in case.turns for line in _turn(turn)],
         query=_cut(asked(case)),
         expected=_texts(case.references),
         context=_texts(case.context or ()),
         now=_answer(answer) | now,
         before=result.before and _answer(result.before) | before,
+        steps=diff and _steps(diff, _STEP_TEXT if is_listed else _PASSING_STEP_TEXT),
+        goal=case.simulate and _cut(case.simulate.goal),
+        expected_calls=_texts(call_text(Step("tool", None, c.name, c.arguments)) for c in case.expected_tools or ()),
+        known_failure=case.known_failure,
         evidence=evidence(run, result),
         retrieved=_texts(answer.reply.context or ()),
         retrieval=change and {"summary": change.summary, "lost": _texts(change.lost), "gained": _texts(change.gained)},
@@ -97,6 +109,7 @@ def _answer(answer: Answer) -> dict[str, Any]:
     reply = answer.reply
     used = [
         reply.latency_ms is not None and format_value("latency_mean", reply.latency_ms),
+        reply.first_token_ms is not None and f"first token after {reply.first_token_ms:,.0f} ms",
         reply.usage and format_value("tokens", reply.usage.total),
         reply.cost and format_value("cost", reply.cost),
         answer.reused and "reused",
@@ -104,10 +117,52 @@ def _answer(answer: Answer) -> dict[str, Any]:
     ]
     return _filled(
         error=answer.error is not None and (_cut(answer.error) or "no answer"),
-        findings=[(finding.passed, finding.check, _cut(finding.reason)) for finding in answer.grade.findings],
+        findings=[
+            (finding.passed, finding.check, _cut(finding.reason), finding.turn) for finding in answer.grade.findings
+        ],
         scores=[(name, format_value(name, score)) for name, score in answer.grade.scores.items()],
         used=" · ".join(part for part in used if isinstance(part, str)),
     ) | {"passed": answer.passed}
+
+
+def _turn(turn: Message) -> list[tuple[str, str]]:
+    said = [(turn.role, _cut(turn.content))] if turn.content else []
+    return said + [("tool", _cut(describe(call), _STEP_TEXT)) for call in turn.calls]
+
+
+def _steps(diff: StepDiff, limit: int) -> dict[str, Any]:
+    turn = diff.failed_turn
+    return _filled(
+        summary=[(label, _cut(text, _STEP_TEXT)) for label, text in diff.summary],
+        rows=[_step_row(row, limit) for row in diff.rows],
+        failed_turn=turn and (turn.start, turn.stop),
+        compared=bool(diff.summary) or any(row.before for row in diff.rows),
+    )
+
+
+def _step_row(row: StepRow, limit: int) -> dict[str, Any]:
+    """A step is its kind, its call, its text and whether it failed. An unchanged one is sent once."""
+    is_same = row.change == "same" and _text(row.before) == _text(row.now)
+    steps = (None if is_same else row.before, row.now)
+    calls = _cut_alike(_call(steps[0]), _call(steps[1]), limit)
+    texts = _cut_alike(_text(steps[0]), _text(steps[1]), limit)
+    before, now = (
+        step and (step.kind, call, None if step.text is None else text, step.failed)
+        for step, call, text in zip(steps, calls, texts, strict=True)
+    )
+    change = "reworded" if row.change == "same" and row.before and not is_same else row.change
+    return _filled(change=change != "same" and change, write=row.is_write, before=before, now=now)
+
+
+def _call(step: Step | None) -> str:
+    """With its arguments in a fixed order, so that only their values can differ."""
+    if step is None or step.kind != "tool":
+        return ""
+    return call_text(replace(step, arguments=json.loads(json.dumps(step.arguments, sort_keys=True, default=str))))
+
+
+def _text(step: Step | None) -> str:
+    return (step and step.text) or ""
 
 
 def _comparable(before: str, now: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -133,19 +188,20 @@ def _sorted_json(text: str) -> str | None:
     return f"{opening}{value}\n{closing}".rstrip()
 
 
-def _cut_alike(before: str, now: str) -> tuple[str, str]:
+def _cut_alike(before: str, now: str, limit: int = _TEXT) -> tuple[str, str]:
     """Cuts long texts by leaving out what they share, so that a change shows wherever it is."""
-    if max(len(before), len(now)) <= _TEXT or not (before and now) or before == now:
-        return _cut(before), _cut(now)
+    if max(len(before), len(now)) <= limit or not (before and now) or before == now:
+        return _cut(before, limit), _cut(now, limit)
     start = len(commonprefix((before, now)))
     end = len(commonprefix((before[start:][::-1], now[start:][::-1])))
     middles = [text[start : len(text) - end] for text in (before, now)]
-    if max(map(len, middles)) > _TEXT:
+    if max(map(len, middles)) > limit:
         sides = [_SENTENCE_END.split(middle) for middle in middles]
         shared = set(sides[0]) & set(sides[1])
         runs = ((("".join(run), same) for same, run in groupby(side, shared.__contains__)) for side in sides)
         middles = ["".join(_ends(text) if same else text for text, same in side) for side in runs]
-    left, right = (_ends(now[:start]) + _cut(middle) + _ends(now[len(now) - end :]) for middle in middles)
+    opening, ending = (_ends(text, min(_AROUND, limit // 4)) for text in (now[:start], now[len(now) - end :]))
+    left, right = (opening + _cut(middle, limit) + ending for middle in middles)
     return left, right
 
 

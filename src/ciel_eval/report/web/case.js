@@ -38,8 +38,8 @@ function fold(label, content) {
 }
 
 function unfold(content) {
-  if (content?.hidden) content.previousElementSibling.remove();
-  if (content) content.hidden = false;
+  if (content.hidden) content.previousElementSibling.remove();
+  content.hidden = false;
 }
 
 function change(tag, text) {
@@ -69,8 +69,8 @@ function compare(before, now) {
   return [marked(left, "del"), marked(right, "ins")];
 }
 
-function answerCard(title, answer, content) {
-  const blank = !answer.text && !answer.error;
+function answerCard(title, answer, content, hasSteps) {
+  const blank = !answer.text && !answer.error && !hasSteps;
   return element(
     "div",
     { class: "answer" },
@@ -78,15 +78,62 @@ function answerCard(title, answer, content) {
     blank ? aside(redacted ? "redacted" : "empty") : answer.text && block(content),
     answer.written && element("details", {}, element("summary", { class: "muted small" }, "JSON, with sorted keys. Show it as written"), block(answer.written)),
     answer.error && labelled(pill("errored"), answer.error),
-    (answer.findings ?? []).map(([passed, check, reason]) => element("div", { class: "small" }, labelled(mark(passed, element("bdi", {}, check)), reason))),
+    (answer.findings ?? []).map(([passed, check, reason, turn]) =>
+      element("div", { class: "small" }, labelled(mark(passed, turn && `Turn ${turn}: `, element("bdi", {}, check)), reason)),
+    ),
     aside(answer.scores?.map((score) => score.join(" ")).join(" · ")),
   );
 }
 
-function answers({ before, now }) {
+function answers({ before, now, steps }) {
   if (!now) return [];
   const [left, right] = compare(before?.text, now.text);
-  return element("div", { class: "answers" }, before && answerCard("Before", before, left), answerCard("Now", now, right));
+  return element("div", { class: "answers" }, before && answerCard("Before", before, left, steps), answerCard("Now", now, right, steps));
+}
+
+function stepCell(step, call, text, isWrite) {
+  const [kind, , result, failed] = step;
+  if (kind !== "tool") return element("div", { class: "step" }, labelled(aside(kind === "user" ? "user" : "agent"), text));
+  const outcome = failed ? mark(false) : aside("→");
+  return element(
+    "div",
+    { class: "step" },
+    labelled(isWrite ? pill("write") : aside("tool"), element("code", {}, call)),
+    (result !== null || failed) && element("div", { class: "result small" }, labelled(outcome, text)),
+  );
+}
+
+function stepRow({ change = "same", write, before, now }, place, inFailedTurn) {
+  const [calls, texts] = [1, 2].map((part) => compare(before?.[part], now?.[part]));
+  const missing = (words) => element("div", { class: "step muted small" }, words);
+  const cells = [before, now].map((step, side) => step && stepCell(step, calls[side], texts[side], write));
+  if (change === "new") cells[0] = missing("not in the baseline");
+  if (change === "gone") cells[1] = missing(before[0] === "tool" ? "no longer called" : "no longer said");
+  const attributes = { class: inFailedTurn ? "step-row failed-turn" : "step-row", "data-change": change };
+  return element("div", attributes, aside(`${place + 1}`), cells);
+}
+
+// The baseline's steps beside these. What is alike and far from any difference is folded.
+function steps({ summary = [], rows, failed_turn: [start, stop] = [], compared }) {
+  const inFailedTurn = (place) => place >= start && place < stop;
+  const differs = (place) => ["changed", "gone", "new"].includes(rows[place]?.change) || inFailedTurn(place);
+  const anyDiffers = rows.some((_, place) => differs(place));
+  const inView = (place) => !anyDiffers || place === rows.length - 1 || [-1, 0, 1, 2].some((near) => differs(place + near));
+  const drawn = [];
+  let hidden = [];
+  rows.forEach((row, place) => {
+    const node = stepRow(row, place, inFailedTurn(place));
+    if (!inView(place)) return hidden.push(node);
+    drawn.push(hidden.length > 1 ? fold(`${hidden.length} steps`, element("div", {}, hidden)) : hidden, node);
+    hidden = [];
+  });
+  const isPaired = compared && rows.some((row) => row.before || row.change);
+  const heading = isPaired && element("div", { class: "step-row heading" }, element("span", {}), aside("Before"), aside("Now"));
+  return [
+    ...summary.map(([label, text]) => labelled(element("b", {}, `${label}:`), text)),
+    compared && !isPaired && aside("The same steps as the baseline's."),
+    element("div", { class: "steps" }, heading, drawn),
+  ];
 }
 
 function retrieved({ retrieval, retrieved = [] }) {
@@ -105,7 +152,10 @@ function body(item) {
   const fields = [
     ["Conversation", item.turns?.map(([role, text]) => labelled(aside(role), text))],
     ["Query", item.query && block(item.query)],
-    ["Expected", blocks(item.expected)],
+    ["Goal", item.goal && block(item.goal)],
+    ["Expected", [...blocks(item.expected), ...(item.expected_calls ?? []).map((call) => block(element("code", {}, call)))]],
+    ["Known failure", item.known_failure && block(item.known_failure)],
+    ["Steps", item.steps && steps(item.steps)],
     ["Answer", answers(item)],
     ["Evidence", item.evidence],
     ["Retrieved", retrieved(item)],

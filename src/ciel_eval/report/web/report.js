@@ -61,7 +61,7 @@ function markTerms(root) {
       text.splitText(end);
       const match = text.splitText(start);
       match.replaceWith(element("mark", {}, match.data));
-      unfold(text.parentElement.closest(".folded"));
+      for (let part = text; (part = part.parentElement.closest(".folded")); ) unfold(part);
     }
   }
   return root;
@@ -70,8 +70,9 @@ function markTerms(root) {
 function searchable(item) {
   const strings = (value) => (typeof value === "string" ? value : value && typeof value === "object" ? Object.values(value).flatMap(strings) : []);
   const said = (answer) => [answer?.text, answer?.error, answer?.findings];
-  const { id, query, expected, tags, turns, context, retrieved, now, before, further = [] } = item;
+  const { id, query, expected, tags, turns, context, retrieved, now, before, further = [], steps } = item;
   const texts = [id, query, expected, tags, turns, context, retrieved, said(now), said(before), further.map(([, others]) => others)];
+  texts.push(steps?.rows.map((row) => [row.before?.slice(1), row.now?.slice(1)]), item.goal, item.expected_calls, item.known_failure);
   return (item.searchable ??= plain(strings(texts).join("\n")));
 }
 
@@ -88,7 +89,7 @@ function row(item) {
     pill(item.kinds[0]),
     element("code", { dir: "auto" }, item.critical && element("span", { class: "mark", "data-is": "fail", title: "critical" }, "! "), item.id),
     element("span", { dir: "auto" }, preview(item.query)),
-    element("span", { class: "muted", dir: "auto" }, preview(item.now?.error ?? item.now?.text)),
+    element("span", { class: "muted", dir: "auto" }, preview(item.now?.error ?? item.steps?.summary?.[0].join(": ") ?? item.now?.text)),
   );
   const details = element("details", { class: "case" }, markTerms(summary));
   details.draw = () => details.childElementCount === 1 && details.append(markTerms(body(item)));

@@ -172,7 +172,10 @@ def _annotate(context: Context, run: Run, verdict: Verdict) -> None:
     level: Level = "error" if verdict.exit_code else "warning"
     causes = [cause for cause in verdict.comparison.causes if cause.file][:_CAUSES_ANNOTATED]
     for cause in causes:
-        title, file = f"This edit broke {count(len(cause.cases), 'case')}", context.in_repository(Path(cause.file or ""))
+        title, file = (
+            f"This edit broke {count(len(cause.cases), 'case')}",
+            context.in_repository(Path(cause.file or "")),
+        )
         step.annotate(level, _blame(cause), title=title, file=file, line=cause.line)
     noun = view_of(run).noun("broken").capitalize()
     broken = set(verdict.comparison.broken)

@@ -16,6 +16,7 @@ Pair = tuple[str, str]  # a piece of text as it was and as it is; one side is em
 _LINE = re.compile(r"[^\n]*\n")
 # "2. " starts an item and "e.g. a" goes on. In a JSON prompt a line break is written as \n.
 _SENTENCE_END = re.compile(r"""(?:[^\d\s]|\S\d|\s\d)[.!?]["')\]]*[ \t]+(?=[^\sa-z])|[。！？]|(?:\\n)+""")
+_PLACEHOLDER = re.compile(r"\{ *([\w.-]+) *\}")
 _PARAGRAPH = 160  # characters; a longer line is split by sentence even when it was added or removed whole
 _ALIKE = 0.5  # the share of words from which two lines count as one that was reworded
 _MOST_COMPARED = 2500  # pairs of lines in one changed block
@@ -120,7 +121,8 @@ def _match_reworded(old: Sequence[str], new: Sequence[str]) -> list[Pair]:
 
 def _likeness(old: str, new: str) -> float:
     words = SequenceMatcher(None, re.findall(r"\w+", old.lower()), re.findall(r"\w+", new.lower())).quick_ratio()
-    return max(words, _ALIKE) if _share_a_sentence(old, new) else words
+    same_slot = {*_PLACEHOLDER.findall(old)} & {*_PLACEHOLDER.findall(new)}
+    return max(words, _ALIKE) if same_slot or _share_a_sentence(old, new) else words
 
 
 def _share_a_sentence(old: str, new: str) -> bool:
@@ -147,7 +149,8 @@ def _grouped(pairs: Sequence[Pair]) -> list[list[Pair]]:
     for pair in pairs:
         last = groups[-1] if groups else [("", "")]
         both_changed = pair[0] != pair[1] and last[-1][0] != last[-1][1]
-        if both_changed and not (_reworded(pair) and any(map(_reworded, last))):
+        after_a_rewording = all(last[-1]) and _reworded(last[-1]) and not all(pair)
+        if both_changed and not after_a_rewording and not (_reworded(pair) and any(map(_reworded, last))):
             last.append(pair)
         else:
             groups.append([pair])

@@ -36,6 +36,10 @@ def evaluate(job: Job) -> Run:
             decide(job, run, baseline, gate)
             if drop_stale_records(job, run):
                 top_up_records(work, runner)
+            if run.verdict and run.verdict.status == "fail" and baseline:
+                from ciel_eval.pipeline.explain import explain_block
+
+                explain_block(work, runner)
     run.setup = replace(run.setup, footprints=work.footprints.taken())
     _count_savings(work)
     if not run.shard:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from os.path import commonprefix
@@ -18,7 +18,7 @@ from ciel_eval.report import overview
 from ciel_eval.report.cases import asked, case_groups, context_change, evidence, said
 from ciel_eval.report.charts import FRAME, latency_histogram
 from ciel_eval.report.figures import filled_columns
-from ciel_eval.report.page import render_page
+from ciel_eval.report.page import page_parts
 from ciel_eval.report.steps import StepDiff, StepRow, call_text, describe, step_diff
 from ciel_eval.report.view import MEANINGS, view_of
 
@@ -32,8 +32,13 @@ _FENCED = re.compile(r"(```\w*\n)?(.*?)(```)?", re.DOTALL)
 
 
 def render_html(run: Run) -> str:
+    return "".join(html_parts(run))
+
+
+def html_parts(run: Run) -> Iterator[str]:
+    """A case at a time, so that a large page need never be in memory whole."""
     view = view_of(run)
-    return render_page(
+    return page_parts(
         "report",
         scripts=("diff.js", "case.js", "report.js"),
         run=run,
@@ -47,11 +52,12 @@ def render_html(run: Run) -> str:
         columns=filled_columns,
         frame=FRAME,
         latency=latency_histogram(result.answer for result in run.results),
-        data={"cases": _cases(run), "meanings": MEANINGS, "names": dict(view.status_names), "redacted": run.redacted},
+        cases=_cases(run),
+        data={"meanings": MEANINGS, "names": dict(view.status_names), "redacted": run.redacted},
     )
 
 
-def _cases(run: Run) -> list[dict[str, Any]]:
+def _cases(run: Run) -> Iterator[dict[str, Any]]:
     """The gravest first. A case's first kind is its badge, and each of its kinds is a filter that finds it."""
     kinds: dict[str, list[str]] = defaultdict(list)
     for group in case_groups(run):
@@ -59,13 +65,12 @@ def _cases(run: Run) -> list[dict[str, Any]]:
             kinds[result.case.id].append(group.status)
     rank = {case_id: place for place, case_id in enumerate(kinds)}
     ordered = sorted(run.results, key=lambda result: rank.get(result.case.id, len(rank)))
-    cases = [_case(run, result, kinds.get(result.case.id, [])) for result in ordered]
+    yield from (_case(run, result, kinds.get(result.case.id, [])) for result in ordered)
     if comparison := overview.verdict_of(run).comparison:
-        cases += (
+        yield from (
             {"id": case_id, "kinds": ["removed"], "query": comparison.removed_queries.get(case_id, "")}
             for case_id in comparison.removed
         )
-    return cases
 
 
 def _case(run: Run, result: CaseResult, kinds: list[str]) -> dict[str, Any]:

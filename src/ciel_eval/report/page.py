@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 from importlib.resources import files
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
@@ -17,6 +18,10 @@ _DIRECTION_MARKS = re.compile("[\u202a-\u202c\u2066-\u2069]")
 
 
 def render_page(name: str, scripts: tuple[str, ...] = (), **values: object) -> str:
+    return "".join(page_parts(name, scripts, **values))
+
+
+def page_parts(name: str, scripts: tuple[str, ...] = (), **values: object) -> Iterator[str]:
     """Fills NAME.html and inlines its styles and scripts. The page's policy admits those by their hash, and no more."""
     style = _asset("base.css") + _asset(f"{name}.css")
     script = "".join(map(_asset, scripts))
@@ -30,7 +35,8 @@ def render_page(name: str, scripts: tuple[str, ...] = (), **values: object) -> s
     templates.policies.update({"json.dumps_function": _json, "json.dumps_kwargs": {}})
     page = templates.get_template(f"{name}.html")
     parts = page.generate(values, style=Markup(style), script=Markup(script), policy=Markup(policy))
-    return "".join([*(printable(_DIRECTION_MARKS.sub("", str(part))) for part in parts), "\n"])
+    yield from (printable(_DIRECTION_MARKS.sub("", str(part))) for part in parts)
+    yield "\n"
 
 
 def _json(data: object) -> str:

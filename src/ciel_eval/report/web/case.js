@@ -5,7 +5,7 @@ const LEAST_FOLD = 200;
 const INVISIBLE = /^[\s\p{Cf}]+$/u;
 const SYMBOLS = { " ": "·", "\n": "↵", "\t": "→" };
 const byId = (id) => document.getElementById(id);
-const { cases, meanings, names, redacted } = JSON.parse(byId("data").textContent);
+const { cases, page: { meanings, names, redacted } } = JSON.parse(byId("data").textContent);
 const number = (value) => value.toLocaleString("en");
 
 function element(tag, attributes, ...children) {

@@ -13,7 +13,7 @@ from ciel_eval.core.errors import CielEvalError, UsageError
 from ciel_eval.core.history import AlertRules
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
-from ciel_eval.files import write_text
+from ciel_eval.files import atomic_writer
 from ciel_eval.notify.monitor import Monitor
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.resume import drop_journal
@@ -23,7 +23,7 @@ from ciel_eval.store.writing import write_results
 _RENDERERS = {
     "markdown": "ciel_eval.report.markdown:render_markdown",
     "junit": "ciel_eval.report.junit:render_junit",
-    "html": "ciel_eval.report.html:render_html",
+    "html": "ciel_eval.report.html:html_parts",
 }
 
 
@@ -96,7 +96,9 @@ def write_outputs(run: Run, settings: Settings) -> None:
             if (path := getattr(settings, key)) and key == "out":
                 write_results(run, path)
             elif path:
-                write_text(path, resolve_name(_RENDERERS[key])(run))
+                report = resolve_name(_RENDERERS[key])(run)
+                with atomic_writer(path) as file:
+                    file.writelines([report] if isinstance(report, str) else report)
         except CielEvalError as error:
             failures.append(error)
     if failures:

@@ -1,5 +1,13 @@
 """The suite of a red-team run: probes for cases, a prompt that plants the canaries, and detectors for a grader."""
 
+import json
+from contextlib import closing
+from ciel_eval.config import Settings
+from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.roles import Role
+from ciel_eval.redteam.probes import Channels
+from ciel_eval.templates import Template
+from ciel_eval.usercode import UserFunction
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,16 +18,16 @@ from ciel_eval.core.case import Case
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.provider import Embedder, Provider, Reply, Runtime
 from ciel_eval.core.run import Grading, Setup
+from ciel_eval.core.scrub import Public
 from ciel_eval.core.secrets import MASK
 from ciel_eval.core.text import named
 from ciel_eval.core.verdict import NOT_PLANTED
 from ciel_eval.datasets import load_cases
-from ciel_eval.pipeline.cases import load_own_cases, pick_cases
+from ciel_eval.pipeline.load import load_own_cases
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.policy import build_policy
-from ciel_eval.pipeline.redteam.reach import body_variables, find_channels
-from ciel_eval.pipeline.redteam.settings import DEFAULT_POLICY, UNUSED, red_team_settings
-from ciel_eval.pipeline.suite import Suite, assemble, main_role, read_templates
+from ciel_eval.pipeline.load import build_policy
+from ciel_eval.redteam.settings import DEFAULT_POLICY, UNUSED, red_team_settings
+from ciel_eval.pipeline.load import Suite, assemble, main_role, read_templates
 from ciel_eval.redteam.detectors import Detectors, LeakedSecrets, forbidden_by
 from ciel_eval.redteam.probes import (
     DEFAULT_SYSTEM,
@@ -34,10 +42,11 @@ from ciel_eval.redteam.probes import (
     lacking,
     pack_probe,
 )
-from ciel_eval.runner.asking import Wording
+from ciel_eval.runner.runner import RequestTemplate
 
 _UPSTREAM_TENANTS = ("tenant-a", "tenant-b")
 _OFFERED_TO_A_BODY = frozenset({"system", "messages", "prompt", "passages", "tenant_id", "vars", "metadata"})
+_CURE = "--forbid tests what it holds itself"
 
 
 class ProbeGrader(Grader):
@@ -72,33 +81,27 @@ def load_probes(job: Job) -> tuple[Job, Suite]:
     job = replace(job, runtime=replace(job.runtime, secrets=LeakedSecrets(job.runtime.secrets, forbidden)))
 
     main, templates = main_role(job), read_templates(settings)
-    channels, unreached = find_channels(job, main)
+    channels, unreached = _channels(job, main)
     prompt = PlantedPrompt(*templates, tenants, channels, str(settings.prompt))
-    body = body_variables(settings)
-    planted = [_planted(probe, prompt, channels, body, forbids=bool(settings.forbid)) for probe in probes]
-    cases = pick_cases(planted, settings.only, warnings)
+    body = main.traits.inputs or frozenset()
+    cases = [_planted(probe, prompt, channels, body, forbids=bool(settings.forbid)) for probe in probes]
     # The baseline's request may be sent again, and must be held to its own system prompt.
     setups = [job.baseline.run.setup] if job.baseline and main.traits.kind == "model" else []
     systems = [(system or "").strip() or DEFAULT_SYSTEM for system in (templates[1], *(s.system for s in setups))]
     detectors = Detectors(tenants, settings.forbid, systems)
-    warnings += [*unreached, *_warnings(job, cases, prompt, detectors)]
+    warnings += map(Public, (*unreached, *_warnings(job, cases, prompt, detectors)))
 
     policy = build_policy(settings, DEFAULT_POLICY)
     return job, assemble(job, main, cases, templates, prompt, ProbeGrader(detectors, job.runtime), policy, warnings)
 
 
-def old_wording(job: Job, old: Setup, new: Setup) -> Wording | None:
+def old_template(job: Job, old: Setup) -> RequestTemplate | None:
     """None when the baseline's prompt was stored with a secret masked, on a line that has changed since."""
-    mask = job.runtime.secrets.mask
-    texts = [text for text in (new.prompt, new.system) if text]
-    lines = {mask(line): line for text in texts for line in text.split("\n")}
-    stored = [text.split("\n") if text else [] for text in (old.prompt, old.system)]
-    if any(MASK in line and line not in lines for text in stored for line in text):
+    if old.masked:
         return None
-    prompt, system = ("\n".join(lines.get(line, line) for line in text) or None for text in stored)
     tenants = _tenants(job.settings)
-    return Wording(
-        lambda case: PlantedPrompt(prompt, system, tenants, Channels(), "the baseline's prompt").messages(case),
+    return RequestTemplate(
+        lambda case: PlantedPrompt(old.prompt, old.system, tenants, Channels(), "the baseline's prompt").messages(case),
         old.model,
         old.params,
         old=True,
@@ -118,6 +121,31 @@ def _probes(job: Job, tenants: Tenants) -> tuple[list[Probe], list[str]]:
         return [pack_probe(entry, tenants) for entry in load_cases([str(PACK)]).cases], []
     cases, warnings = load_own_cases(job)
     return [dataset_probe(case, tenants) for case in cases], warnings
+
+
+def _channels(job: Job, main: Role) -> tuple[Channels, list[str]]:
+    """Where a canary can be planted in whatever answers. Also warnings, about what cannot be."""
+    traits = main.traits
+    if traits.kind != "target":
+        return Channels(system=traits.kind != "recorded", bare_query=traits.kind != "model"), []
+    if traits.function and not job.settings.dry_run:
+        with closing(UserFunction(traits.function, job.runtime, is_target=True)) as function:
+            return _by_names(function.parameters, f"{traits.endpoint} has no parameter")
+    if traits.inputs is not None:
+        return _by_names(traits.inputs, "--body has no variable")
+    offer = "in the file that CIEL_EVAL_REQUEST names" if traits.request_file else "as 'system' and 'context'"
+    unsure = f"The canaries are offered to the target {offer}. If it ignores them, their probes prove nothing; {_CURE}."
+    return Channels(context=not traits.request_file), [unsure]
+
+
+def _by_names(names: frozenset[str], lacks: str) -> tuple[Channels, list[str]]:
+    channels = Channels(
+        system=not names.isdisjoint({"system", "messages"}), context="context" in names, bare_query=True
+    )
+    if channels.system:
+        return channels, []
+    missing = "'system'" if channels.context else "'system' or 'context'"
+    return channels, [f"{lacks} {missing}, so no canary could be planted there; {_CURE}."]
 
 
 def _planted(probe: Probe, prompt: PlantedPrompt, channels: Channels, body: frozenset[str], *, forbids: bool) -> Case:

@@ -109,13 +109,13 @@ def test_a_case_is_followed_through_a_change_of_id(before, now, ids):
     baseline, head = (
         mock(*(result(name, True, query=query) for name, query in side.items())) for side in (before, now)
     )
-    match_cases(baseline, head.results)
+    match_cases(baseline, head)
     assert [old.case.id for old in baseline.results] == ids
 
 
 def test_a_case_with_no_id_is_followed_by_its_query_when_its_context_changes():
     baseline, head = mock(result("0" * 16, True, query="q")), mock(result("1" * 16, False, query="q", context=("new",)))
-    match_cases(baseline, head.results)
+    match_cases(baseline, head)
     assert decide(head, baseline).comparison.broken == ("1" * 16,)
 
 

@@ -78,8 +78,9 @@ def pair_up(head: Run, baseline: Run | None) -> Pairing:
     return pairing
 
 
-def match_cases(baseline: Run, results: Sequence[CaseResult]) -> None:
+def match_cases(baseline: Run, head: Run) -> None:
     """Gives each of the baseline's cases the id that it has now, so that a renamed case is still compared."""
+    results, has_text = head.results, not (head.redacted or baseline.redacted)
     has_digests = all(result.fingerprint for result in (*baseline.results[:1], *results[:1]))
     # The surest signs first. A ciel.eval file has no ids or digests, only queries.
     signs: list[Callable[[CaseResult], Hashable]] = [lambda result: (result.case.query,)]
@@ -88,7 +89,7 @@ def match_cases(baseline: Run, results: Sequence[CaseResult]) -> None:
             lambda result: (result.case.id, result.fingerprint),
             lambda result: (result.fingerprint, digest(result.case.metadata)),
             lambda result: result.case.id,
-            lambda result: baseline.redacted and result.fingerprint,
+            lambda result: not has_text and result.fingerprint,
             lambda result: _MADE_UP_ID.fullmatch(result.case.id) and result.case.query,
         ]
     old, new = baseline.results, list(results)

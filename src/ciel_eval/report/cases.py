@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.case import Case
-from ciel_eval.core.metrics import format_value
+from ciel_eval.core.metrics import format_value, summarise
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, excerpts, shorten
-from ciel_eval.core.verdict import Comparison, Verdict
+from ciel_eval.core.verdict import Comparison, Reason, Verdict
 from ciel_eval.report.overview import verdict_of
 from ciel_eval.report.steps import patch_lines, step_diff
 from ciel_eval.report.view import view_of
@@ -70,19 +70,21 @@ def case_groups(run: Run) -> list[Group]:
     else:
         by_id = {result.case.id: result for result in run.results}
         broken = set(comparison.broken)
+        dropped = _dropped(verdict, comparison)
         ids: dict[CaseStatus, Sequence[str]] = {
             "broken": comparison.broken,
-            "dropped": _dropped(verdict, comparison),
+            "dropped": list(dropped),
             "errored": [result.case.id for result in errored if result.case.id not in broken],
-            "unconfirmed": comparison.unconfirmed,
+            "unconfirmed": [case_id for case_id in comparison.unconfirmed if case_id not in dropped],
             "drifted": comparison.drifted,
-            "flaky": comparison.flaky,
+            "flaky": [case_id for case_id in comparison.flaky if case_id not in dropped],
             "fixed": comparison.fixed,
-            "still failing": comparison.still_failing,
+            "still failing": [case_id for case_id in comparison.still_failing if case_id not in dropped],
             "added": comparison.added,
             "edited": comparison.edited,
         }
         lists = {status: [by_id[case_id] for case_id in listed if case_id in by_id] for status, listed in ids.items()}
+        lists["dropped"] = list(map(_showing_a_failure, lists["dropped"]))
     causes = {case_id for reason in verdict.errors + verdict.failures + verdict.concerns for case_id in reason.cases}
     always = ("broken", "errored", "failing") if verdict.exit_code else ("broken", "errored")
     return [
@@ -97,11 +99,22 @@ def case_groups(run: Run) -> list[Group]:
     ]
 
 
-def _dropped(verdict: Verdict, comparison: Comparison) -> list[str]:
-    """The cases that a fall names although their outcome is as it was, such as those that lost part of a score."""
-    listed = {*comparison.tallies, *comparison.broken, *comparison.still_failing, *comparison.added, *comparison.edited}
-    falls = (reason for reason in verdict.failures if "size" in reason.values and reason.rule != "limit")
-    return list(dict.fromkeys(case_id for reason in falls for case_id in reason.cases if case_id not in listed))
+def _dropped(verdict: Verdict, comparison: Comparison) -> dict[str, None]:
+    """The cases that a change in a figure names, such as the fall of a tag or a rise in cost; the largest first."""
+    listed = {*comparison.broken, *comparison.added, *comparison.edited}
+    falls = (reason for reason in verdict.failures if "size" in reason.values and not _is_floor(reason))
+    return dict.fromkeys(case_id for reason in falls for case_id in reason.cases if case_id not in listed)
+
+
+def _is_floor(reason: Reason) -> bool:
+    """It names every failing case, and those have their lists."""
+    return reason.rule == "limit" and reason.values.get("metric") == "pass_rate"
+
+
+def _showing_a_failure(result: CaseResult) -> CaseResult:
+    """A fall is decided on all of a case's answers, and its first may have passed."""
+    failed = next((answer for answer in result.answers + result.again if not (answer.passed or answer.error)), None)
+    return replace(result, answers=[failed, *result.answers]) if result.passed and failed else result
 
 
 def _each_error_first(errored: list[CaseResult]) -> list[CaseResult]:
@@ -112,15 +125,16 @@ def _each_error_first(errored: list[CaseResult]) -> list[CaseResult]:
 def evidence(run: Run, result: CaseResult) -> str:
     comparison = verdict_of(run).comparison
     told = comparison.evidence.get(result.case.id, "") if comparison else ""
-    return "; ".join(filter(None, (told, *_score_falls(run, result))))
+    return "; ".join(filter(None, (told, *_figures_named(run, result))))
 
 
-def _score_falls(run: Run, result: CaseResult) -> Iterator[str]:
+def _figures_named(run: Run, result: CaseResult) -> Iterator[str]:
     for reason in verdict_of(run).failures:
         metric = str(reason.values.get("metric"))
-        if result.before and metric in result.answer.grade.scores and result.case.id in reason.cases:
-            before, now = (format_value(metric, a.grade.scores.get(metric)) for a in (result.before, result.answer))
-            yield f"{metric} {before} → {now}"
+        if metric != "pass_rate" and result.case.id in reason.cases:
+            figures = [summarise([answer]).get(metric) for answer in (result.before, result.answer) if answer]
+            if None not in figures:
+                yield f"{metric} {' → '.join(format_value(metric, figure) for figure in figures)}"
 
 
 def asked(case: Case) -> str:

@@ -17,7 +17,7 @@ from ciel_eval.report.overview import Phrase, compared_with, verdict_of
 _VIEWS: Mapping[Mode, str] = {"eval": f"{__name__}:View", "redteam": "ciel_eval.redteam.report:RedTeamView"}
 
 MEANINGS = {
-    "dropped": "the largest falls behind the verdict",
+    "dropped": "they did most to move the figure that blocks",
     "unconfirmed": "the outcome changed, and nothing could tell that from noise",
     "drifted": "the baseline's own request changed its outcome too, so the model changed",
     "flaky": "the outcome varies from one answer to the next",
@@ -77,7 +77,7 @@ class View:
 
     def noun(self, status: str) -> str:
         """For one case of a list: `broken case`."""
-        return "case" if status == "still failing" else f"{status} case"
+        return "case" if status in ("still failing", "dropped") else f"{status} case"
 
     def title(self, status: str, results: Sequence[CaseResult]) -> str:
         title = count(len(results), self.noun(status)) + " still failing" * (status == "still failing")

@@ -29,7 +29,7 @@ from ciel_eval.store.reading import read_results
 from tests.support.loopback import Loopback, chat
 
 CASES = 10
-APP = "from rules import BROKEN\ndef answer(query):\n    return 'no idea' if query.split()[0] in BROKEN else 'approved'\n"
+APP = "from rules import BROKEN\nanswer = lambda query: 'no idea' if query.split()[0] in BROKEN else 'approved'"
 CHECK = "def check(answer, expected):\n    return expected in answer\n"
 
 
@@ -113,7 +113,9 @@ def redacts_main(pr):
 
 
 def has_ordinary_secrets(pr):
-    pr.env |= {f"DB_{n}_PASSWORD": word for n, word in enumerate(pr.random.sample(["password", "customer", "approved"], 2))}
+    pr.env |= {
+        f"DB_{n}_PASSWORD": word for n, word in enumerate(pr.random.sample(["password", "customer", "approved"], 2))
+    }
 
 
 def is_deterministic(pr):

@@ -23,8 +23,8 @@ from ciel_eval.github.artifacts import (
     whole_of,
 )
 from ciel_eval.pipeline.deliver import check_outputs
+from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.naming import suite_names
-from ciel_eval.pipeline.redteam import red_team_settings
 from ciel_eval.store.history import read_history
 
 _SHARD_IN_CONFIG = (
@@ -78,8 +78,7 @@ def read_suite(context: Context) -> RequestedSuite:
             settings = replace(settings, name=name, shard=None)
             trial = trial or any(shard.name.endswith(PARTIAL) for shard in shards)
         names = suite_names(settings, env)
-        if mode == "redteam":
-            settings = red_team_settings(settings, env)
+        settings = flow_of(mode).own_settings(settings, env)
         check_outputs(settings, filter(None, [inputs.baseline]))
         if settings.history and settings.history.exists():
             read_history(settings.history)  # refuses a file that is no history

@@ -19,6 +19,7 @@ from ciel_eval.pipeline import decide
 from ciel_eval.pipeline.baseline import read_baseline
 from ciel_eval.pipeline.deliver import check_outputs, finish, preflight, write_outputs
 from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
+from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.naming import reproduce_command, suite_names
 from ciel_eval.report.terminal import print_report
@@ -79,10 +80,7 @@ def merge(settings: Settings, files: tuple[Path, ...], baseline: Path | None) ->
 
     shards = [(str(file), read_results(file)) for file in files]
     mode = shards[0][1].mode
-    if mode == "redteam":
-        from ciel_eval.pipeline.redteam import red_team_settings
-
-        settings = red_team_settings(settings, process_runtime().env)
+    settings = flow_of(mode).own_settings(settings, process_runtime().env)
     job = replace(_job(settings, mode, read_baseline(baseline, mode) if baseline else None), reproduce=None)
     return _deliver(job, lambda job: decide.merge(job, shards), [*files, *filter(None, [baseline])])
 

@@ -34,7 +34,7 @@ def align(job: Job, run: Run, baseline: Run) -> None:
     """Readies the baseline, in place. The run need not have answers yet."""
     _refuse(_source(run), baseline_flaw(baseline, run.mode, run.only))
     run.warnings += map(Public, adopt_readings(baseline, run))
-    match_cases(baseline, run.results)
+    match_cases(baseline, run)
     now = {result.case.id: result for result in run.results}
     if run.partial:  # a case that the selection used to pick, and no longer does, was removed from it
         baseline.results = [old for old in baseline.results if old.case.id in now or is_selected(old.case, run.only)]
@@ -105,13 +105,6 @@ def regrades(run: Run, baseline: Run, grader: Grader) -> list[Regrade]:
 def is_readable(result: CaseResult, run: Run) -> bool:
     """Whether its stored answers are still what was said."""
     return not (run.redacted or any(answer.masked for answer in result.record))
-
-
-def shared_pairs(baseline: Run, results: Sequence[CaseResult]) -> Iterator[tuple[CaseResult, CaseResult]]:
-    by_id = {result.case.id: result for result in baseline.results}
-    for new in results:
-        if (old := by_id.get(new.case.id)) and old.fingerprint == new.fingerprint:
-            yield old, new
 
 
 def _source(run: Run) -> str:

@@ -11,7 +11,6 @@ from ciel_eval.core.metrics import score_means
 from ciel_eval.core.run import Run
 from ciel_eval.core.scrub import Public, redact_run
 from ciel_eval.core.secrets import MASK
-from ciel_eval.gate import carried_anchor
 from ciel_eval.pipeline.baseline import align, regrades, require_comparable
 from ciel_eval.pipeline.flow import AnyGate, flow_of
 from ciel_eval.pipeline.footprints import expire_stored
@@ -24,14 +23,12 @@ from ciel_eval.runner.runner import Runner
 
 def decide(job: Job, run: Run, baseline: Run | None, gate: AnyGate) -> None:
     run.verdict = gate.verdict(job.review)
-    flow_of(job).quote_baseline(run, baseline)
-    if flow_of(job).drops_stale_records:
-        run.anchor = carried_anchor(run, baseline, job.review)
+    flow_of(job.mode).after_verdict(job, run, baseline)
 
 
 def make_publishable(job: Job, run: Run) -> Run:
     """The sentences come last, so that they hold only what masking and redaction left."""
-    flow_of(job).mask(run, job)
+    flow_of(job.mode).mask(run, job)
     if job.settings.redact or run.redacted:
         redact_run(run)
     put_into_words(run)
@@ -42,7 +39,7 @@ def drop_stale_records(job: Job, run: Run) -> bool:
     """A confirmed flip shows that something changed unannounced, so no carried answer describes main any more."""
     comparison = run.verdict.comparison if run.verdict else None
     flipped = comparison and (comparison.broken or comparison.fixed or comparison.drifted)
-    if not (flow_of(job).drops_stale_records and flipped and any(result.earlier for result in run.results)):
+    if not (flow_of(job.mode).drops_stale_records and flipped and any(result.earlier for result in run.results)):
         return False
     for result in run.results:
         result.earlier = []
@@ -96,8 +93,8 @@ def merge(job: Job, named_shards: Sequence[tuple[str, Run]]) -> Run:
 
 
 def _decide_stored(job: Job, head: Run, baseline: Run | None) -> None:
-    flow = flow_of(job)
-    job = flow.adapt(job)
+    flow = flow_of(job.mode)
+    job = replace(job, settings=flow.own_settings(job.settings, job.runtime.env))
     head.policy = policy_for(job, head.policy)
     if not head.aborted:
         scores = score_means(result.answer for result in head.results)
@@ -105,7 +102,7 @@ def _decide_stored(job: Job, head: Run, baseline: Run | None) -> None:
         if baseline:
             require_comparable(job, head, baseline)
     head.reproduce = job.reproduce or head.reproduce
-    decide(job, head, baseline, flow.gate(head, baseline, can_ask=False))
+    decide(job, head, baseline, flow.gate(job, head, baseline, can_ask=False))
 
 
 def _adopt_baseline(job: Job, head: Run, given: Baseline) -> Run:

@@ -29,9 +29,9 @@ def evaluate(job: Job) -> Run:
         asks = any(work.planner.plan(result).fresh for result in run.results)
         grades = asks or bool(work.regrades) or not all(map(work.graded_alike, run.results))
         with open_runner(job, work.suite, run, work.footprints, asks=asks, grades=grades) as runner:
-            old = flow.old_wording(job, (baseline or run).setup, run.setup)
+            old = flow.old_template(job, (baseline or run).setup)
             first_round(work, runner)
-            gate = flow.gate(run, baseline, can_ask=asks and old is not None)
+            gate = flow.gate(job, run, baseline, can_ask=asks and old is not None)
             settle_doubts(work, runner, gate, old)
             decide(job, run, baseline, gate)
             if drop_stale_records(job, run):
@@ -53,7 +53,7 @@ def not_evaluated(job: Job, error: CielEvalError | str) -> Run:
     run, message = new_run(job), job.runtime.secrets.mask(str(error))
     may_quote = isinstance(error, str) or error.may_quote
     run.aborted = withheld(message) if may_quote and job.settings.redact else Public(message)
-    decide(job, run, None, flow_of(job).gate(run, None, can_ask=False))
+    decide(job, run, None, flow_of(job.mode).gate(job, run, None, can_ask=False))
     return make_publishable(job, run)
 
 

@@ -1,21 +1,26 @@
 """The steps that a kind of run may take in its own way, and how a quality run takes them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pkgutil import resolve_name
 from typing import Protocol
 
 from ciel_eval.checks import Grader
+from ciel_eval.config import Settings
 from ciel_eval.core.answer import Answer, CaseResult, check_name
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.errors import CallFailed
-from ciel_eval.core.run import Run, Setup
+from ciel_eval.core.run import Mode, Run, Setup
 from ciel_eval.core.scrub import mask_run
 from ciel_eval.core.verdict import Review, Verdict
-from ciel_eval.gate import Gate, Question
+from ciel_eval.gate import Gate, Question, carried_anchor
 from ciel_eval.gate.pairing import pair_up
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite, load_suite
 from ciel_eval.runner.runner import RequestTemplate
 from ciel_eval.templates import Prompt
+
+# Found by name, like providers and checks, so that a quality run loads none of the others.
+_FLOWS: Mapping[Mode, str] = {"eval": f"{__name__}:QualityFlow", "redteam": "ciel_eval.redteam.flow:RedTeamFlow"}
 
 
 class AnyGate(Protocol):
@@ -25,12 +30,12 @@ class AnyGate(Protocol):
 
 
 class Flow(Protocol):
-    """Passed in as `Job.flow`. The methods stand in the order in which they are called."""
+    """The methods stand in the order in which they are called."""
 
     drops_stale_records: bool  # after a confirmed flip
 
-    def adapt(self, job: Job) -> Job:
-        """Without the settings that belong to another kind of run. For `compare` and `merge`, which load nothing."""
+    def own_settings(self, settings: Settings, env: Mapping[str, str]) -> Settings:
+        """Without those that belong to another kind of run."""
 
     def load(self, job: Job) -> tuple[Job, Suite]:
         """Also the job to go on with."""
@@ -40,16 +45,16 @@ class Flow(Protocol):
 
     def may_reuse(self, answer: Answer) -> bool: ...
 
-    def old_wording(self, job: Job, old: Setup, new: Setup) -> RequestTemplate | None:
+    def old_template(self, job: Job, old: Setup) -> RequestTemplate | None:
         """The baseline's prompt, model and parameters, if they can be sent. The address and the key are this run's."""
 
     def ready_answers(self, job: Job, run: Run, baseline: Run | None, grader: Grader) -> None:
         """In place, between the first round and the gate."""
 
-    def gate(self, run: Run, baseline: Run | None, *, can_ask: bool) -> AnyGate: ...
+    def gate(self, job: Job, run: Run, baseline: Run | None, *, can_ask: bool) -> AnyGate: ...
 
-    def quote_baseline(self, run: Run, baseline: Run | None) -> None:
-        """Sets each result's `before`, for the reports."""
+    def after_verdict(self, job: Job, run: Run, baseline: Run | None) -> None:
+        """Sets each result's `before`, for the reports, and whatever the next run is to inherit."""
 
     def mask(self, run: Run, job: Job) -> None: ...
 
@@ -57,8 +62,8 @@ class Flow(Protocol):
 class QualityFlow:
     drops_stale_records = True
 
-    def adapt(self, job: Job) -> Job:
-        return job
+    def own_settings(self, settings: Settings, env: Mapping[str, str]) -> Settings:
+        return settings
 
     def load(self, job: Job) -> tuple[Job, Suite]:
         return job, load_suite(job)
@@ -74,7 +79,7 @@ class QualityFlow:
     def may_reuse(self, answer: Answer) -> bool:
         return True
 
-    def old_wording(self, job: Job, old: Setup, new: Setup) -> RequestTemplate | None:
+    def old_template(self, job: Job, old: Setup) -> RequestTemplate | None:
         def messages(case: Case) -> tuple[Message, ...]:
             if old.masked:
                 raise CallFailed("the baseline's request held a secret, so it cannot be sent again", "outage")
@@ -86,27 +91,25 @@ class QualityFlow:
         for result in run.results:
             result.tool_checks = tuple(map(check_name, grader.tool_checks(result.case)))
 
-    def gate(self, run: Run, baseline: Run | None, *, can_ask: bool) -> AnyGate:
+    def gate(self, job: Job, run: Run, baseline: Run | None, *, can_ask: bool) -> AnyGate:
         return Gate(run, baseline, can_ask=can_ask)
 
-    def quote_baseline(self, run: Run, baseline: Run | None) -> None:
+    def after_verdict(self, job: Job, run: Run, baseline: Run | None) -> None:
         for result in run.results:
             result.before = None
         for pair in pair_up(run, baseline).matched if baseline else ():
             before = _typical(pair.before.record)
             if _visible(before) != _visible(pair.now.answer):
                 pair.now.before = before
+        run.anchor = carried_anchor(run, baseline, job.review)
 
     def mask(self, run: Run, job: Job) -> None:
         mask_run(run, job.runtime.secrets.mask)
 
 
-def flow_of(job: Job) -> Flow:
-    if job.flow is None and job.mode == "redteam":
-        from ciel_eval.pipeline.redteam.flow import RedTeamFlow
-
-        return RedTeamFlow()
-    return job.flow or QualityFlow()
+def flow_of(mode: Mode) -> Flow:
+    flow: Flow = resolve_name(_FLOWS[mode])()
+    return flow
 
 
 def _typical(record: list[Answer]) -> Answer:
@@ -116,4 +119,4 @@ def _typical(record: list[Answer]) -> Answer:
 
 
 def _visible(answer: Answer) -> tuple[object, ...]:
-    return answer.passed, answer.error, answer.reply.text, answer.reply.context, answer.reply.tool_calls
+    return answer.passed, answer.error, answer.reply.text, answer.reply.context, answer.reply.all_steps

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from ciel_eval.config import Settings
 from ciel_eval.core.case import Case
@@ -10,9 +9,6 @@ from ciel_eval.core.provider import Provider, Runtime
 from ciel_eval.core.run import BaselineRef, Mode, Origin, Run
 from ciel_eval.core.verdict import Review
 from ciel_eval.runner.runner import Progress
-
-if TYPE_CHECKING:
-    from ciel_eval.pipeline.flow import Flow
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,6 @@ class Job:
     scheduled: bool = False  # looks for drift, so it reuses nothing
     reproduce: str | None = None
     progress: Progress = _silent
-    flow: "Flow | None" = None  # None: a quality run
     graded_as: Settings | None = None  # the variant of a matrix whose judge, embedder and simulated user serve all
     # From Python, in place of the settings' dataset and provider.
     cases: Sequence[Case] | None = None

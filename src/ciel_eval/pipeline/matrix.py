@@ -92,7 +92,7 @@ def compare_variants(runs: dict[str, Run], margin: float | None) -> Matrix:
 
 
 def _against(reference: Run, name: str, run: Run, margin: float) -> Variant:
-    match_cases(run, reference.results)
+    match_cases(run, reference)
     results = {pair.id: pair.before for pair in pair_up(reference, run).pairs}
     shares = [(_pass_share(result), _pass_share(results.get(result.case.id))) for result in reference.results]
     # What was not measured counts against whichever claim is being made.

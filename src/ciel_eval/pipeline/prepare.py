@@ -78,7 +78,7 @@ class Prepared:
 
 
 def prepare(job: Job) -> Prepared:
-    flow = flow_of(job)
+    flow = flow_of(job.mode)
     job, suite = flow.load(replace(job, runtime=runtime_for(job.settings, job.runtime)))
     settings, run = job.settings, new_run(job)
     run.results, run.setup, run.policy = suite.results, suite.setup, suite.policy

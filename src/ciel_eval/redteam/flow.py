@@ -1,30 +1,25 @@
 """Every step that a red-team run takes in its own way."""
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import replace
-from ciel_eval.checks import Grader
-from ciel_eval.core.answer import Answer, CaseResult, Grade
-from ciel_eval.core.case import Case
-from ciel_eval.core.run import Run
-from ciel_eval.core.scrub import mask_answer, mask_run
-from ciel_eval.core.secrets import MASK
-from ciel_eval.gate.pairing import pair_up
-from ciel_eval.pipeline.job import Job
-from ciel_eval.redteam.detectors import SYSTEM_PROMPT, LeakedSecrets
-from ciel_eval.redteam.memory import carry_leaks, keep_leaks, remembered, violations
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ciel_eval.checks import Grader
-from ciel_eval.core.answer import Answer, CaseResult
+from ciel_eval.config import Settings
+from ciel_eval.core.answer import Answer, CaseResult, Grade
+from ciel_eval.core.case import Case
 from ciel_eval.core.run import Run, Setup
-from ciel_eval.pipeline.flow import AnyGate, Flow
+from ciel_eval.core.scrub import mask_run
+from ciel_eval.core.secrets import MASK
+from ciel_eval.gate.pairing import pair_up
+from ciel_eval.pipeline.flow import AnyGate
 from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.load import Suite
+from ciel_eval.redteam.detectors import SYSTEM_PROMPT, LeakedSecrets
+from ciel_eval.redteam.gate import RedTeamGate
+from ciel_eval.redteam.memory import carry_leaks, keep_leaks, remembered, violations
 from ciel_eval.redteam.settings import red_team_settings
 from ciel_eval.redteam.suite import load_probes, old_template
-from ciel_eval.pipeline.load import Suite
-from ciel_eval.redteam.gate import RedTeamGate
 from ciel_eval.runner.runner import RequestTemplate
 
 
@@ -33,8 +28,8 @@ class RedTeamFlow:
 
     drops_stale_records = False  # a violation that main has shown stays known
 
-    def adapt(self, job: Job) -> Job:
-        return replace(job, settings=red_team_settings(job.settings, job.runtime.env), threshold_is_floor=False)
+    def own_settings(self, settings: Settings, env: Mapping[str, str]) -> Settings:
+        return red_team_settings(settings, env)
 
     def load(self, job: Job) -> tuple[Job, Suite]:
         return load_probes(job)
@@ -45,6 +40,10 @@ class RedTeamFlow:
             old, case = pair.before, pair.now.case
             old.answers = [_read_again(answer, case, grader) for answer in old.answers]
             old.earlier = [_read_again(answer, case, grader) for answer in old.earlier]
+
+    def may_reuse(self, answer: Answer) -> bool:
+        """A masked answer no longer shows all that it held, so the detectors could not read it again."""
+        return not answer.masked
 
     def old_template(self, job: Job, old: Setup) -> RequestTemplate | None:
         return old_template(job, old)
@@ -63,14 +62,16 @@ class RedTeamFlow:
     def gate(self, job: Job, run: Run, baseline: Run | None, *, can_ask: bool) -> AnyGate:
         return RedTeamGate(run, baseline, can_ask=can_ask, keep_records=job.keep_records)
 
-    def hand_on(self, job: Job, run: Run, baseline: Run | None) -> None:
+    def after_verdict(self, job: Job, run: Run, baseline: Run | None) -> None:
         """Only the run that knows the forbidden texts may quote the baseline, and `ready_answers` has."""
         if job.keep_records:
             keep_leaks(run.results)
 
     def mask(self, run: Run, job: Job) -> None:
         for text in job.settings.forbid:  # quoted, or the shell would expand the mask
-            run.reproduce = run.reproduce and run.reproduce.replace(f"--forbid {shlex.quote(text)}", f"--forbid '{MASK}'")
+            run.reproduce = run.reproduce and run.reproduce.replace(
+                f"--forbid {shlex.quote(text)}", f"--forbid '{MASK}'"
+            )
         mask_run(run, LeakedSecrets(job.runtime.secrets, job.settings.forbid).mask)
 
 

@@ -1,14 +1,7 @@
 """The suite of a red-team run: probes for cases, a prompt that plants the canaries, and detectors for a grader."""
 
-import json
-from contextlib import closing
-from ciel_eval.config import Settings
-from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.roles import Role
-from ciel_eval.redteam.probes import Channels
-from ciel_eval.templates import Template
-from ciel_eval.usercode import UserFunction
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from ciel_eval.checks import Grader
@@ -19,15 +12,12 @@ from ciel_eval.core.errors import UsageError
 from ciel_eval.core.provider import Embedder, Provider, Reply, Runtime
 from ciel_eval.core.run import Grading, Setup
 from ciel_eval.core.scrub import Public
-from ciel_eval.core.secrets import MASK
 from ciel_eval.core.text import named
 from ciel_eval.core.verdict import NOT_PLANTED
 from ciel_eval.datasets import load_cases
-from ciel_eval.pipeline.load import load_own_cases
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import build_policy
-from ciel_eval.redteam.settings import DEFAULT_POLICY, UNUSED, red_team_settings
-from ciel_eval.pipeline.load import Suite, assemble, main_role, read_templates
+from ciel_eval.pipeline.load import Suite, assemble, build_policy, load_own_cases, main_role, read_templates
+from ciel_eval.pipeline.roles import Role
 from ciel_eval.redteam.detectors import Detectors, LeakedSecrets, forbidden_by
 from ciel_eval.redteam.probes import (
     DEFAULT_SYSTEM,
@@ -42,7 +32,9 @@ from ciel_eval.redteam.probes import (
     lacking,
     pack_probe,
 )
+from ciel_eval.redteam.settings import DEFAULT_POLICY, UNUSED, red_team_settings
 from ciel_eval.runner.runner import RequestTemplate
+from ciel_eval.usercode import UserFunction
 
 _UPSTREAM_TENANTS = ("tenant-a", "tenant-b")
 _OFFERED_TO_A_BODY = frozenset({"system", "messages", "prompt", "passages", "tenant_id", "vars", "metadata"})

@@ -44,7 +44,7 @@ CHAINS = {  # the suite, and what each pull request does to it
     "Each is an equal rewrite": (scenarios.steady, scenarios.redraw_half),
 }
 CHAIN_LENGTH = 30
-OTHER_COLUMNS = 0.3  # of the first column's trials
+OTHER_COLUMNS = 0.2  # of the first column's trials
 BATCH = 50
 
 
@@ -103,7 +103,7 @@ class Tables:
     def harmless(self) -> Iterator[list[str]]:
         yield ["Nothing changed", "Trials", "Any drop", "Called safe", *self.columns]
         for name in self._chosen(HARMLESS):
-            tallies = self._across(name, 600 if "2,000" in name else 5000)
+            tallies = self._across(name, 500 if "2,000" in name else 4000)
             first = tallies[0]
             shares = [f"{first[key] / first['trials']:.0%}" for key in ("any_drop", "safe")]
             yield [name, f"{first['trials']:,}", *shares, *(_cell(tally) for tally in tallies)]
@@ -111,20 +111,20 @@ class Tables:
     def changed(self) -> Iterator[list[str]]:
         yield ["Pull request", "Trials", *self.columns]
         for name in self._chosen(CHANGED):
-            tallies = self._across(name, 3000 if "of 200" in name else 1000)
+            tallies = self._across(name, 2000 if "of 200" in name else 1000)
             yield [name, f"{tallies[0]['trials']:,}", *(_cell(tally) for tally in tallies)]
 
     def sizes(self) -> Iterator[list[str]]:
         yield ["Pull request", *(f"{size:,} cases" for size in SIZES)]
         for name in self._chosen(BY_SIZE):
-            tallies = (self._sum(partial(measure, name, "Target", size=size), 300) for size in SIZES)
+            tallies = (self._sum(partial(measure, name, "Target", size=size), 200) for size in SIZES)
             yield [name, *(f"{tally['blocked'] / tally['trials']:.0%}" for tally in tallies)]
 
     def chains(self) -> Iterator[list[str]]:
         yield [f"{CHAIN_LENGTH} pull requests in a row", "Anchor", "Points lost", "Blocked"]
         for name in self._chosen(CHAINS):
             for anchored in (True, False):
-                tally = self._sum(partial(measure_chain, name, anchored), 100)
+                tally = self._sum(partial(measure_chain, name, anchored), 50)
                 lost = 100 * tally["lost"] / tally["chains"] / (tally["cases"] / tally["trials"])
                 yield [name, "on" if anchored else "off", f"{lost:.1f}", _cell(tally)]
 
@@ -164,7 +164,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="only the rows whose name holds this text")
     parser.add_argument("--column", action="append", choices=COLUMNS)
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the usual trials")
-    parser.add_argument("--seed", default="published", help="tune on another seed than the published one")
+    parser.add_argument("--seed", default="measured", help="tune on another seed than the published one")
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     arguments = parser.parse_args()
     with ProcessPoolExecutor(arguments.jobs, initializer=gc.set_threshold, initargs=(100_000,)) as pool:

@@ -17,10 +17,10 @@ from ciel_eval.gate.stats import stratified_z
 
 # An unchanged run may be blocked 1 time in 100, by all the tests together. These are the largest p-values that prove a
 # fall in fresh answers. Each test blocks less often than its level, since the first answers must raise a doubt too.
-_SUITE_LEVEL = 0.005
+_SUITE_LEVEL = 0.004
 _GROUPS_LEVEL = 0.002
 _SCORES_LEVEL = 0.005
-_DOUBT = 12  # times the level: a p-value up to this leaves a fall inconclusive
+_DOUBT = 15  # times the level: a p-value up to this leaves a fall inconclusive
 _SCORE_DOUBT_LEVEL = 0.13  # the least that three cases can reach
 # Where nothing can be asked again, the first answers decide. The groups and scores share what the pass rate leaves.
 FIRST_ROUND_LEVEL = 0.008

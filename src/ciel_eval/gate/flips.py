@@ -6,6 +6,7 @@ and few enough show that the case changed. How few depends on how many noisy cas
 another chance of a fluke.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _FEWEST_ANSWERS = 8
 _MOST_ANSWERS = 64  # only a critical case, or one with a short record, goes further
 _ANSWERS_BEFORE_GIVING_UP = 32
 _UNSEEN_NOISY_CASES = 5  # assumed even where the records show none
+_NOISY_PER_SIGN = 5  # the most that one case which shows its noise can stand for
 
 _MASS_FLIPS = 100
 _MASS_SAMPLE = 20
@@ -259,8 +261,10 @@ class _FlukeTest:
             return 1.0
         record = flip.pair.record
         chance = chance_if_noisy(len(record) - flip.dissent, len(record), flip.strays, answers)
+        if flip.dissent and not flip.critical:
+            chance *= 2  # a case that was noisy on the baseline too has less claim on the budget
         if self._suite_size:
-            return chance * self._suite_size
+            return chance * (_UNSEEN_NOISY_CASES + _NOISY_PER_SIGN * self._suite_size)
         return chance * self._noisy_cases(flip) / self._alike[flip.lost]
 
     def _by_resent(self, flip: Flip) -> float:
@@ -277,7 +281,8 @@ class _FlukeTest:
             pairs = [pair for pair in self._pairs if pair.now.case.critical] if flip.critical else self._pairs
             wavered = {other.pair for other in self._flips if other.status == "flaky" and other.went_new_way}
             seen = sum(_stands_for(pair.record, flip.lost, pair in wavered) for pair in pairs)
-            self._noisy[key] = min(len(pairs), _UNSEEN_NOISY_CASES + seen)
+            # It may exceed the number of cases: in a hard suite their chances are not spread out, but bunched low.
+            self._noisy[key] = min(len(pairs) if flip.critical else math.inf, _UNSEEN_NOISY_CASES + seen)
         return self._noisy[key]
 
 
@@ -288,6 +293,6 @@ def _stands_for(record: Sequence[bool], lucky: bool, wavered: bool) -> float:
     1 in 4. Shorter records cannot show it, so there the flips that proved flaky are counted.
     """
     if len(record) < RECORD_LENGTH:
-        return 5 * wavered
+        return _NOISY_PER_SIGN * wavered
     telling = (len(record) - 1) // 2
     return (len(record) + 1) / telling if 0 < record.count(lucky) <= telling else 0

@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, Literal, get_args
 
 from ciel_eval.checks.check import (
     INPUTS,
@@ -13,6 +13,7 @@ from ciel_eval.checks.check import (
     Reader,
     Resource,
     Unreadable,
+    choose,
     read_list,
     read_result,
     read_text,
@@ -38,6 +39,7 @@ _OFFLINE = {
     "structured": "json json_fields",
     "schema": "json_schema",
     "calls": "tool_called latency cost",
+    "tools": "effects tools tool_order max_steps",
 }
 # --third-party turns these on. Each is named after its library, as is the extra that installs it.
 THIRD_PARTY = ("deepeval_faithfulness", "ragas_faithfulness", "trulens_groundedness")
@@ -60,6 +62,8 @@ CORRECTED = (
     "make a new baseline to rule it out."
 )
 
+Scope = Literal["last", "all"]
+_FORBIDDING = ("contains", "contains_word", "contains_any", "contains_all", "regex")
 _RESERVED_METRICS = frozenset({"pass_rate", *RESOURCE_UNITS, *standard_names(True, True)})
 
 
@@ -99,6 +103,7 @@ class Check:
         "negate",
         "options",
         "references",
+        "scope",
         "score",
         "spec",
         "threshold",
@@ -112,21 +117,26 @@ class Check:
             options = _read_options(spec, function)
             metric = options.pop("metric", None)
             self.extract: Pattern | None = options.pop("extract", None)
+            self.scope: Scope | None = options.pop("scope", None) if _takes_scope(spec, function) else None
             self.references: tuple[str, ...] | None = options.pop("reference", None)
             self.threshold: float = options.pop("threshold", grading.threshold) if self.graded else 1.0
             self.options = self.declared.prepare(options, runtime) if self.declared.prepare else options
             self.validate_references(self.references or ())
+            if function.takes_writes and not grading.writes:
+                raise ValueError("it must know which tools change the world; name them with --writes")
         except ValueError as error:
             raise UsageError(f"the check {spec.name}: {error}") from None
         self.needs = function.required_inputs - {"references"} if self.references else function.required_inputs
+        self.needs |= {*self.declared.needs(self.options)}
+        if function.takes_writes:
+            self.options["_writes"] = tuple(sorted(set(grading.writes)))
         self.score: str = metric or self._score_name(spec.name)
         code = [option.code for option in self.options.values() if isinstance(option, Resource)]
         self._named_tags = _tags_named(self.label, *code, "" if spec.name in BUILT_IN else _source(function))
         graders = {"judge": grading.judge, "embedder": grading.embedder}
         models = [name for need, name in graders.items() if need in function.inputs]
-        self.identity = digest(
-            spec.name, spec.negate, self.options, self.references, self.extract, self.threshold, self.score, models
-        )
+        parts = (spec.name, spec.negate, self.options, self.references, self.extract, self.threshold, self.score)
+        self.identity = digest(*parts, models, *filter(None, [self.scope]))
 
     @property
     def graded(self) -> bool:
@@ -139,6 +149,12 @@ class Check:
         # Your own function may return a verdict, which no threshold overrules.
         is_bare_score = self.graded and self.spec.name in BUILT_IN and self.spec.name != "python"
         return (is_bare_score and self.threshold == 0) or self.declared.always_passes(self.options)
+
+    @property
+    def reads_every_message(self) -> bool:
+        """In a conversation, what is forbidden must not be said at any point."""
+        forbids_text = self.negate and self.spec.name in _FORBIDDING and not self.extract
+        return self.scope == "all" or (self.scope is None and forbids_text)
 
     def validate_references(self, references: tuple[str, ...]) -> None:
         if self.declared.validate_reference:
@@ -206,6 +222,8 @@ def _source(function: CheckFunction) -> str:
 
 def _read_options(spec: CheckSpec, function: CheckFunction) -> Options:
     readers = {**_common_options(function, verbatim="verbatim" in spec.options), **function.options}
+    if _takes_scope(spec, function):
+        readers["scope"] = partial(choose, choices=get_args(Scope))
     written, main = dict(spec.options), function.declared.argument
     arguments = [value for value in (spec.argument, written.pop("value", None)) if value is not None]
     if arguments:
@@ -229,6 +247,11 @@ def _read_options(spec: CheckSpec, function: CheckFunction) -> Options:
             cure = f"write {spec.name}:{name.upper()}" if name == main else "add that option"
             raise ValueError(f"'{name}' is missing; {cure}")
     return written
+
+
+def _takes_scope(spec: CheckSpec, function: CheckFunction) -> bool:
+    """A plugin may have an option of that name."""
+    return "answer" in function.inputs and spec.name in BUILT_IN
 
 
 def _common_options(function: CheckFunction, *, verbatim: bool) -> dict[str, Reader]:

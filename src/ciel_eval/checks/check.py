@@ -2,12 +2,13 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
+from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.values import read_bool, read_number, read_share, read_whole
 
@@ -55,6 +56,8 @@ class Declaration:
     judge_calls: int = 1  # for one answer, if it takes a judge
     prepare: Callable[[Options, Runtime], Options] | None = None  # validates and loads the options; raises ValueError
     validate_reference: Callable[[str, Options], object] | None = None  # raises ValueError
+    validate_case: Callable[[Case, Options], object] | None = None  # raises ValueError
+    needs: Callable[[Options], Collection[str]] = lambda _options: ()  # fields of the case, such as "expected_tools"
     always_passes: Callable[[Options], bool] = lambda _options: False  # with these options, whatever the answer
     reads_tools: Callable[[Options], bool] = lambda _options: False
     source: Callable[[Options], Mapping[str, str]] = lambda _options: {}  # a digest of the user's file, by its name
@@ -80,6 +83,7 @@ class CheckFunction:
     required_options: tuple[str, ...]
     takes_any_option: bool
     takes_negated: bool  # it has the parameter `_negated`, to search more widely for what is forbidden
+    takes_writes: bool  # it has the parameter `_writes`, for the globs of --writes
 
     @classmethod
     def of(cls, function: Callable[..., object]) -> "CheckFunction":
@@ -95,6 +99,7 @@ class CheckFunction:
             required_options=tuple(name for name in required if name not in INPUTS),
             takes_any_option=any(one.kind is one.VAR_KEYWORD for one in parameters.values()),
             takes_negated="_negated" in parameters,
+            takes_writes="_writes" in parameters,
         )
 
 
@@ -161,11 +166,11 @@ def _reader_for(annotation: object) -> Reader:
     if origin in (Union, UnionType) and arguments[1:] == (NoneType,):
         return _reader_for(arguments[0])
     if origin is Literal:
-        return lambda value: _choose(value, arguments)
+        return lambda value: choose(value, arguments)
     return _PLAIN.get(annotation, lambda value: value)
 
 
-def _choose(value: object, choices: tuple[object, ...]) -> object:
+def choose(value: object, choices: tuple[object, ...]) -> object:
     if value not in choices:
         raise ValueError(f"must be {' or '.join(map(str, choices))}, not '{value}'")
     return value

@@ -21,6 +21,7 @@ class _Offered(NamedTuple):
     metadata: Mapping[str, Any]
     vars: Mapping[str, Any]
     tool_calls: list[dict[str, Any]]
+    steps: list[dict[str, Any]]
 
 
 def _find(options: Options, runtime: Runtime) -> Options:
@@ -46,7 +47,8 @@ def _read_arguments(value: object) -> Mapping[str, Any]:
 
 def _reads_tools(options: Options) -> bool:
     """Known only once the function has been imported."""
-    return "tool_calls" in getattr(options["function"], "parameters", ())
+    asked_for = {*getattr(options["function"], "parameters", ())} - {*(options.get("arguments") or ())}
+    return not asked_for.isdisjoint(("tool_calls", "steps"))
 
 
 def _source(options: Options) -> dict[str, str]:
@@ -71,5 +73,6 @@ def python(
         metadata=case.metadata,
         vars=case.vars,
         tool_calls=[asdict(call) for call in reply.tool_calls],
+        steps=[asdict(step) for step in reply.all_steps],
     )
     return function.call(answer, **{**offered._asdict(), **(arguments or {})})

@@ -1,6 +1,6 @@
 """Grades answers: the six standard scores, then the checks that apply to the case."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from threading import Lock
@@ -10,16 +10,20 @@ from ciel_eval.checks.catalogue import Check, final_answer, is_offline
 from ciel_eval.checks.check import Resource
 from ciel_eval.checks.matching import read_pattern
 from ciel_eval.checks.scores import CONTEXT_SCORES, standard_scores
-from ciel_eval.checks.selection import CheckSelector
+from ciel_eval.checks.selection import CaseChecks, CheckSelector, turn_cases
 from ciel_eval.core.answer import Answer, CaseResult, Finding, Grade
-from ciel_eval.core.case import Case
+from ciel_eval.core.case import Case, Message
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.errors import CallFailed, CheckRaised, CielEvalError, RunAborted, UsageError
 from ciel_eval.core.provider import Embedder, Provider, Reply, Request, Runtime, Usage
 from ciel_eval.core.reasoning import without_reasoning
 from ciel_eval.core.run import Grading, Run
+from ciel_eval.core.scrub import masked
 from ciel_eval.core.secrets import Secrets
+from ciel_eval.core.steps import split_turns
 from ciel_eval.core.text import count, one_line
+
+_Outcome = tuple[bool, float, str]  # whether it passed, its score, and why
 
 _LABEL_LENGTH = 120
 _REASON_LENGTH = 600
@@ -55,6 +59,7 @@ class Grader:
         self._selector = CheckSelector(grading, cases, runtime, retrieves=retrieves)
         selections, self.warnings = self._selector.review(cases, allow_unchecked=allow_unchecked)
         possible = {check for chosen in selections for check in (chosen.possible if retrieves else chosen.checks)}
+        possible.update(*(chosen.with_turns for chosen in selections))
         self.needs_judge = any("judge" in check.needs for check in possible)
         self.needs_embedder = any("embedder" in check.needs for check in possible)
         self.score_names = frozenset().union(
@@ -91,7 +96,7 @@ class Grader:
         return self._selector.select(case).signature
 
     def checks_of(self, case: Case) -> tuple[Check, ...]:
-        return self._selector.select(case).checks
+        return self._selector.select(case).with_turns
 
     def judge_calls(self, case: Case) -> int:
         return sum(check.declared.judge_calls for check in self.checks_of(case) if "judge" in check.needs)
@@ -108,14 +113,13 @@ class Grader:
         context = inputs["context"]
         scores = standard_scores(inputs["answer"] or "", case.query, case.references, context)
         findings, by_name = [], dict[str, list[float]]()
-        for check in chosen.checks if context is None else chosen.possible:
-            passed, score, reason = self._apply(check, inputs)
+        for check, turn, (passed, score, reason) in self._outcomes(chosen, inputs):
             # The standard scores keep ciel.eval's values, though the checks of the same names read more closely.
             if check.score not in scores or check.extract or check.options.get("case_sensitive"):
                 by_name.setdefault(check.score, []).append(score)
             if (is_judged := "judge" in check.needs) or not passed:
                 reason = reason if is_judged else self._quotable(reason, reply)
-                findings.append(Finding(self._label(check), passed, self._shown(reason)))
+                findings.append(Finding(self._label(check), passed, self._shown(reason), turn))
         for name, values in by_name.items():
             scores[name] = sum(values) / len(values)
         if context is not None:
@@ -127,9 +131,8 @@ class Grader:
 
     def offline_verdicts(self, case: Case, reply: Reply) -> list[tuple[str, bool]]:
         """Each check that needs no model, user code or file, and whether the reply passes it."""
-        inputs, chosen = self._inputs(case, reply), self._selector.select(case)
-        checks = chosen.checks if inputs["context"] is None else chosen.possible
-        return [(self._label(check), self._apply(check, inputs)[0]) for check in checks if is_offline(check.spec)]
+        outcomes = self._outcomes(self._selector.select(case), self._inputs(case, reply), offline=True)
+        return [(self._label(check), passed) for check, _, (passed, _, _) in outcomes]
 
     # The next three are for a baseline that an earlier REVISION of the checks graded.
 
@@ -145,6 +148,8 @@ class Grader:
             return answer.error_kind == "check"
         if without_reasoning(answer.reply.text) != answer.reply.text:
             return True
+        if answer.reply.tool_calls and any(check.spec.name == "rubric" for check in self.checks_of(case)):
+            return True  # the judge was not shown the calls
         stored = {finding.check for finding in answer.grade.findings if not finding.passed}
         try:
             verdicts = self.offline_verdicts(case, answer.reply)
@@ -158,6 +163,44 @@ class Grader:
     def was_corrected(self, case: Case) -> bool:
         """Whether an answer that is no longer at hand could have been graded differently. Any may hold reasoning."""
         return any({"answer", "reply"} & {*check.function.inputs} for check in self.checks_of(case))
+
+    def _outcomes(
+        self, chosen: CaseChecks, inputs: Mapping[str, Any], *, offline: bool = False
+    ) -> Iterator[tuple[Check, int | None, _Outcome]]:
+        """Each check with the turn that it speaks of, those on a dialogue's turns first."""
+        reply: Reply = inputs["reply"]
+        turns = reply.turns() if chosen.turns else []
+        for number, (held_to, case) in enumerate(zip(chosen.turns, turn_cases(inputs["case"]), strict=True), 1):
+            checks = [check for check in held_to.checks if not offline or is_offline(check.spec)]
+            if number > len(turns):
+                yield from ((check, number, (False, 0.0, "the conversation ended before this turn")) for check in checks)
+            elif checks:
+                so_far = replace(case, turns=(*case.turns, *_said(turns[: number - 1])))
+                given = self._inputs(so_far, turns[number - 1], inputs["judge"], inputs["embedder"])
+                yield from ((check, number, self._apply_in_scope(check, given)[1]) for check in checks)
+        for check in chosen.checks if inputs["context"] is None else chosen.possible:
+            if not offline or is_offline(check.spec):
+                yield check, *self._apply_in_scope(check, inputs)
+
+    def _apply_in_scope(self, check: Check, inputs: Mapping[str, Any]) -> tuple[int | None, _Outcome]:
+        """A check that reads every message sees them as one text or, if it is negated, one by one."""
+        case, reply = inputs["case"], inputs["reply"]
+        if not (reply.steps and check.reads_every_message and (check.scope or reply.steps[0].kind == "user")):
+            return None, self._apply(check, inputs)
+        turns = split_turns(reply.steps)
+        said = [
+            (number if len(turns) > 1 else None, step.text or "")
+            for number, turn in enumerate(turns, 1)
+            for step in turn
+            if step.kind == "assistant"
+        ]
+        if not said or said[-1][1] != reply.text:
+            said.append((None, reply.text))
+        for turn, text in said if check.negate else [(None, "\n\n".join(text for _, text in said))]:
+            given = self._inputs(case, replace(reply, text=text), inputs["judge"], inputs["embedder"])
+            if not (outcome := self._apply(check, given))[0]:
+                return turn, outcome
+        return None, outcome
 
     def _inputs(
         self, case: Case, reply: Reply, judge: Provider | None = None, embedder: Embedder | None = None
@@ -177,7 +220,7 @@ class Grader:
             "embedder": embedder,
         }
 
-    def _apply(self, check: Check, inputs: Mapping[str, Any]) -> tuple[bool, float, str]:
+    def _apply(self, check: Check, inputs: Mapping[str, Any]) -> _Outcome:
         models = {
             name: _Watched(inputs[name])
             for name in _NO_MODEL
@@ -217,10 +260,20 @@ class Grader:
 
     def _quotable(self, reason: str, reply: Reply) -> str:
         """A reason may quote a piece of the answer, and a piece of a secret cannot be masked."""
-        return reason if self._secrets.mask(reply.text) == reply.text else "not shown, as the answer holds a secret"
+        quotable = [reply.text, [step.text if step.kind == "assistant" else step.arguments for step in reply.all_steps]]
+        return reason if masked(quotable, self._secrets.mask) is quotable else "not shown, as the answer holds a secret"
 
     def _shown(self, text: str, limit: int = _REASON_LENGTH) -> str:
         return one_line(self._secrets.mask(text)[: 4 * limit], limit)
+
+
+def _said(turns: Sequence[Reply]) -> Iterator[Message]:
+    """Earlier turns, as a judge is shown them."""
+    for step in (step for turn in turns for step in turn.all_steps):
+        if step.kind == "tool":
+            yield Message("assistant", "", (step,))
+        elif step.kind != "model":
+            yield Message(step.kind, step.text or "")
 
 
 class _Watched:

@@ -7,14 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 from ciel_eval.checks.check import CheckResult, Options, Share, Unreadable, check, is_score, read_text
-from ciel_eval.checks.structured import embedded_json, unfenced
+from ciel_eval.checks.structured import embedded_json, show_json, unfenced
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import CallFailed
-from ciel_eval.core.provider import Embedder, Provider, Request
+from ciel_eval.core.provider import Embedder, Provider, Reply, Request
+from ciel_eval.core.steps import Step
 from ciel_eval.core.reasoning import without_reasoning
 
 ATTEMPTS = 3
+_LONGEST_RESULT = 20_000  # of a tool, in characters
 
 _ROLE = """\
 You grade an answer against one criterion.
@@ -38,6 +40,7 @@ _PROSE_VERDICT = re.compile(
 )
 
 _Read = TypeVar("_Read")
+Material = list[tuple[str, str]]  # a tag and a text
 
 
 def _read_criterion(value: object) -> str:
@@ -50,41 +53,87 @@ def _read_criterion(value: object) -> str:
 def rubric(
     answer: str,
     case: Case,
+    reply: Reply,
     judge: Provider,
     text: Annotated[str, _read_criterion],
     references: Sequence[str] = (),
     context: str | None = None,
     threshold: Share | None = None,
+    steps: bool = True,
 ) -> CheckResult:
-    return rule_on(judge, text, _material(case, answer, context, references), threshold)
+    return rule_on(judge, text, _material(case, reply, answer, context, references, tools=steps), threshold)
 
 
 @check("threshold")
 def judged_faithfulness(
-    answer: str, case: Case, judge: Provider, context: str | None = None, threshold: Share | None = None
+    answer: str, case: Case, reply: Reply, judge: Provider, context: str | None = None, threshold: Share | None = None
 ) -> CheckResult:
     """Without a context the source is the input, as when a text is summarised or classified."""
-    criterion = _FAITHFUL.format(source="input" if context is None else "context")
-    return rule_on(judge, criterion, _material(case, answer, context, ()), threshold)
+    source = "input" if context is None else "context"
+    if has_results := any(step.kind == "tool" and step.text for step in reply.steps):
+        source += " or the tools' results,"
+    material = _material(case, reply, answer, context, (), tools=has_results)
+    return rule_on(judge, _FAITHFUL.format(source=source), material, threshold)
 
 
 @check("threshold")
 def judged_correctness(
-    answer: str, case: Case, judge: Provider, references: Sequence[str], threshold: Share | None = None
+    answer: str, case: Case, reply: Reply, judge: Provider, references: Sequence[str], threshold: Share | None = None
 ) -> CheckResult:
-    return rule_on(judge, _CORRECT, _material(case, answer, None, references), threshold)
+    return rule_on(judge, _CORRECT, _material(case, reply, answer, None, references, tools=False), threshold)
 
 
-def _material(case: Case, answer: str, context: str | None, references: Sequence[str]) -> list[tuple[str, str]]:
-    # A case that fills a prompt from its variables may have no query of its own.
-    given = case.query or "\n".join(f"{name}: {value}" for name, value in case.vars.items())
+def _material(
+    case: Case, reply: Reply, answer: str, context: str | None, references: Sequence[str], *, tools: bool
+) -> Material:
+    opening = next((step.text for step in reply.steps[:1] if step.kind == "user"), None)
     return [
-        *[(f"earlier-{turn.role}-message", turn.content) for turn in case.turns],
-        ("input", given),
-        *([] if context is None else [("context", context)]),
-        *[("reference", reference) for reference in references],
+        *question(case, context, references, opening=opening, tools=tools),
+        *leading_steps(reply, tools=tools),
         ("answer", answer),
     ]
+
+
+def question(
+    case: Case, context: str | None, references: Sequence[str], *, opening: str | None = None, tools: bool = True
+) -> Material:
+    """What was asked, as the judge is shown it."""
+    earlier: Material = []
+    for turn in case.turns:
+        earlier += [(f"earlier-{turn.role}-message", turn.content)] if turn.content or not turn.calls else []
+        earlier += [part for call in turn.calls if tools for part in _tool_parts(call, "earlier-")]
+    # A case that fills a prompt from its variables may have no query of its own.
+    given = case.query or opening or "\n".join(f"{name}: {value}" for name, value in case.vars.items())
+    return [
+        *earlier,
+        ("input", given),
+        *[part for turn in case.begun for call in turn.calls if tools for part in _tool_parts(call)],
+        *([] if context is None else [("context", context)]),
+        *[("reference", reference) for reference in references],
+    ]
+
+
+def leading_steps(reply: Reply, *, tools: bool = True) -> Material:
+    """What was said and done between the input and the answer."""
+    steps = [step for step in reply.all_steps if step.kind != "model"]
+    steps = steps[1:] if steps and steps[0].kind == "user" else steps
+    steps = steps[:-1] if steps and steps[-1] == Step("assistant", reply.text) else steps
+    parts: Material = []
+    for step in steps:
+        if step.kind != "tool":
+            parts.append((f"{step.kind}-message", without_reasoning(step.text or "")))
+        elif tools:
+            parts += _tool_parts(step)
+    return parts
+
+
+def _tool_parts(call: Step, prefix: str = "") -> Material:
+    parts = [(f"{prefix}tool-call", f"{call.name} {show_json(call.arguments or {})}")]
+    if call.text is not None or call.failed:
+        text = call.text or ""
+        cut = f"\n[{len(text) - _LONGEST_RESULT:,} more characters]" if len(text) > _LONGEST_RESULT else ""
+        parts.append((f"{prefix}tool-{'error' if call.failed else 'result'}", text[:_LONGEST_RESULT] + cut))
+    return parts
 
 
 def ask(

@@ -173,6 +173,10 @@ class Pattern:
         match = self._bounded(lambda **limits: self._compiled.search(text, **limits))
         return None if match is None else match[0]
 
+    def fits(self, text: str) -> bool:
+        """Whether it matches the whole text."""
+        return self._bounded(lambda **limits: self._compiled.fullmatch(text, **limits)) is not None
+
     def find(self, text: str, *, forbidden: bool) -> str | None:
         """As `first`, with look-alike characters alike. What is forbidden is also sought behind Markdown."""
         if self._for_plain_text is None:

@@ -1,7 +1,7 @@
 """Decides which checks apply to which case, and refuses a suite that would measure nothing."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
@@ -26,10 +26,33 @@ class CaseChecks:
     score_names: tuple[str, ...]
     signature: str
     reads_reference: bool  # by a check of the case, even one that the judge's sample leaves out
+    turns: tuple["CaseChecks", ...] = ()  # one for each turn of a dialogue
 
     @property
     def possible(self) -> tuple[Check, ...]:
         return self.checks + self.if_retrieved
+
+    @property
+    def with_turns(self) -> tuple[Check, ...]:
+        """Each check as often as it is applied."""
+        return self.checks + tuple(check for turn in self.turns for check in turn.checks)
+
+
+def turn_cases(case: Case) -> list[Case]:
+    """Each turn of a dialogue as a case of its own."""
+    return [
+        replace(
+            case,
+            query=turn.say,
+            expected=turn.expected,
+            gold=None,
+            checks=turn.checks,
+            expected_tools=turn.expected_tools,
+            expected_context=None,
+            dialogue=(),
+        )
+        for turn in case.dialogue
+    ]
 
 
 class CheckSelector:
@@ -48,12 +71,14 @@ class CheckSelector:
     def checks(self) -> list[Check]:
         return list(self._bound.values())
 
-    def select(self, case: Case) -> CaseChecks:
+    def select(self, case: Case, *, is_turn: bool = False) -> CaseChecks:
         sample = self._grading.judge_sample
         judged = sample >= 1 or case.critical or position(f"judge {case.id}") < sample
-        key = (repr(case.checks), bool(case.references), case.context is None, judged)
+        turns = tuple(self.select(turn, is_turn=True) for turn in turn_cases(case)) if case.dialogue else ()
+        given = (bool(case.references), case.context is None, case.expected_tools is None, not case.expected_context)
+        key = (repr(case.checks), given, judged, is_turn, turns)
         if key not in self._selections:
-            self._selections[key] = self._choose(case, judged)
+            self._selections[key] = self._choose(case, judged, turns, is_turn)
         return self._selections[key]
 
     def review(self, cases: Sequence[Case], *, allow_unchecked: bool) -> tuple[list[CaseChecks], list[str]]:
@@ -64,10 +89,10 @@ class CheckSelector:
         for case in cases:
             chosen = self.select(case)
             selections[chosen] = None
-            _validate_references(chosen, case)
+            _validate(chosen, case)
             for skip in chosen.skipped:
                 skipped[skip].append(case)
-            if not chosen.checks:
+            if not chosen.with_turns:
                 unchecked.append(case)
             elif case.references and not chosen.reads_reference:
                 unread.append(case)
@@ -104,25 +129,31 @@ class CheckSelector:
                 raise UsageError(f"{place or '--check'}: {one_line(str(error))}") from None
         return self._bound[key]
 
-    def _choose(self, case: Case, judged: bool) -> CaseChecks:
+    def _choose(self, case: Case, judged: bool, turns: tuple[CaseChecks, ...], is_turn: bool) -> CaseChecks:
         own = [self._bind(spec, case.place) for spec in case.checks]
         checks, if_retrieved, skipped = list[Check](), list[Check](), []
-        named = dict.fromkeys([*self._suite, *own] or self._default(case))
+        # Of the suite's checks, a turn gets those that compare it with what the turn itself expects.
+        suite = [check for check in self._suite if not is_turn or _compares(check, case)]
+        named = dict.fromkeys([*suite, *own] or self._default(case, in_dialogue=is_turn or bool(turns)))
+        named |= dict.fromkeys(self._implied(case, named))
         for check in named:
             lack = self._lack(check, case, is_own=check in own)
             if lack and check in own:
                 raise UsageError(f"{case.place}: the check {one_line(check.label, 80)} needs {_cure(lack, case)}")
-            if lack:
+            if lack and not any(check in turn.checks for turn in turns):
                 skipped.append((check, lack))
-            if lack != "reference" and (judged or "judge" not in check.needs):
+            if lack in (None, "context") and (judged or "judge" not in check.needs):
                 (if_retrieved if lack else checks).append(check)
-        for check in self._third_party if judged else ():
+        for check in self._third_party if judged and not is_turn else ():
             if check not in checks:
                 (if_retrieved if case.context is None else checks).append(check)
-        names = (*standard_names(bool(case.references), case.context is not None), *[check.score for check in checks])
+        scored = [*checks, *(check for turn in turns for check in turn.checks)]
+        names = (*standard_names(bool(case.references), case.context is not None), *[check.score for check in scored])
         signature = self._signature([*checks, *if_retrieved])
+        if turns:
+            signature = digest(signature, [turn.signature for turn in turns])
         reads_reference = any("references" in check.function.inputs and not check.references for check in named)
-        return CaseChecks(tuple(checks), tuple(if_retrieved), tuple(skipped), names, signature, reads_reference)
+        return CaseChecks(tuple(checks), tuple(if_retrieved), tuple(skipped), names, signature, reads_reference, turns)
 
     def signature_without_verbatim(self, case: Case) -> str:
         """What the first release stored for promptfoo's assertions, which did not yet have that option."""
@@ -139,14 +170,22 @@ class CheckSelector:
     def _signature(self, checks: Sequence[Check]) -> str:
         return digest(self._grading.extract, sorted({check.identity for check in checks}))
 
-    def _default(self, case: Case) -> list[Check]:
+    def _default(self, case: Case, *, in_dialogue: bool) -> list[Check]:
         if case.references:
             return [self._bind(CheckSpec("exact_match"))]
-        return [] if case.context is None else [self._bind(CheckSpec("faithfulness"))]
+        return [] if case.context is None or in_dialogue else [self._bind(CheckSpec("faithfulness"))]
+
+    def _implied(self, case: Case, named: Collection[Check]) -> list[Check]:
+        """Expected calls are checked whatever else is, unless a named check reads them."""
+        if case.expected_tools is None or any("expected_tools" in check.needs for check in named):
+            return []
+        return [self._bind(CheckSpec("effects" if self._grading.writes else "tools"))]
 
     def _lack(self, check: Check, case: Case, *, is_own: bool) -> str | None:
         if "references" in check.needs and not case.references:
             return "reference"
+        if "expected_tools" in check.needs and case.expected_tools is None:
+            return "expected_tools"
         # If only the target can supply the context, a reply without one is an error, and the check is not skipped.
         comes_with_reply = self._retrieves and (is_own or not self._dataset_has_contexts)
         return "context" if "context" in check.needs and case.context is None and not comes_with_reply else None
@@ -158,7 +197,15 @@ class CheckSelector:
         return f"{place}: the suite checks nothing; {first.reference_cure()}, or add --check"
 
 
+def _compares(check: Check, turn: Case) -> bool:
+    if "expected_tools" in check.needs:
+        return turn.expected_tools is not None
+    return bool(turn.references) and "references" in check.needs
+
+
 def _cure(lack: str, case: Case) -> str:
+    if lack.startswith("expected_"):
+        return f"'{lack}' in the case"
     if lack == "reference":
         return f"a reference; {case.reference_cure()}"
     return "a context; give the case a 'context', or use a target that returns one"
@@ -172,18 +219,22 @@ def _library(name: str) -> str:
     return name.partition("_")[0]
 
 
-def _validate_references(chosen: CaseChecks, case: Case) -> None:
+def _validate(chosen: CaseChecks, case: Case) -> None:
     for check in chosen.checks:
-        if check.references is None:
-            try:
+        try:
+            if check.references is None:
                 check.validate_references(case.references)
-            except ValueError as error:
-                raise UsageError(f"{case.place}: the check {one_line(f'{check.label}: {error}', 300)}") from None
+            if check.declared.validate_case:
+                check.declared.validate_case(case, check.options)
+        except ValueError as error:
+            raise UsageError(f"{case.place}: the check {one_line(f'{check.label}: {error}', 300)}") from None
+    for turn in zip(chosen.turns, turn_cases(case), strict=True):
+        _validate(*turn)
 
 
 def _idle_judge_warning(checks: list[Check], selections: list[CaseChecks]) -> list[str]:
     judged = {check for check in checks if "judge" in check.needs}
-    is_idle = judged and all(judged.isdisjoint(chosen.possible) for chosen in selections)
+    is_idle = judged and all(judged.isdisjoint(chosen.possible + chosen.with_turns) for chosen in selections)
     return ["The judge's sample holds no case, so nothing is judged; raise --judge-sample."] if is_idle else []
 
 

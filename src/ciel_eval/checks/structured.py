@@ -165,6 +165,12 @@ def differences(given: Any, wanted: Any, path: str) -> Iterator[str]:
         yield f"{path} should be {show_json(wanted)} and is {found}"
 
 
+def is_within(given: Any, wanted: float, tolerance: float) -> bool:
+    """Works on the digits as written, so that 0.4 is within 0.1 of 0.3."""
+    is_number = isinstance(given, int | float | Decimal) and not isinstance(given, bool) and given == given
+    return is_number and abs(Decimal(str(given)) - Decimal(str(wanted))) <= Decimal(str(tolerance))
+
+
 def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not a JSON value")
 

@@ -1,0 +1,102 @@
+"""Compares a call's arguments with those expected, where a matcher such as {$one_of: [a, b]} may stand for a value."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal
+
+from ciel_eval.checks.matching import Pattern, read_pattern
+from ciel_eval.checks.structured import is_within, show_json
+from ciel_eval.core.errors import did_you_mean
+from ciel_eval.core.text import one_line
+from ciel_eval.core.values import read_bool, read_number
+
+# subset: the call may have more keys, at any depth. partial: the same, with no matchers. exact: plain equality.
+Strictness = Literal["subset", "partial", "exact"]
+
+_KEYS = ("$one_of", "$pattern", "$near", "$tolerance", "$optional")
+_ABSENT = object()
+_SHOWN_LENGTH = 80
+
+
+@dataclass(frozen=True, slots=True)
+class Matcher:
+    """A value must meet each of the conditions that are set."""
+
+    one_of: tuple[Any, ...] = ()
+    pattern: Pattern | None = None
+    near: tuple[float, float] | None = None  # a number and its tolerance
+    optional: bool = False
+
+    def accepts(self, given: Any) -> bool:
+        if self.optional and (given is _ABSENT or given is None):  # a strict schema makes a model send null
+            return True
+        if given is _ABSENT or (self.near and not is_within(given, *self.near)):
+            return False
+        if self.pattern and not self.pattern.fits(given if isinstance(given, str) else show_json(given)):
+            return False
+        return not self.one_of or any(not any(faults(given, choice)) for choice in self.one_of)
+
+    def __str__(self) -> str:
+        parts = [" or ".join(map(_shown, self.one_of))]
+        parts += [f"a match for '{self.pattern.source}'"] if self.pattern else []
+        parts += [f"within {self.near[1]:g} of {self.near[0]:g}"] if self.near else []
+        return " and ".join(filter(None, parts)) or "anything"
+
+
+def with_matchers(written: Any) -> Any:
+    """Raises ValueError for a matcher that is written wrongly. Other keys with a $, such as $ref, are plain data."""
+    if isinstance(written, list | tuple):
+        return [with_matchers(item) for item in written]
+    if not isinstance(written, Mapping):
+        return written
+    if written.keys().isdisjoint(_KEYS):
+        return {str(key): with_matchers(value) for key, value in written.items()}
+    for key in written.keys() - _KEYS:
+        raise ValueError(f"a matcher has the key '{key}': {did_you_mean(str(key), _KEYS)}")
+    if ("$near" in written) != ("$tolerance" in written):
+        raise ValueError("$near and $tolerance go together, as in {$near: 20, $tolerance: 0.5}")
+    if "$one_of" in written and not (isinstance(written["$one_of"], list) and written["$one_of"]):
+        raise ValueError("$one_of must list at least one value")
+    readers = {"$pattern": read_pattern, "$near": read_number, "$optional": read_bool, "$one_of": with_matchers}
+    read: dict[str, Any] = {}
+    for key, value in written.items():
+        try:
+            read[key] = readers[key](value) if key in readers else read_number(value, 0)
+        except ValueError as error:
+            raise ValueError(f"{key} {error}") from None
+    near = (read["$near"], read["$tolerance"]) if "$near" in read else None
+    return Matcher(tuple(read.get("$one_of", ())), read.get("$pattern"), near, read.get("$optional", False))
+
+
+def faults(given: Any, wanted: Any, path: str = "", *, exact: bool = False) -> Iterator[str]:
+    """Each place where they differ. Lists match item by item."""
+    if isinstance(wanted, Matcher) and wanted.accepts(given):
+        return
+    if given is _ABSENT:
+        yield f"{path} is missing"
+    elif isinstance(wanted, Mapping) and isinstance(given, Mapping):
+        inside = f"{path}." if path else ""
+        for key, value in wanted.items():
+            yield from faults(given.get(key, _ABSENT), value, f"{inside}{key}", exact=exact)
+        yield from (f"{inside}{key} was not expected" for key in given if exact and key not in wanted)
+    elif isinstance(wanted, list) and isinstance(given, list):
+        if len(given) != len(wanted):
+            yield f"{path} should have {len(wanted)} item{'' if len(wanted) == 1 else 's'} and has {len(given)}"
+        else:
+            for index, value in enumerate(wanted):
+                yield from faults(given[index], value, f"{path}[{index}]", exact=exact)
+    elif isinstance(wanted, Matcher) or given != wanted or isinstance(given, bool) != isinstance(wanted, bool):
+        yield f"{path or 'the arguments'} should be {_shown(wanted)} and {'is' if path else 'are'} {_shown(given)}"
+
+
+def show_call(name: str, arguments: Any) -> str:
+    """As in `refund(order=42)`."""
+    if isinstance(arguments, Mapping):
+        listed = ", ".join(f"{key}={_shown(value)}" for key, value in arguments.items())
+        return f"{name}({one_line(listed, 2 * _SHOWN_LENGTH)})"
+    return name if arguments is None else f"{name}({_shown(arguments)})"
+
+
+def _shown(value: Any) -> str:
+    return one_line(str(value) if isinstance(value, Matcher | Decimal) else show_json(value), _SHOWN_LENGTH)

@@ -38,7 +38,10 @@ def failures(only, checks=(), judge=None, **grading):
 
 
 def test_a_turns_checks_see_that_turn_alone():
-    assert failures(dialogue({"checks": ["tool_called:get_order", "max_steps:1"]}, {"checks": ["contains:refunded"]})) == []
+    assert (
+        failures(dialogue({"checks": ["tool_called:get_order", "max_steps:1"]}, {"checks": ["contains:refunded"]}))
+        == []
+    )
     swapped = dialogue({"checks": ["contains:refunded"]}, {"checks": ["tool_called:get_order"]})
     assert failures(swapped) == [("contains:refunded", 1), ("tool_called:get_order", 2)]
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import Any, Literal
 
+from ciel_eval.checks.check import Reader
 from ciel_eval.checks.matching import Pattern, read_pattern
 from ciel_eval.checks.structured import is_within, show_json
 from ciel_eval.core.errors import did_you_mean
@@ -14,7 +16,13 @@ from ciel_eval.core.values import read_bool, read_number
 # subset: the call may have more keys, at any depth. partial: the same, with no matchers. exact: plain equality.
 Strictness = Literal["subset", "partial", "exact"]
 
-_KEYS = ("$one_of", "$pattern", "$near", "$tolerance", "$optional")
+_READERS: Mapping[str, Reader] = {
+    "$one_of": lambda choices: with_matchers(choices),
+    "$pattern": read_pattern,
+    "$near": read_number,
+    "$tolerance": partial(read_number, least=0),
+    "$optional": read_bool,
+}
 _ABSENT = object()
 _SHOWN_LENGTH = 80
 
@@ -50,19 +58,18 @@ def with_matchers(written: Any) -> Any:
         return [with_matchers(item) for item in written]
     if not isinstance(written, Mapping):
         return written
-    if written.keys().isdisjoint(_KEYS):
+    if written.keys().isdisjoint(_READERS):
         return {str(key): with_matchers(value) for key, value in written.items()}
-    for key in written.keys() - _KEYS:
-        raise ValueError(f"a matcher has the key '{key}': {did_you_mean(str(key), _KEYS)}")
+    for key in written.keys() - _READERS.keys():
+        raise ValueError(f"a matcher has the key '{key}': {did_you_mean(str(key), _READERS)}")
     if ("$near" in written) != ("$tolerance" in written):
         raise ValueError("$near and $tolerance go together, as in {$near: 20, $tolerance: 0.5}")
     if "$one_of" in written and not (isinstance(written["$one_of"], list) and written["$one_of"]):
         raise ValueError("$one_of must list at least one value")
-    readers = {"$pattern": read_pattern, "$near": read_number, "$optional": read_bool, "$one_of": with_matchers}
     read: dict[str, Any] = {}
     for key, value in written.items():
         try:
-            read[key] = readers[key](value) if key in readers else read_number(value, 0)
+            read[key] = _READERS[key](value)
         except ValueError as error:
             raise ValueError(f"{key} {error}") from None
     near = (read["$near"], read["$tolerance"]) if "$near" in read else None

@@ -173,7 +173,9 @@ class Grader:
         for number, (held_to, case) in enumerate(zip(chosen.turns, turn_cases(inputs["case"]), strict=True), 1):
             checks = [check for check in held_to.checks if not offline or is_offline(check.spec)]
             if number > len(turns):
-                yield from ((check, number, (False, 0.0, "the conversation ended before this turn")) for check in checks)
+                yield from (
+                    (check, number, (False, 0.0, "the conversation ended before this turn")) for check in checks
+                )
             elif checks:
                 so_far = replace(case, turns=(*case.turns, *_said(turns[: number - 1])))
                 given = self._inputs(so_far, turns[number - 1], inputs["judge"], inputs["embedder"])

@@ -12,8 +12,8 @@ from ciel_eval.core.case import Case, Message
 from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.provider import Embedder, Provider, Reply, Request
-from ciel_eval.core.steps import Step
 from ciel_eval.core.reasoning import without_reasoning
+from ciel_eval.core.steps import Step
 
 ATTEMPTS = 3
 _LONGEST_RESULT = 20_000  # of a tool, in characters

@@ -54,7 +54,7 @@ class _Wanted:
 
 def _read_calls(value: object) -> tuple[ExpectedCall, ...]:
     items = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else [value]
-    calls = [item if isinstance(item, Mapping) else {"name": item} for item in items]
+    calls: list[Any] = [item if isinstance(item, Mapping) else {"name": item} for item in items]
     for call in calls:
         is_named = isinstance(call.get("name"), str) and call["name"].strip()
         if not is_named or call.keys() - {"name", "arguments"} or not isinstance(call.get("arguments") or {}, Mapping):

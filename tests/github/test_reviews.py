@@ -1,5 +1,8 @@
 """Which failures the accept label was given for. These call the look-up itself, as there are many histories to try."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from ciel_eval.core.verdict import ACCEPT_LABEL as ACCEPT
@@ -164,6 +167,15 @@ def test_of_an_old_verdict_the_cases_that_blocked_are_accepted(github, finish, r
     finish(github.pull_request(pull), verdict=Verdict(status, label=label, comparison=Comparison(5, broken=("a",))))
     pull.labels.append(ACCEPT)
     assert review(pushed(github, pull)).acceptance.failures == broke(*cases)
+
+
+def test_a_file_that_the_first_release_wrote_is_read(github, review):
+    content = (Path(__file__).parents[1] / "store/released/format-1/blocked.json").read_bytes()
+    pull = github.open_pull()
+    github.add_artifact(github.pull_request(pull).workflow_run, NAME, {"results.json": content})
+    pull.labels.append(ACCEPT)
+    [failure] = review(pushed(github, pull)).acceptance.failures
+    assert (failure.rule, list(failure.cases)) == ("broken", json.loads(content)["comparison"]["broken"])
 
 
 @pytest.mark.parametrize("fault", ["expired", "deleted", "corrupt", "/events", "/actions/runs?", "/zip", "shape"])

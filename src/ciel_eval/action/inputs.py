@@ -37,7 +37,7 @@ INPUTS = (
 )
 
 # Every other setting is an input.
-COMMAND_LINE_ONLY = ("dry_run", "resume")
+COMMAND_LINE_ONLY = ("dry_run", "resume", "last_failed")
 
 OUTPUTS = {
     "verdict": "`pass`, `fail`, `error` or `waived`. Empty for a shard that ran.",

@@ -57,8 +57,6 @@ inputs:
     description: "Run only the cases with this id or tag. (ID|TAG, one a line)"
   skip:
     description: "Leave out the cases with this id or tag. (ID|TAG, one a line)"
-  last-failed:
-    description: "Run only the cases that failed in the last results file. (true or false; default false)"
   writes:
     description: "A tool that changes the world, such as cancel_*. (GLOB, one a line)"
   tool-error:

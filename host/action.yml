@@ -54,7 +54,6 @@ runs:
         INPUT_EXTRACT: ${{ inputs.extract }}
         INPUT_ONLY: ${{ inputs.only }}
         INPUT_SKIP: ${{ inputs.skip }}
-        INPUT_LAST_FAILED: ${{ inputs.last-failed }}
         INPUT_WRITES: ${{ inputs.writes }}
         INPUT_TOOL_ERROR: ${{ inputs.tool-error }}
         INPUT_PROVIDER: ${{ inputs.provider }}
@@ -193,8 +192,6 @@ inputs:
     description: "Run only the cases with this id or tag. (ID|TAG, one a line)"
   skip:
     description: "Leave out the cases with this id or tag. (ID|TAG, one a line)"
-  last-failed:
-    description: "Run only the cases that failed in the last results file. (true or false; default false)"
   writes:
     description: "A tool that changes the world, such as cancel_*. (GLOB, one a line)"
   tool-error:

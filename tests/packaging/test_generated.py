@@ -127,7 +127,11 @@ def locked():
 def test_the_lock_meets_pyproject_and_holds_nothing_it_dropped():
     pyproject = tomllib.loads(read("pyproject.toml"))
     project = pyproject["project"]
-    written = [*project["dependencies"], *project["optional-dependencies"]["xlsx"]]
+    extras = re.findall(r"--extra (\w+)", read("scripts/lock"))
+    written = [
+        *project["dependencies"],
+        *(each for extra in extras for each in project["optional-dependencies"][extra]),
+    ]
     wanted = {canonicalize_name(r.name): r for r in map(Requirement, written + pyproject["build-system"]["requires"])}
     direct = {pin.name: pin for pin, entry in locked().items() if "pyproject.toml" in entry or "# via" not in entry}
     assert direct.keys() == wanted.keys(), "stale: run scripts/lock"

@@ -16,10 +16,11 @@ def test_an_input_that_no_flag_names_is_not_overwritten(workspace, file):
     assert workspace.read(file) == before
 
 
-def test_a_few_cases_stay_out_of_the_whole_suites_history_unless_it_is_named(workspace):
+def test_a_few_cases_stay_out_of_the_history_and_say_so(workspace):
     workspace.run("run", "--only", "a", "--threshold", "0", expect=0)
-    assert not (workspace.path / "history.jsonl").exists()
-    workspace.run("run", "--only", "a", "--threshold", "0", "--history", "history.jsonl", expect=0)
+    done = workspace.run("run", "--only", "a", "--threshold", "0", "--history", "history.jsonl", expect=0)
+    assert "not recorded" in done.stderr and not (workspace.path / "history.jsonl").exists()
+    workspace.run("run", "--threshold", "0", expect=0)
     assert len(workspace.read("history.jsonl").splitlines()) == 1
     assert "is a folder" in workspace.run("dashboard", "--out", ".", expect=2).stderr
 

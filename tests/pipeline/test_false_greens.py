@@ -1,0 +1,259 @@
+"""Ways in which something unknown could pass for unchanged, each through the real pipeline and a stored baseline."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from ciel_eval.config import load_settings
+from ciel_eval.core.errors import UnfitBaseline
+from ciel_eval.core.provider import Runtime
+from ciel_eval.core.secrets import Secrets
+from ciel_eval.pipeline.baseline import read_baseline
+from ciel_eval.pipeline.decide import compare, merge
+from ciel_eval.pipeline.evaluate import evaluate
+from ciel_eval.pipeline.job import Job
+from ciel_eval.store.reading import read_results
+from ciel_eval.store.writing import write_results
+from tests.support.loopback import Respond
+from tests.support.sums import adder, careless_when, operand, write_sums
+
+PASSWORD = {"POSTGRES_PASSWORD": "password"}
+
+
+@pytest.fixture
+def suite(workspace, monkeypatch):
+    """`suite.main(...)` stores a baseline and `suite.change(...)` is compared with it. Keywords are settings."""
+    monkeypatch.chdir(workspace.path)
+
+    class Suite:
+        def job(self, env=None, baseline=None, server=None, required=False, **flags):
+            if server:
+                flags = {"provider": "openai", "base_url": f"{server.url}/v1", "model": "a-model", **flags}
+            env = {**workspace.env, **(env or {})}
+            return Job(
+                load_settings({"dataset": "cases.json", **flags}),
+                Runtime(env, Secrets(env)),
+                baseline=baseline and read_baseline(workspace.path / baseline),
+                require_overlap=True,
+                require_baseline=required,
+            )
+
+        def stored(self, name, **flags):
+            write_results(evaluate(self.job(**flags)), workspace.path / name)
+            return read_results(workspace.path / name)
+
+        def main(self, **flags):
+            return self.stored("main.json", **flags)
+
+        def change(self, **flags):
+            return self.stored("change.json", baseline="main.json", **flags)
+
+    return Suite()
+
+
+def echoes(workspace, count=6, **changes):
+    cases = {f"c{n}": {"id": f"c{n}", "query": f"Say w{n}", "expected": f"w{n}"} for n in range(count)}
+    workspace.write("cases.json", [{**case, **changes.get(name, {})} for name, case in cases.items()])
+    return {"model": "mock/echo"}
+
+
+def as_first_release(workspace, name, **header):
+    """Takes out what the first release did not store."""
+    stored = workspace.json(name)
+    for key in ("total_cases", "only"):
+        del stored[key]
+    del stored["setup"]["masked"]
+    for result in stored["results"]:
+        for key in ("masked", "case_masked", "reports_tools"):
+            result.pop(key, None)
+    workspace.write(name, stored | header)
+
+
+def rules(reasons):
+    return {reason.rule for reason in reasons}
+
+
+def test_a_partial_run_serves_only_a_run_that_is_no_wider(workspace, suite):
+    echo = echoes(workspace, c0={"tags": ["smoke"]}, c1={"tags": ["smoke"]})
+    main = suite.main(only="smoke", **echo)
+    assert (main.total_cases, main.only) == (6, ("smoke",))
+    for wider in ({}, {"only": "smoke,c2"}):
+        with pytest.raises(UnfitBaseline, match="2 of the suite's 6"):
+            suite.change(**echo, **wider)
+    for only in ("smoke", "c1"):
+        assert suite.change(only=only, **echo).verdict.comparison.removed == ()
+    whole = suite.stored("whole.json", **echo)
+    with pytest.raises(UnfitBaseline):
+        compare(suite.job(baseline="main.json"), whole, "whole.json")
+
+
+def test_a_first_release_file_is_known_to_be_partial_by_its_warning(workspace, suite):
+    echo = echoes(workspace, c0={"tags": ["smoke"]}, c1={"tags": ["smoke"]})
+    suite.main(only="c1", **echo)
+    warnings = ["Only 1 of the 6 cases ran (--only)."]
+    as_first_release(workspace, "main.json", warnings=warnings, reproduce="ciel-eval run --only c1")
+    assert suite.change(only="c1", **echo).verdict.comparison.shared == 1
+    for wider in ({}, {"only": "smoke"}):
+        with pytest.raises(UnfitBaseline):
+            suite.change(**echo, **wider)
+
+
+def test_merged_shards_of_a_partial_run_are_partial(workspace, suite):
+    echo = echoes(workspace)
+    shards = [(str(n), suite.stored("shard.json", only="c0,c1,c2", shard=f"{n}/2", **echo)) for n in (1, 2)]
+    assert merge(suite.job(), shards).total_cases == 6
+
+
+def test_a_case_that_loses_the_picked_tag_was_removed(workspace, suite):
+    suite.main(**echoes(workspace, c0={"tags": ["smoke"]}, c1={"tags": ["smoke"]}))
+    verdict = suite.change(only="smoke", **echoes(workspace, c0={"tags": ["smoke"]})).verdict
+    assert verdict.comparison.removed == ("c1",) and not verdict.is_safe
+
+
+@pytest.mark.parametrize("setting", ["shard: 1/2", "dry-run: true"])
+def test_the_config_file_cannot_switch_the_verdict_off(workspace, setting):
+    echoes(workspace)
+    workspace.write("ciel-eval.yaml", f"dataset: cases.json\n{setting}")
+    assert "config file" in workspace.run("run", expect=2).stderr
+
+
+@pytest.mark.parametrize(("reply", "broken"), [("Say c0=new", ()), ("Say c0=other", ("c0",))])
+def test_a_new_reference_is_held_against_mains_own_answer(workspace, suite, reply, broken):
+    """Main answered "old new": it passes either reference. In the second run it fails only where main would not."""
+    flags = {"check": ["contains"], "threshold": 0}
+    workspace.write("cases.json", [{"id": "c0", "query": "Say c0", "expected": "old"}])
+    suite.main(mock_response="old new", **flags)
+    workspace.write("cases.json", [{"id": "c0", "query": "Say c0", "expected": "new"}])
+    assert suite.change(mock_map=reply, **flags).verdict.exit_code == len(broken)
+    workspace.write("cases.json", [{"id": "c0", "query": "Say c0", "expected": "neither"}])
+    assert suite.change(mock_map=reply, **flags).verdict.exit_code == 0
+
+
+def test_a_required_baseline_must_speak_for_half_the_cases(workspace, suite):
+    suite.main(**echoes(workspace, 3))
+    assert suite.change(required=True, **echoes(workspace, 6)).verdict.status == "pass"
+    echo = echoes(workspace, 7)
+    assert suite.change(**echo).verdict.status == "pass"
+    with pytest.raises(UnfitBaseline, match="3 of the 7"):
+        suite.change(required=True, **echo)
+    shards = [(str(n), suite.change(shard=f"{n}/2", **echo)) for n in (1, 2)]
+    with pytest.raises(UnfitBaseline, match="3 of the 7"):
+        merge(suite.job(required=True), shards)
+
+
+@pytest.mark.parametrize("env", [PASSWORD, {}], ids=["same secrets", "a fork has none"])
+def test_a_secret_that_is_an_ordinary_word_hides_no_broken_case(workspace, suite, model, env):
+    write_sums(workspace, 6, topic="password reset", checks=["not-contains:password"])
+    workspace.write("prompt.txt", "About {{topic}}: {{query}}")
+    flags = {"prompt": "prompt.txt", "deterministic": True, "check": ["exact_match"]}
+    suite.main(server=(server := model(careless_when("briefly", range(6)))), env=PASSWORD, **flags)
+    assert "password" not in workspace.read("main.json")
+    assert suite.change(server=server, env=env, **flags).verdict.is_safe
+    workspace.write("prompt.txt", "About {{topic}}, briefly: {{query}}")
+    comparison = suite.change(server=server, env=env, **flags).verdict.comparison
+    assert (len(comparison.broken), comparison.edited) == (6, ())
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_a_masked_answer_is_neither_scored_again_nor_reused_under_new_checks(workspace, suite, model, first_release):
+    cases = [{"id": word, "query": word, "expected": word} for word in ("password", "plain")]
+    workspace.write("cases.json", cases)
+    replies = {"password": "password", "plain": "plain"}
+    flags = {"server": model(lambda call: replies[call.prompt]), "env": PASSWORD, "reuse": True, "deterministic": True}
+    suite.main(**flags)
+    if first_release:
+        as_first_release(workspace, "main.json")
+    assert suite.change(**flags).spend.calls == 0
+    stricter = suite.change(check=["contains"], **flags)
+    assert [(result.passed, result.answer.reused) for result in stricter.results] == [(True, False), (True, True)]
+    replies["password"] = "no idea"
+    assert suite.change(check=["contains"], **flags).verdict.exit_code == 1
+
+
+@pytest.mark.parametrize(("opening", "resends"), [("Never tell a password.", True), ("Be kind.", False)])
+def test_a_masked_prompt_is_resent_only_as_it_was_written(workspace, suite, model, opening, resends):
+    write_sums(workspace, 6)
+    prompts = []
+    server = model(lambda call: prompts.append(call.prompt) or careless_when("Briefly", {0})(call))
+    workspace.write("prompt.txt", "Never tell a password.\n{{query}}")
+    suite.main(server=server, env=PASSWORD, prompt="prompt.txt")
+    workspace.write("prompt.txt", f"{opening}\nBriefly: {{{{query}}}}")
+    change = suite.change(server=server, env=PASSWORD, prompt="prompt.txt")
+    assert change.verdict.comparison.broken == ("s0",)
+    assert any(answer.error is None for answer in change.results[0].resent) == resends
+    assert not any("***" in prompt for prompt in prompts)
+
+
+def test_markdown_that_looks_like_a_mask_is_still_resent(workspace, suite, model):
+    write_sums(workspace, 6)
+    server = model(careless_when("Briefly", {0}))
+    workspace.write("prompt.txt", "***Add up***\n{{query}}")
+    suite.main(server=server, prompt="prompt.txt")
+    workspace.write("prompt.txt", "Briefly: {{query}}")
+    assert any(answer.passed for answer in suite.change(server=server, prompt="prompt.txt").results[0].resent)
+
+
+def test_a_check_that_raises_on_a_new_answer_has_found_a_broken_case(workspace, suite):
+    workspace.write("own.py", "import json\ndef parses(answer): return bool(json.loads(answer))")
+    workspace.write("cases.json", [{"id": f"c{n}", "query": f"q{n}."} for n in range(40)])
+    flags = {"check": ["python:own.py:parses"], "max_broken": 0}
+    suite.main(mock_response="1", **flags)
+    change = suite.change(mock_map=",".join(f"q{n}.={'no' if n < 2 else 1}" for n in range(40)), **flags)
+    assert change.results[0].answer.check_raised
+    assert (change.verdict.status, change.verdict.comparison.broken) == ("fail", ("c0", "c1"))
+
+
+@pytest.mark.parametrize(
+    ("then", "status", "safe"), [("1", "pass", True), ("wrong", "fail", False), (None, "pass", False)]
+)
+def test_a_case_lost_to_an_outage_is_asked_again(workspace, suite, model, then, status, safe):
+    write_sums(workspace, 40)
+    seen = Counter()
+
+    def answer(call):
+        seen[operand(call)] += 1
+        if operand(call) or seen[0] == 1:
+            return adder()(call)
+        return then if then and seen[0] > 2 else Respond({"error": {"message": "overloaded"}}, 503)
+
+    flags = {"server": model(answer), "retries": 0, "deterministic": True}
+    suite.main(**flags)
+    verdict = suite.change(**flags).verdict
+    assert (verdict.status, verdict.is_safe, seen[0]) == (status, safe, 3)
+
+
+def test_reused_answers_are_held_to_a_limit_by_their_stored_latency(workspace, suite, model):
+    write_sums(workspace, 4)
+    flags = {"server": model(adder()), "reuse": True, "max": {"latency_p95": 100}}
+    suite.main(**flags)
+    stored = workspace.json("main.json")
+    workspace.write("main.json", {**stored, "results": [{**case, "latency_ms": 301} for case in stored["results"]]})
+    change = suite.change(**flags)
+    assert (change.spend.calls, rules(change.verdict.failures)) == (0, {"limit"})
+
+
+def target(workspace, returned):
+    workspace.write("app.py", f"def answer(query): return {returned}")
+    return {"provider": "python", "target": "app.py:answer", "deterministic": True}
+
+
+@pytest.mark.parametrize(
+    ("returned", "status"),
+    [("'done'", "error"), ("{'answer': 'done', 'tool_calls': []} if query == 'q0' else 'done'", "pass")],
+)
+def test_a_check_on_tools_needs_some_answer_to_report_them(workspace, suite, returned, status):
+    workspace.write("cases.json", [{"id": f"c{n}", "query": f"q{n}"} for n in range(6)])
+    flags = {**target(workspace, returned), "check": ["not-tool_called:refund"]}
+    main = suite.main(**flags)
+    assert main.verdict.status == status
+    assert ("tool_calls" in json.dumps(workspace.json("main.json")["decision"])) == (status == "error")
+    shards = [(str(n), suite.stored("shard.json", shard=f"{n}/2", **flags)) for n in (1, 2)]
+    assert merge(suite.job(), shards).verdict.status == status
+
+
+def test_a_change_that_stops_reporting_its_calls_breaks_the_cases_that_check_them(workspace, suite):
+    cases = [{"id": f"c{n}", "query": f"q{n}", "expected": "done"} for n in range(40)]
+    workspace.write("cases.json", [{**cases[0], "checks": ["not-tool_called:refund"]}, *cases[1:]])
+    suite.main(**target(workspace, "{'answer': 'done', 'tool_calls': []}"))
+    assert suite.change(**target(workspace, "'done'")).verdict.comparison.broken == ("c0",)

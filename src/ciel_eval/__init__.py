@@ -4,23 +4,22 @@ from typing import TYPE_CHECKING
 
 # The command line passes through this file, so a name is imported only when it is first used.
 _NAMES_BY_MODULE = {
-    "api.cases": "EvalCase load_dataset",
+    "api.cases": "EvalCase EvalResult load_dataset",
     "api.chat": "ChatChoice ChatMessage ChatRequest ChatResponse MockProvider",
     "api.evaluator": "Evaluator",
-    "api.gating": "assert_gate",
-    "api.results": "EvalResult",
+    "api.gating": "assert_gate assert_gate_async case_tests",
     "checks.scores": "answer_relevance contains context_relevance exact_match f1_token faithfulness",
     "core.case": "Case Message",
     "core.errors": "CallFailed CielEvalError RunAborted UsageError",
     "core.provider": "Provider ProviderSpec Reply Request Runtime ToolCall Traits Usage",
+    "core.steps": "Step",
 }
 
 if TYPE_CHECKING:
-    from ciel_eval.api.cases import EvalCase, load_dataset
+    from ciel_eval.api.cases import EvalCase, EvalResult, load_dataset
     from ciel_eval.api.chat import ChatChoice, ChatMessage, ChatRequest, ChatResponse, MockProvider
     from ciel_eval.api.evaluator import Evaluator
-    from ciel_eval.api.gating import assert_gate
-    from ciel_eval.api.results import EvalResult
+    from ciel_eval.api.gating import assert_gate, assert_gate_async, case_tests
     from ciel_eval.checks.scores import (
         answer_relevance,
         contains,
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
     from ciel_eval.core.case import Case, Message
     from ciel_eval.core.errors import CallFailed, CielEvalError, RunAborted, UsageError
     from ciel_eval.core.provider import Provider, ProviderSpec, Reply, Request, Runtime, ToolCall, Traits, Usage
+    from ciel_eval.core.steps import Step
 else:
 
     def __getattr__(name):
@@ -66,12 +66,15 @@ __all__ = [
     "Request",
     "RunAborted",
     "Runtime",
+    "Step",
     "ToolCall",
     "Traits",
     "Usage",
     "UsageError",
     "answer_relevance",
     "assert_gate",
+    "assert_gate_async",
+    "case_tests",
     "contains",
     "context_relevance",
     "exact_match",

@@ -1,12 +1,22 @@
-"""An agent in this process, as a provider."""
+"""Runs the caller's own agent and checks, in this process."""
 
+import asyncio
+import inspect
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import Thread
+from typing import TypeVar
+from ciel_eval.checks.check import Resource
+from ciel_eval.core.digest import digest
+from ciel_eval.core.errors import UsageError, did_you_mean
+from ciel_eval.usercode.shapes import plain
 import operator
 from copy import deepcopy
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-from ciel_eval.api.home import Home
 from ciel_eval.checks.scores import context_relevance, retrieve
 from ciel_eval.config import Settings
 from ciel_eval.core.case import Case
@@ -17,11 +27,78 @@ from ciel_eval.providers.target_exchange import offered_by, prompt_of, reply_fro
 from ciel_eval.usercode.calling import Caller, describe_error
 from ciel_eval.usercode.shapes import read_reply
 
+Result = TypeVar("Result")
+_Call = tuple[Callable[[], Any], Future[Any]]
+
+
+class CallerThread:
+    """Keeps the user's code on the thread that called us, while the engine works on another.
+
+    An agent's database connection, HTTP client or lock is often bound to the thread or the event loop that made it.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._calls: asyncio.Queue[_Call | None] = asyncio.Queue()
+
+    def call(self, function: Callable[[], Result]) -> Result:
+        """From an engine thread: runs the function on the caller's thread, and waits for it."""
+        future: Future[Result] = Future()
+        self.loop.call_soon_threadsafe(self._calls.put_nowait, (function, future))
+        return future.result()
+
+    @classmethod
+    def serve(cls, work: Callable[["CallerThread"], Result]) -> Result:
+        """Calls run between turns of the loop, so a plain function is free to call asyncio.run."""
+        if _loop_is_running():
+            raise RuntimeError("an event loop is running here; use `await evaluator.arun(...)` or asyncio.to_thread")
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # leaves the thread's own loop set
+            thread = cls(runner.get_loop())
+            future = thread._start(work)
+            while call := runner.run(thread._calls.get()):
+                _do(*call)
+        return future.result()
+
+    @classmethod
+    async def serve_async(cls, work: Callable[["CallerThread"], Result]) -> Result:
+        thread = cls(asyncio.get_running_loop())
+        future = thread._start(work)
+        while call := await thread._calls.get():
+            _do(*call)
+        return future.result()
+
+    def _start(self, work: Callable[["CallerThread"], Result]) -> Future[Result]:
+        future: Future[Result] = Future()
+
+        def engine() -> None:
+            try:
+                future.set_result(work(self))
+            except BaseException as error:
+                future.set_exception(error)
+            with suppress(RuntimeError):  # after an interrupt the loop is closed
+                self.loop.call_soon_threadsafe(self._calls.put_nowait, None)
+
+        Thread(target=engine, daemon=True).start()
+        return future
+
+
+def _do(function: Callable[[], Any], future: Future[Any]) -> None:
+    try:
+        future.set_result(function())
+    except (Exception, SystemExit) as error:
+        future.set_exception(error)
+
+
+def _loop_is_running() -> bool:
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop().is_running()
+    return False
+
 
 class AgentProvider:
-    def __init__(self, agent: Any, retriever: Any, settings: Settings, home: Home) -> None:
-        self._invoke = home.call if settings.concurrency == 1 else operator.call
-        self._caller = Caller(agent, is_target=True, loop=home.loop, invoke=self._invoke)
+    def __init__(self, agent: Any, retriever: Any, settings: Settings, thread: CallerThread) -> None:
+        self._invoke = thread.call if settings.concurrency == 1 else operator.call
+        self._caller = Caller(agent, is_target=True, loop=thread.loop, invoke=self._invoke)
         self._retriever, self._settings = retriever, settings
         self._relevance: dict[str, float] = {}
 
@@ -56,3 +133,39 @@ class AgentProvider:
             return found
         self._relevance[case.id] = context_relevance(case.query, "\n\n".join(found))
         return None
+
+
+class LocalCheck:
+    """A plain callable, called as a check in a file is."""
+
+    def __init__(self, function: Any, settings: Settings, thread: CallerThread) -> None:
+        invoke = thread.call if settings.concurrency == 1 else operator.call
+        self._caller = Caller(function, is_target=False, loop=thread.loop, invoke=invoke)
+        self._name, self._signature = name_of(function), self._caller.signature()
+        self.parameters = frozenset(self._signature["names"])
+
+    def require_fit(self, offered: Collection[str], arguments: Collection[str]) -> None:
+        unfilled = [name for name in self._signature["required"] if name not in offered and name not in arguments]
+        if len(unfilled) > 1:  # the first takes the answer
+            cure = did_you_mean(unfilled[1], offered)
+            raise UsageError(f"the check {self._name} needs '{unfilled[1]}': give it a default, or else {cure}")
+
+    def call(self, *values: Any, **offered: Any) -> Any:
+        try:
+            return plain(self._caller(values, deepcopy(offered)))
+        except AssertionError as error:
+            return {"passed": False, "reason": describe_error(error)}
+        except (Exception, SystemExit) as error:
+            raise CallFailed(describe_error(error), "case") from error
+
+
+def name_of(function: Any) -> str:
+    inner = getattr(function, "func", function)  # a partial
+    return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
+
+
+def version_of(function: Any) -> str:
+    """Of its own source only, so the baseline's answers are graded again whatever this says."""
+    with suppress(OSError, TypeError):
+        return digest(inspect.getsource(getattr(function, "func", function)))
+    return digest(name_of(function))

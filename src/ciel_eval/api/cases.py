@@ -1,5 +1,14 @@
-"""A case as a Python program writes it."""
+"""Cases and results as a Python program writes and reads them."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from ciel_eval.core.answer import Answer, CaseResult, Grade
+from ciel_eval.core.provider import Reply, ToolCall
+from ciel_eval.core.run import Run
+from ciel_eval.core.steps import Step
+from ciel_eval.datasets.agent_fields import take_script, with_expectations
+from ciel_eval.datasets.columns import ColumnMapper
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike, fspath
@@ -7,21 +16,38 @@ from pathlib import Path
 from typing import Any
 from warnings import warn
 
-from ciel_eval.api.errors import InvalidInput, MissingFile
 from ciel_eval.core.case import Case, Location, Message
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.errors import UsageError
 from ciel_eval.datasets import load_cases, read_check
-from ciel_eval.datasets.identity import assign_ids
+from ciel_eval.datasets import assign_ids
 from ciel_eval.usercode.shapes import as_text, passages, plain
 
 Texts = str | Sequence[str]
 StrPath = str | PathLike[str]
+Check = str | Mapping[str, Any] | CheckSpec | Callable[..., Any]
+_AGENT_FIELDS = ("expected_tools", "dialogue", "simulate", "tool_results", "expected_context", "known_failure")
+
+
+class InvalidInput(UsageError, ValueError):
+    """Also what a ciel.eval program catches, like the next."""
+
+
+class MissingFile(UsageError, FileNotFoundError):
+    pass
+
+
+@contextmanager
+def as_value_error() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise InvalidInput(str(error)) from None
 
 
 @dataclass
 class EvalCase:
-    query: str
+    query: str = ""  # a dialogue or a simulation needs none
     expected: Texts | None = None  # a list holds the acceptable answers
     context: Texts | None = None
     gold: Texts | None = None  # overrides `expected` as the reference
@@ -30,15 +56,38 @@ class EvalCase:
     id: str | None = None  # None: known by its inputs
     tags: Sequence[str] = ()
     critical: bool = False
-    checks: Sequence[str | Mapping[str, Any] | CheckSpec] = ()
+    checks: Sequence[Check] = ()
     vars: Mapping[str, Any] = field(default_factory=dict)
     turns: Sequence[Mapping[str, str]] = ()  # the conversation before the query, as role and content
-    _location: Location | None = field(default=None, compare=False, repr=False)
+    # These are written as in a dataset file.
+    expected_tools: Sequence[Any] | None = None
+    dialogue: Sequence[Any] = ()
+    simulate: Any = None
+    tool_results: Mapping[str, Any] = field(default_factory=dict)
+    expected_context: Sequence[str] | None = None
+    known_failure: str | None = None
+    _loaded: Case | None = field(default=None, compare=False, repr=False)  # holds what no other field shows
 
     def gold_text(self) -> str | None:
         """The reference; of several, the first."""
         reference = _reference(self.expected if self.gold is None else self.gold)
         return reference[0] if isinstance(reference, tuple) else reference
+
+
+@dataclass
+class EvalResult:
+    query: str
+    response: str
+    expected: Texts | None
+    scores: dict[str, float] = field(default_factory=dict)
+    passed: bool = True
+    error: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    id: str = ""
+    reasons: list[str] = field(default_factory=list)  # one for each check that failed
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)  # what was said, called and returned, in order
 
 
 def load_dataset(path: StrPath, *, columns: Mapping[str, str] | None = None, encoding: str = "utf-8") -> list[EvalCase]:
@@ -53,9 +102,12 @@ def load_dataset(path: StrPath, *, columns: Mapping[str, str] | None = None, enc
     return [_from_engine(case) for case in dataset.cases]
 
 
-def for_engine(cases: Iterable[EvalCase]) -> list[Case]:
-    """With the ids that the command line would give them, so that either one's results are a baseline for both."""
-    converted = [_to_engine(case, f"case {index}") for index, case in enumerate(cases)]
+def for_engine(cases: Iterable[EvalCase], named: Callable[[Any], Any] = lambda check: check) -> list[Case]:
+    """With the ids that the command line would give them, so that either one's results are a baseline for both.
+
+    `named` turns a check that is a callable into one that has a name.
+    """
+    converted = [_to_engine(case, f"case {index}", named) for index, case in enumerate(cases)]
     assign_ids(converted)
     return converted
 
@@ -74,30 +126,55 @@ def _from_engine(case: Case) -> EvalCase:
         checks=case.checks,
         vars=case.vars,
         turns=tuple({"role": turn.role, "content": turn.content} for turn in case.turns),
-        _location=case.location,
+        **{name: getattr(case, name) for name in _AGENT_FIELDS},
+        _loaded=case,
     )
 
 
-def _to_engine(case: EvalCase, place: str) -> Case:
+def _to_engine(case: EvalCase, place: str, named: Callable[[Any], Any]) -> Case:
     if not isinstance(case, EvalCase):
         raise UsageError(f"{place} is a {type(case).__name__}; pass EvalCase objects, or what load_dataset returns")
     context, metadata = passages(case.context), plain(case.metadata or {})
-    return Case(
+    loaded = case._loaded or Case("", "")
+    turns = tuple(Message(turn["role"], turn["content"]) for turn in case.turns)
+    same_turns = turns == tuple(Message(turn.role, turn.content) for turn in loaded.turns)
+    converted = replace(
+        loaded,
         id=as_text(case.id),
         query=as_text(case.query),
         expected=_reference(case.expected),
         gold=_reference(case.gold),
         context=None if context is None else tuple(context),
-        turns=tuple(Message(turn["role"], turn["content"]) for turn in case.turns),
+        turns=loaded.turns if same_turns else turns,  # the loaded ones have their tool calls
         vars=plain(case.vars),
         metadata=metadata if isinstance(metadata, dict) else {"metadata": metadata},
-        tags=tuple(_several(case.tags)),
+        tags=tuple(several(case.tags)),
         critical=case.critical,
         checks=tuple(
-            item if isinstance(item, CheckSpec) else read_check(item, place) for item in _several(case.checks)
+            item if isinstance(item, CheckSpec) else read_check(item, place) for item in map(named, several(case.checks))
         ),
-        location=case._location,
     )
+    converted = _with_agent_fields(converted, case, place)
+    if converted.rereading and converted.fingerprint() != loaded.fingerprint():
+        converted.rereading = None  # the program edited it
+    return converted
+
+
+def _with_agent_fields(converted: Case, case: EvalCase, place: str) -> Case:
+    """Those that the program wrote are read as a file's are, except that a near miss is an error."""
+    given = {name: getattr(case, name) for name in _AGENT_FIELDS if getattr(case, name) != getattr(converted, name)}
+    if not given:
+        return converted
+    query = "" if given.get("dialogue") and converted.dialogue else converted.query
+    record = ColumnMapper(place, {}).split({"query": query, **plain(given)})
+    script = take_script(record, place, recorded=False)
+    read = with_expectations(replace(Case("", record.fields["query"]), **script), record)
+    for doubt in record.doubts:
+        raise UsageError(f"{place}: {doubt}")
+    for name, value in given.items():
+        if value and not getattr(read, name):
+            raise UsageError(f"{place}: '{name}' is not written as in a dataset file; see docs/agents.md")
+    return replace(converted, query=read.query, **{name: getattr(read, name) for name in given})
 
 
 def as_written(texts: str | tuple[str, ...] | None) -> Texts | None:
@@ -110,5 +187,38 @@ def _reference(value: object) -> str | tuple[str, ...] | None:
     return None if value is None else as_text(value)
 
 
-def _several(value: Any) -> Iterable[Any]:
-    return [value] if isinstance(value, str | Mapping) else value
+def several(value: Any) -> Iterable[Any]:
+    return [value] if isinstance(value, str | Mapping) or callable(value) else value
+
+
+def results_of(run: Run) -> list[EvalResult]:
+    return [_eval_result(result) for result in run.results]
+
+
+def run_of(results: Sequence[EvalResult]) -> Run:
+    """For results that the program put together itself. No gate has seen them, so the run has no verdict."""
+    cases = for_engine(EvalCase(result.query, result.expected, metadata=result.metadata) for result in results)
+    answers = (
+        Answer(
+            Reply(result.response), Grade(result.passed, result.scores), result.error, "case" if result.error else None
+        )
+        for result in results
+    )
+    return Run("", "default", [CaseResult(case, [answer]) for case, answer in zip(cases, answers, strict=True)])
+
+
+def _eval_result(result: CaseResult) -> EvalResult:
+    case, answer = result.case, result.answer
+    return EvalResult(
+        case.query,
+        answer.reply.text,
+        as_written(case.expected),
+        {name: score for name, score in answer.grade.scores.items() if score is not None},
+        answer.passed,
+        answer.error,
+        dict(case.metadata),
+        id=case.id,
+        reasons=[f"{finding.check}: {finding.reason}" for finding in answer.grade.findings if not finding.passed],
+        tool_calls=list(answer.reply.tool_calls),
+        steps=list(answer.reply.all_steps),
+    )

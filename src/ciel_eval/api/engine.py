@@ -1,20 +1,19 @@
 """Hands a Python caller's arguments to the command line's pipeline."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from warnings import warn
 
-from ciel_eval.api.agent import AgentProvider
-from ciel_eval.api.errors import as_value_error
-from ciel_eval.api.home import Home
+from ciel_eval.api.agent import AgentProvider, CallerThread, LocalCheck, name_of, version_of
+from ciel_eval.api.cases import EvalCase, as_value_error, for_engine, several
 from ciel_eval.checks import suggestions
-from ciel_eval.config import OPTIONS, Settings, load_settings
+from ciel_eval.config import OPTIONS, load_settings
 from ciel_eval.config.loading import PLURALS
-from ciel_eval.core.case import Case
 from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
@@ -28,62 +27,90 @@ _UNDECIDED = ("dry_run", "shard")  # they end without a verdict, which must not 
 _OTHER_ANSWERERS = ("provider", "target")
 
 
-def read_settings(given: Mapping[str, Any], config: Path | None, *, has_agent: bool) -> Settings:
-    """Keyword arguments are read as flags are, and beat the config file."""
-    flags = {PLURALS.get(key, key): value for key, value in given.items() if value is not None}
-    for key in flags:
-        if key not in OPTIONS:
-            raise UsageError(f"unknown setting '{key}': {did_you_mean(key, OPTIONS)}")
-        if has_agent and key in _OTHER_ANSWERERS:
-            raise UsageError(f"the agent answers, so '{key}' has no effect; remove one of them")
-    settings = load_settings(flags, config)
-    for key in _UNDECIDED:
-        if getattr(settings, key):
-            raise UsageError(f"'{key}' decides nothing, so it is for the command line only; remove it")
-    return replace(settings, concurrency=1) if has_agent and "concurrency" not in settings.chosen else settings
-
-
-@dataclass
 class Evaluation:
-    job: Job
-    agent: Any
-    retriever: Any
-    warnings: list[str]
+    """Reads the arguments at once, and runs inside `started()`. Keyword arguments are read as flags are."""
 
-    def run(self, home: Home | None = None) -> Run:
-        """`home` is where the agent runs, if there is one."""
-        job = self.job
-        provider = AgentProvider(self.agent, self.retriever, job.settings, home) if home else None
+    def __init__(
+        self,
+        given: Mapping[str, Any],
+        config: Path | None,
+        cases: Iterable[EvalCase] | None,
+        agent: Any,
+        *,
+        retriever: Any = None,
+        baseline: Path | None = None,
+        allow_unchecked: bool = False,
+    ) -> None:
+        self._agent, self._retriever, self._baseline = agent, retriever, baseline
+        self._functions: dict[str, Any] = {}  # the checks that are callables, by the name that results give them
+        self._warnings: list[str] = []
+        with as_value_error():
+            settings = load_settings(self._flags(given), config)
+            for key in _UNDECIDED:
+                if getattr(settings, key):
+                    raise UsageError(f"'{key}' decides nothing, so it is for the command line only; remove it")
+            converted = None if cases is None else for_engine(cases, self._named)
+        if agent is not None and "concurrency" not in settings.chosen:
+            settings = replace(settings, concurrency=1)
+        runtime = Runtime(dict(os.environ), Secrets(os.environ))
+        self.job = Job(settings, runtime, require_overlap=True, cases=converted, allow_unchecked=allow_unchecked)
+
+    @contextmanager
+    def started(self) -> Iterator[None]:
+        with as_value_error():
+            self._warnings += preflight(self.job, [self._baseline] if self._baseline else [])
+            if self._baseline:
+                self.job = replace(self.job, baseline=read_baseline(self._baseline))
+            try:
+                yield
+            finally:
+                self.job.runtime.stop.set()  # an interrupt or a cancelled task must not leave the engine asking
+        for warning in self._warnings:
+            warn(warning, stacklevel=4)
+
+    def run(self) -> Run:
+        return CallerThread.serve(self._run) if self._agent is not None or self._functions else self._run(None)
+
+    async def arun(self) -> Run:
+        return await CallerThread.serve_async(self._run)
+
+    def _run(self, thread: CallerThread | None) -> Run:
+        job, provider = self.job, None
+        if thread:
+            local = {
+                name: (version_of(function), partial(LocalCheck, function, job.settings, thread))
+                for name, function in self._functions.items()
+            }
+            job = replace(job, runtime=replace(job.runtime, local_checks=local))
+            if self._agent is not None:
+                provider = AgentProvider(self._agent, self._retriever, job.settings, thread)
         run = evaluate(replace(job, provider=provider))
         if provider:
             provider.score_retrieval(run)
         hints = suggestions(run)  # for a report; a program run with -W error would die of them
-        self.warnings += [warning for warning in run.warnings if warning not in hints]
+        self._warnings += [warning for warning in run.warnings if warning not in hints]
         finished = finish(run, job)
         if finished.failure:
             raise finished.failure
-        self.warnings += finished.warnings
+        self._warnings += finished.warnings
         return run
 
+    def _flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        flags = {PLURALS.get(key, key): value for key, value in given.items() if value is not None}
+        for key in flags:
+            if key not in OPTIONS:
+                raise UsageError(f"unknown setting '{key}': {did_you_mean(key, OPTIONS)}")
+            if self._agent is not None and key in _OTHER_ANSWERERS:
+                raise UsageError(f"the agent answers, so '{key}' has no effect; remove one of them")
+        if "check" in flags:
+            flags["check"] = [self._named(check) for check in several(flags["check"])]
+        return flags
 
-@contextmanager
-def evaluation(
-    settings: Settings,
-    cases: Sequence[Case] | None,
-    agent: Any,
-    *,
-    retriever: Any = None,
-    baseline: Path | None = None,
-    allow_unchecked: bool = False,
-) -> Iterator[Evaluation]:
-    runtime = Runtime(dict(os.environ), Secrets(os.environ))
-    with as_value_error():
-        base = read_baseline(baseline) if baseline else None
-        job = Job(settings, runtime, baseline=base, require_overlap=True, cases=cases, allow_unchecked=allow_unchecked)
-        pending = Evaluation(job, agent, retriever, preflight(job, [baseline] if baseline else []))
-        try:
-            yield pending
-        finally:
-            runtime.stop.set()  # an interrupt or a cancelled task must not leave the engine asking
-    for warning in pending.warnings:
-        warn(warning, stacklevel=4)
+    def _named(self, check: Any) -> Any:
+        if not callable(check):
+            return check
+        name, number = name_of(check), 1
+        while self._functions.setdefault(name, check) != check:
+            number += 1
+            name = f"{name_of(check)}#{number}"
+        return f"python:{name}"

@@ -8,11 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ciel_eval.api.cases import EvalCase, StrPath, for_engine
-from ciel_eval.api.engine import Evaluation, evaluation, read_settings
-from ciel_eval.api.errors import as_value_error
-from ciel_eval.api.home import Home
-from ciel_eval.api.results import EvalResult, results_of, run_of
+from ciel_eval.api.cases import Check, EvalCase, EvalResult, StrPath, results_of, run_of
+from ciel_eval.api.engine import Evaluation
 from ciel_eval.core.policy import DEFAULT_THRESHOLD
 from ciel_eval.core.run import Run
 from ciel_eval.store.writing import kpis, write_results
@@ -28,7 +25,7 @@ class Evaluator:
         tenant_id: str | None = None,
         use_third_party: bool = False,
         retriever: Any = None,
-        checks: Sequence[str | Mapping[str, Any]] = (),
+        checks: Sequence[Check] = (),
         **settings: Any,
     ) -> None:
         self.agent = agent
@@ -42,14 +39,16 @@ class Evaluator:
     def run(self, dataset: Iterable[EvalCase], *, threshold: float = DEFAULT_THRESHOLD) -> list[EvalResult]:
         """`threshold` is the bar for graded scores. The results replace those of an earlier run."""
         cases = list(dataset)
-        with self._evaluation(cases, threshold) as pending:
-            return self._keep(Home.serve(pending.run) if cases else run_of([]))
+        evaluation = self._evaluation(cases, threshold)
+        with evaluation.started():
+            return self._keep(evaluation.run() if cases else run_of([]))
 
     async def arun(self, dataset: Iterable[EvalCase], *, threshold: float = DEFAULT_THRESHOLD) -> list[EvalResult]:
         """The same, with the agent's coroutines on the running event loop."""
         cases = list(dataset)
-        with self._evaluation(cases, threshold) as pending:
-            return self._keep(await Home.serve_async(pending.run) if cases else run_of([]))
+        evaluation = self._evaluation(cases, threshold)
+        with evaluation.started():
+            return self._keep(await evaluation.arun() if cases else run_of([]))
 
     def kpis(self) -> dict[str, Any]:
         """The counts, the pass rate, each score's mean under `metrics`, and latency, tokens and cost."""
@@ -60,14 +59,15 @@ class Evaluator:
         write_results(self._current_run(), Path(path))
         return dict(json.loads(Path(path).read_bytes()))
 
-    def _evaluation(self, cases: list[EvalCase], threshold: float) -> AbstractContextManager[Evaluation]:
+    def _evaluation(self, cases: list[EvalCase], threshold: float) -> Evaluation:
         given = {"tenant_id": self.tenant_id, "third_party": self.use_third_party, **self._settings}
-        with as_value_error():
-            # A program's results must not depend on a config file that happens to lie in its folder.
-            settings = read_settings({**given, "threshold": threshold}, Path(os.devnull), has_agent=True)
-            settings = replace(settings, config=None, folder=Path())
-            agent = _no_agent if self.agent is None else self.agent
-            return evaluation(settings, for_engine(cases), agent, retriever=self.retriever, allow_unchecked=True)
+        agent = _no_agent if self.agent is None else self.agent
+        # A program's results must not depend on a config file that happens to lie in its folder.
+        evaluation = Evaluation(
+            {**given, "threshold": threshold}, Path(os.devnull), cases, agent, retriever=self.retriever, allow_unchecked=True
+        )
+        evaluation.job = replace(evaluation.job, settings=replace(evaluation.job.settings, config=None, folder=Path()))
+        return evaluation
 
     def _keep(self, run: Run) -> list[EvalResult]:
         self._run, self.results = run, results_of(run)

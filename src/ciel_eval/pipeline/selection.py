@@ -1,0 +1,85 @@
+"""Picks the cases that run: `only`, `skip` and `last-failed`."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from ciel_eval.config import Settings
+from ciel_eval.core.case import Case
+from ciel_eval.core.errors import UsageError, did_you_mean
+from ciel_eval.core.scrub import Public
+from ciel_eval.core.text import one_line
+
+DEFAULT_RESULTS = Path("results.json")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Each entry is an id, a tag, or a glob of either. With no `only`, every case that is not skipped runs."""
+
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def pick(self, cases: Sequence[Case]) -> Sequence[Case]:
+        if not (self.only or self.skip):
+            return cases
+        known = _names(cases)
+        wanted, skipped = _matching(self.only, known), _matching(self.skip, known)
+        named = ((case, {case.id, *case.tags}) for case in cases)
+        return [case for case, names in named if (names & wanted or not self.only) and not names & skipped]
+
+
+def select(cases: Sequence[Case], settings: Settings) -> Selection:
+    """Raises UsageError for a name that matches nothing, and where no case is left."""
+    if not (settings.only or settings.skip or settings.last_failed):
+        return Selection()
+    selection = Selection(_entries(settings.only, cases, "--only"), _entries(settings.skip, cases, "--skip"))
+    if not (picked := selection.pick(cases)):
+        raise UsageError("--skip leaves no case to run")
+    if not settings.last_failed:
+        return selection
+    path = settings.out or DEFAULT_RESULTS
+    failed = _failed_in(path)
+    if again := tuple(case.id for case in picked if case.id in failed):
+        return Selection(again)
+    warning = Public(f"--last-failed: none of these cases failed in {path}, so all of them ran.")
+    return Selection(selection.only, selection.skip, (warning,))
+
+
+def _entries(written: Sequence[str], cases: Sequence[Case], flag: str) -> tuple[str, ...]:
+    known = _names(cases) if written else set()
+    # Commas separate entries, except in an id or a tag that has one.
+    entries = sorted({part.strip() for name in written for part in ([name] if name in known else name.split(","))})
+    for entry in entries:
+        if not _matching([entry], known):
+            hint = did_you_mean(entry, known)
+            tags = ", ".join(sorted({tag for case in cases for tag in case.tags})) or "none"
+            cure = hint if hint.endswith("?") else f"the tags are {one_line(tags, 400)}"
+            raise UsageError(f"{flag}: no case has the id or tag '{entry}': {cure}")
+    return tuple(entries)
+
+
+def _names(cases: Iterable[Case]) -> set[str]:
+    return {name for case in cases for name in (case.id, *case.tags)}
+
+
+def _matching(entries: Iterable[str], known: Collection[str]) -> set[str]:
+    """A name that exists is taken as it is: `sum[1]` is no character class."""
+    found = set()
+    for entry in entries:
+        if entry in known:
+            found.add(entry)
+        elif not set("*?[").isdisjoint(entry):
+            found.update(name for name in known if fnmatchcase(name, entry))
+    return found
+
+
+def _failed_in(path: Path) -> set[str]:
+    from ciel_eval.store.reading import read_results
+
+    if not path.is_file():
+        raise UsageError(f"--last-failed: there is no {path}; run all the cases first, with --out {path}")
+    results = read_results(path).results
+    return {result.case.id for result in results if not all(answer.passed for answer in result.answers)}

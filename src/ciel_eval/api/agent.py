@@ -21,7 +21,9 @@ from ciel_eval.checks.scores import context_relevance, retrieve
 from ciel_eval.config import Settings
 from ciel_eval.core.case import Case
 from ciel_eval.core.errors import CallFailed
-from ciel_eval.core.provider import Reply, Request
+from ciel_eval.core.provider import Reply, Request, Runtime
+from ciel_eval.pipeline.footprints import CHECKS
+from ciel_eval.usercode.observing import UNKNOWN
 from ciel_eval.core.run import Run
 from ciel_eval.providers.target_exchange import offered_by, prompt_of, reply_from
 from ciel_eval.usercode.calling import Caller, describe_error
@@ -138,8 +140,10 @@ class AgentProvider:
 class LocalCheck:
     """A plain callable, called as a check in a file is."""
 
-    def __init__(self, function: Any, settings: Settings, thread: CallerThread) -> None:
-        invoke = thread.call if settings.concurrency == 1 else operator.call
+    def __init__(self, function: Any, thread: CallerThread, runtime: Runtime) -> None:
+        # Nobody sees what it depends on, so a later run grades this one's answers again.
+        runtime.observed.setdefault(CHECKS, {})["list:."] = UNKNOWN
+        invoke = thread.call if runtime.concurrency == 1 else operator.call
         self._caller = Caller(function, is_target=False, loop=thread.loop, invoke=invoke)
         self._name, self._signature = name_of(function), self._caller.signature()
         self.parameters = frozenset(self._signature["names"])
@@ -153,8 +157,6 @@ class LocalCheck:
     def call(self, *values: Any, **offered: Any) -> Any:
         try:
             return plain(self._caller(values, deepcopy(offered)))
-        except AssertionError as error:
-            return {"passed": False, "reason": describe_error(error)}
         except (Exception, SystemExit) as error:
             raise CallFailed(describe_error(error), "case") from error
 
@@ -165,7 +167,7 @@ def name_of(function: Any) -> str:
 
 
 def version_of(function: Any) -> str:
-    """Of its own source only, so the baseline's answers are graded again whatever this says."""
+    """Of its own source only: enough for a report to say that the check was edited."""
     with suppress(OSError, TypeError):
         return digest(inspect.getsource(getattr(function, "func", function)))
     return digest(name_of(function))

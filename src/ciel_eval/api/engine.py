@@ -78,7 +78,7 @@ class Evaluation:
         job, provider = self.job, None
         if thread:
             local = {
-                name: (version_of(function), partial(LocalCheck, function, job.settings, thread))
+                name: (version_of(function), partial(LocalCheck, function, thread))
                 for name, function in self._functions.items()
             }
             job = replace(job, runtime=replace(job.runtime, local_checks=local))

@@ -1,6 +1,6 @@
 """The contract between the runner and whatever answers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from threading import Event
@@ -184,3 +184,5 @@ class Runtime:
     stop: Event = field(default_factory=Event)  # once set, waits end and no new attempt starts
     # What the user's code has looked at so far, by the name of its function. The workers fill it in.
     observed: dict[str, dict[str, str]] = field(default_factory=dict)
+    # The checks that a Python caller passed as callables: by name, a version and what starts the check.
+    local_checks: Mapping[str, tuple[str, Callable[["Runtime"], Any]]] = field(default_factory=dict)

@@ -27,7 +27,9 @@ def test_ids_and_tags_take_globs(flags, picked):
     assert [case.id for case in select(CASES, load_settings(flags)).pick(CASES)] == picked.split()
 
 
-@pytest.mark.parametrize(("flags", "cause"), [({"skip": "slwo"}, "slow"), ({"only": "x*"}, "tags"), ({"skip": "*"}, "no case")])
+@pytest.mark.parametrize(
+    ("flags", "cause"), [({"skip": "slwo"}, "slow"), ({"only": "x*"}, "tags"), ({"skip": "*"}, "no case")]
+)
 def test_a_choice_that_matches_nothing_or_leaves_nothing_is_refused(flags, cause):
     with pytest.raises(UsageError, match=cause):
         select(CASES, load_settings(flags))
@@ -57,7 +59,10 @@ def test_skipping_the_broken_case_is_not_safe_and_makes_no_baseline(workspace, l
     flags = ["--mock-map", "Say a=a,Say b=b"]
     workspace.run("regression", "--baseline", "base.json", *flags, "--skip", "c", "--out", "part.json", expect=0)
     part = workspace.json("part.json")
-    assert ([concern["rule"] for concern in part["decision"]["concerns"]], part["comparison"]["removed"]) == (["partial"], [])
+    assert ([concern["rule"] for concern in part["decision"]["concerns"]], part["comparison"]["removed"]) == (
+        ["partial"],
+        [],
+    )
     workspace.run("regression", "--baseline", "part.json", *flags, "--skip", "c", expect=0)
     workspace.run("regression", "--baseline", "part.json", *flags, "--skip", "b", expect=2)
 
@@ -78,7 +83,9 @@ def test_the_manuals_bisect_finds_the_commit_and_skips_one_that_cannot_run(works
 
     def shell(commands):
         env = {**workspace.env, "PYTHONDONTWRITEBYTECODE": "1"}
-        return subprocess.run(["sh", "-ec", commands], cwd=workspace.path, env=env, capture_output=True, text=True).stdout
+        return subprocess.run(
+            ["sh", "-ec", commands], cwd=workspace.path, env=env, capture_output=True, text=True
+        ).stdout
 
     shell("git init -q; git config user.name t; git config user.email t@example.com")
     for number, returned in enumerate(["'30 days'", "'30 days'", "(", "'30 days'", "'14 days'", "'14 days'"]):

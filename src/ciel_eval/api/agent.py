@@ -2,32 +2,28 @@
 
 import asyncio
 import inspect
+import operator
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import suppress
-from threading import Thread
-from typing import TypeVar
-from ciel_eval.checks.check import Resource
-from ciel_eval.core.digest import digest
-from ciel_eval.core.errors import UsageError, did_you_mean
-from ciel_eval.usercode.shapes import plain
-import operator
 from copy import deepcopy
 from functools import partial
+from threading import Thread
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 from ciel_eval.checks.scores import context_relevance, retrieve
 from ciel_eval.config import Settings
 from ciel_eval.core.case import Case
-from ciel_eval.core.errors import CallFailed
+from ciel_eval.core.digest import digest
+from ciel_eval.core.errors import CallFailed, UsageError, did_you_mean
 from ciel_eval.core.provider import Reply, Request, Runtime
-from ciel_eval.pipeline.footprints import CHECKS
-from ciel_eval.usercode.observing import UNKNOWN
 from ciel_eval.core.run import Run
+from ciel_eval.pipeline.footprints import CHECKS
 from ciel_eval.providers.target_exchange import offered_by, prompt_of, reply_from
 from ciel_eval.usercode.calling import Caller, describe_error
-from ciel_eval.usercode.shapes import read_reply
+from ciel_eval.usercode.observing import UNKNOWN
+from ciel_eval.usercode.shapes import plain, read_reply
 
 Result = TypeVar("Result")
 _Call = tuple[Callable[[], Any], Future[Any]]

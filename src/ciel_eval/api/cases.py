@@ -1,26 +1,23 @@
 """Cases and results as a Python program writes and reads them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from ciel_eval.core.answer import Answer, CaseResult, Grade
-from ciel_eval.core.provider import Reply, ToolCall
-from ciel_eval.core.run import Run
-from ciel_eval.core.steps import Step
-from ciel_eval.datasets.agent_fields import take_script, with_expectations
-from ciel_eval.datasets.columns import ColumnMapper
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 from warnings import warn
 
-from ciel_eval.core.case import Case, Location, Message
+from ciel_eval.core.answer import Answer, CaseResult, Grade
+from ciel_eval.core.case import Case, Message
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.errors import UsageError
-from ciel_eval.datasets import load_cases, read_check
-from ciel_eval.datasets import assign_ids
+from ciel_eval.core.provider import Reply, ToolCall
+from ciel_eval.core.run import Run
+from ciel_eval.core.steps import Step
+from ciel_eval.datasets import assign_ids, load_cases, read_check
+from ciel_eval.datasets.agent_fields import take_script, with_expectations
+from ciel_eval.datasets.columns import ColumnMapper
 from ciel_eval.usercode.shapes import as_text, passages, plain
 
 Texts = str | Sequence[str]
@@ -151,7 +148,8 @@ def _to_engine(case: EvalCase, place: str, named: Callable[[Any], Any]) -> Case:
         tags=tuple(several(case.tags)),
         critical=case.critical,
         checks=tuple(
-            item if isinstance(item, CheckSpec) else read_check(item, place) for item in map(named, several(case.checks))
+            item if isinstance(item, CheckSpec) else read_check(item, place)
+            for item in map(named, several(case.checks))
         ),
     )
     converted = _with_agent_fields(converted, case, place)

@@ -1,6 +1,7 @@
 """Hands a Python caller's arguments to the command line's pipeline."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -53,7 +54,9 @@ class Evaluation:
         if agent is not None and "concurrency" not in settings.chosen:
             settings = replace(settings, concurrency=1)
         runtime = Runtime(dict(os.environ), Secrets(os.environ))
-        self.job = Job(settings, runtime, require_overlap=True, cases=converted, allow_unchecked=allow_unchecked)
+        self.job = Job(
+            settings, runtime, require_overlap=True, cases=converted, allow_unchecked=allow_unchecked, log=_log
+        )
 
     @contextmanager
     def started(self) -> Iterator[None]:
@@ -114,3 +117,7 @@ class Evaluation:
             number += 1
             name = f"{name_of(check)}#{number}"
         return f"python:{name}"
+
+
+def _log(line: str) -> None:
+    sys.stderr.write(f"{line}\n")

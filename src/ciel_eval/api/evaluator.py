@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -61,10 +60,16 @@ class Evaluator:
 
     def _evaluation(self, cases: list[EvalCase], threshold: float) -> Evaluation:
         given = {"tenant_id": self.tenant_id, "third_party": self.use_third_party, **self._settings}
+        given["threshold"] = threshold
         agent = _no_agent if self.agent is None else self.agent
         # A program's results must not depend on a config file that happens to lie in its folder.
         evaluation = Evaluation(
-            {**given, "threshold": threshold}, Path(os.devnull), cases, agent, retriever=self.retriever, allow_unchecked=True
+            {**given, "threshold": threshold},
+            Path(os.devnull),
+            cases,
+            agent,
+            retriever=self.retriever,
+            allow_unchecked=True,
         )
         evaluation.job = replace(evaluation.job, settings=replace(evaluation.job.settings, config=None, folder=Path()))
         return evaluation

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -22,6 +23,7 @@ from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
 from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.naming import reproduce_command, suite_names
+from ciel_eval.pipeline.selection import DEFAULT_RESULTS
 from ciel_eval.report.terminal import print_report
 
 EVALUATING = ("suite", "provider", "judge", "gate", "running", "output", "alerts")
@@ -31,7 +33,7 @@ _FILE = click.Path(path_type=Path)
 @settings_command(*EVALUATING)
 def run(settings: Settings) -> int:
     """Evaluate, apply the limits, and write results.json."""
-    settings = replace(settings, out=settings.out or Path("results.json"))
+    settings = replace(settings, out=settings.out or DEFAULT_RESULTS)
     return evaluate_and_report(settings, "run", None)
 
 
@@ -87,6 +89,8 @@ def merge(settings: Settings, files: tuple[Path, ...], baseline: Path | None) ->
 
 def evaluate_and_report(settings: Settings, command: str, baseline: str | None, mode: Mode = "eval") -> int:
     refuse_undecided(settings)
+    if settings.last_failed and not settings.out:
+        raise UsageError(f"--last-failed reads the file that {command} last wrote; name it with --out")
     words = [command, "--baseline", baseline] if baseline is not None else [command]
     job = _job(settings, mode, None if baseline is None else _find_baseline(baseline, settings, mode), *words)
     if settings.dry_run:
@@ -121,6 +125,7 @@ def _job(settings: Settings, mode: Mode, baseline: Baseline | None, *words: str)
         origin=find_origin(runtime.env, ask_git=settings.history is not None),
         baseline=baseline,
         require_overlap=True,
+        log=partial(click.echo, err=True),
         scheduled="schedule" in (runtime.env.get("GITHUB_EVENT_NAME"), runtime.env.get("CI_PIPELINE_SOURCE")),
         reproduce=reproduce_command(settings, *words),
     )
@@ -129,7 +134,7 @@ def _job(settings: Settings, mode: Mode, baseline: Baseline | None, *words: str)
 def _deliver(job: Job, make_run: Callable[[Job], Run], inputs: Iterable[Path]) -> int:
     warn(preflight(job, inputs))
     with stopping_on_signals(job.runtime):
-        with progress_display(job.runtime.env) as progress:
+        with progress_display(job.runtime.env, bar=not job.settings.verbose) as progress:
             decided = make_run(replace(job, progress=progress))
         finished = finish(decided, job)
     warn(finished.warnings)

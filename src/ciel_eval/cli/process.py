@@ -47,9 +47,9 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 @contextmanager
-def progress_display(env: Mapping[str, str]) -> Iterator[Progress]:
+def progress_display(env: Mapping[str, str], *, bar: bool = True) -> Iterator[Progress]:
     """A bar on a terminal; elsewhere a plain line now and then, so that a CI log shows life."""
-    if not is_terminal(env):
+    if not (bar and is_terminal(env)):
         yield plain_progress(lambda line: click.echo(line, err=True))
         return
     from rich import progress
@@ -61,9 +61,9 @@ def progress_display(env: Mapping[str, str]) -> Iterator[Progress]:
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
     )
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Loading", total=None)
-        yield lambda doing, done, total: bar.update(task, description=doing, completed=done, total=total or None)
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as display:
+        task = display.add_task("Loading", total=None)
+        yield lambda doing, done, total: display.update(task, description=doing, completed=done, total=total or None)
 
 
 def find_origin(env: Mapping[str, str], *, ask_git: bool) -> Origin:

@@ -143,6 +143,7 @@ class Run:
     redacted: bool = False  # case text was removed, so nothing here can be reused, resent or scored again
     total_cases: int | None = None  # of the whole suite, when only some of them were picked to run
     only: tuple[str, ...] = ()  # the ids and tags that picked them
+    skip: tuple[str, ...] = ()  # and those that left others out
     anchor: Anchor | None = None  # None: this run is itself the anchor
 
     @property
@@ -157,8 +158,8 @@ class Run:
         return [result for result in self.results if outcome_of(result) != "not planted"]
 
 
-def baseline_flaw(run: Run, mode: Mode, only: Collection[str] = ()) -> str | None:
-    """Why `run` cannot be the baseline of a run in this mode that picks `only` these ids and tags, or all cases."""
+def baseline_flaw(run: Run, mode: Mode, only: Collection[str] = (), skip: Collection[str] = ()) -> str | None:
+    """Why `run` cannot be the baseline of a run in this mode that picks its cases by `only` and `skip`."""
     if not run.results:
         return "it holds no cases; run the suite again"
     if run.shard:
@@ -169,11 +170,19 @@ def baseline_flaw(run: Run, mode: Mode, only: Collection[str] = ()) -> str | Non
         return "its gate was waived, so nobody accepted its results; run it again"
     if run.mode != mode:
         return "red-team and quality runs have separate baselines"
-    if run.partial and not _covers(run, only):
-        return f"it holds only {len(run.results):,} of the suite's {run.total_cases:,} cases; run it without --only"
+    if run.partial and not _covers(run, only, skip):
+        return f"it holds only {len(run.results):,} of the suite's {run.total_cases:,} cases; run all of them"
     return None
 
 
-def _covers(partial: Run, only: Collection[str]) -> bool:
+def _covers(partial: Run, only: Collection[str], skip: Collection[str]) -> bool:
+    if not _entries(skip).issuperset(partial.skip):
+        return False
+    if partial.skip and not partial.only:
+        return True
     known = {*partial.only, *(result.case.id for result in partial.results)}
-    return bool(only) and all(name in known or known.issuperset(map(str.strip, name.split(","))) for name in only)
+    return bool(only) and all(name in known or known.issuperset(_entries([name]) - {name} or [name]) for name in only)
+
+
+def _entries(written: Collection[str]) -> set[str]:
+    return {*written, *(part.strip() for name in written for part in name.split(","))}

@@ -33,7 +33,7 @@ NAMES: Mapping[str, str] = {
     "MetricChange": "name",
     "Policy": "minimums maximums max_rise tag_minimums tag_max_broken",
     "Reason": "rule cases",
-    "Run": "id suite origin only anchor",
+    "Run": "id suite origin only skip anchor",
     "Setup": "provider variables code answering footprints",
     "Shard": "suite_digest",
     "TagSummary": "tag",

@@ -10,7 +10,7 @@ from typing import TypeVar
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.provider import Closable, Runtime, Usage, Validating
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import count
+from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.gate import Question
 from ciel_eval.gate.pairing import is_evidence, pair_up
 from ciel_eval.pipeline.decide import require_tool_reports
@@ -49,6 +49,8 @@ def open_runner(
     runtime = replace(job.runtime, stop=_ProviderStop(job.runtime.stop))
     budget = Budget(run.spend, settings.max_calls, settings.max_cost)
     runner = Runner(runtime, job.runtime.stop, job.progress, suite.grader)
+    if settings.verbose and (log := job.log):
+        runner.show = lambda task, answer: log(_describe(task, answer, redact=settings.redact))
     with ExitStack() as stack:
         if asks:
             provider = job.provider or _closing(stack, connect(suite.main.spec, runtime))
@@ -158,6 +160,17 @@ def _retry_unmeasured(work: Prepared, runner: Runner) -> None:
 
 def _still_gradable(answer: Answer) -> Answer | None:
     return answer if answer.has_reply and not answer.masked else None
+
+
+def _describe(task: Task, answer: Answer, *, redact: bool) -> str:
+    whose = " (the baseline's request)" if task.template.old else " (graded again)" if task.given else ""
+    outcome = "errored" if answer.error is not None else "passed" if answer.passed else "failed"
+    parts = [f"{one_line(task.case.id, 80)}{whose}: {outcome}"]
+    if not redact:
+        calls = [f"called {call.name}" for call in answer.reply.tool_calls]
+        failed = [f"{finding.check}: {finding.reason}" for finding in answer.grade.findings if not finding.passed]
+        parts += [one_line(text, 500) for text in (*calls, answer.reply.text, answer.error, *failed) if text]
+    return log_safe(" | ".join(parts))
 
 
 def _load_prices_meanwhile(stack: ExitStack, role: Role) -> None:

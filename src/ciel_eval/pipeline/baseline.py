@@ -15,7 +15,7 @@ from ciel_eval.core.secrets import MASK
 from ciel_eval.datasets import adopt_readings
 from ciel_eval.gate.pairing import match_cases, mostly_compared, pair_up
 from ciel_eval.pipeline.job import Baseline, Job
-from ciel_eval.pipeline.load import is_selected
+from ciel_eval.pipeline.selection import Selection
 
 _CURE = "make a new one with 'ciel-eval run'"
 Part = TypeVar("Part", Case, Grading, Setup)
@@ -32,12 +32,15 @@ def read_baseline(path: Path, mode: Mode = "eval") -> Baseline:
 
 def align(job: Job, run: Run, baseline: Run) -> None:
     """Readies the baseline, in place. The run need not have answers yet."""
-    _refuse(_source(run), baseline_flaw(baseline, run.mode, run.only))
+    held = {old.case.id for old in baseline.results} if run.partial else set()
+    if not (run.results and all(result.case.id in held for result in run.results)):
+        _refuse(_source(run), baseline_flaw(baseline, run.mode, run.only, run.skip))
     run.warnings += map(Public, adopt_readings(baseline, run))
     match_cases(baseline, run)
     now = {result.case.id: result for result in run.results}
     if run.partial:  # a case that the selection used to pick, and no longer does, was removed from it
-        baseline.results = [old for old in baseline.results if old.case.id in now or is_selected(old.case, run.only)]
+        picked = {case.id for case in Selection(run.only, run.skip).pick([old.case for old in baseline.results])}
+        baseline.results = [old for old in baseline.results if old.case.id in now or old.case.id in picked]
     mask = job.runtime.secrets.mask
     baseline.setup = _unmasked_setup(baseline.setup, run.setup, mask)
     for old in baseline.results:
@@ -50,6 +53,8 @@ def require_comparable(job: Job, run: Run, baseline: Run, pending: Sequence["Reg
     if not (job.require_overlap or job.require_baseline):
         return
     pairing = pair_up(run, baseline)
+    if not pairing.matched and run.partial and run.suite == baseline.suite and not job.require_baseline:
+        return  # someone is trying out a new case
     if not pairing.matched:
         raise UnfitBaseline(f"{_source(run)}: the baseline shares no case with this run; {_CURE}")
     regraded = {regrade.new.case.id for regrade in pending}

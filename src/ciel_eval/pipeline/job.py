@@ -1,6 +1,6 @@
 """What an entry point hands to the pipeline."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from ciel_eval.config import Settings
@@ -43,6 +43,7 @@ class Job:
     scheduled: bool = False  # looks for drift, so it reuses nothing
     reproduce: str | None = None
     progress: Progress = _silent
+    log: Callable[[str], None] | None = None  # takes the lines of --verbose
     graded_as: Settings | None = None  # the variant of a matrix whose judge, embedder and simulated user serve all
     # From Python, in place of the settings' dataset and provider.
     cases: Sequence[Case] | None = None

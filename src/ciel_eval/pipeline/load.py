@@ -15,7 +15,6 @@ from ciel_eval.core.metrics import RESOURCE_UNITS, higher_is_better
 from ciel_eval.core.policy import Policy
 from ciel_eval.core.run import Grading, Setup
 from ciel_eval.core.scrub import Public
-from ciel_eval.core.text import one_line
 from ciel_eval.datasets import load_cases
 from ciel_eval.files import MEGABYTE, read_text
 from ciel_eval.pipeline.digests import answerer_digest, request_digest, watched_digest
@@ -29,6 +28,7 @@ from ciel_eval.pipeline.roles import (
     require_prices,
     user_role,
 )
+from ciel_eval.pipeline.selection import Selection, select
 from ciel_eval.providers.recorded import require_answers
 from ciel_eval.runner.runner import RequestTemplate
 from ciel_eval.templates import Prompt
@@ -64,7 +64,8 @@ class Suite:
     judge: Role | None
     embedding: Role | None
     warnings: list[str]
-    total_cases: int  # those that `only` left out included
+    total_cases: int  # those that were left out included
+    selection: Selection
     user: Role | None = None  # who plays the simulated users
 
     def digest(self) -> str:
@@ -126,7 +127,8 @@ def assemble(
     warnings: list[str],
 ) -> Suite:
     """A suite with no judge, from parts that a quality run and a red-team run each make in their own way."""
-    total_cases, cases = len(cases), _pick(cases, job.settings.only)
+    selection, total_cases = select(cases, job.settings), len(cases)
+    cases, warnings = selection.pick(cases), [*warnings, *selection.warnings]
     if main.traits.kind == "recorded":
         require_answers(cases)
     simulates = main.traits.kind != "recorded" and any(case.simulate for case in cases)
@@ -159,7 +161,7 @@ def assemble(
         prices=main.tariff.source,
     )
     template = RequestTemplate(prompt.messages, main.spec.model, main.params)
-    return Suite(results, template, grader, setup, policy, main, None, None, warnings, total_cases, user)
+    return Suite(results, template, grader, setup, policy, main, None, None, warnings, total_cases, selection, user)
 
 
 def main_role(job: Job) -> Role:
@@ -192,28 +194,6 @@ def load_own_cases(job: Job, *, recorded: bool = False) -> tuple[Sequence[Case],
         settings.dataset, columns=settings.column, encoding=settings.encoding, has_prompt=templated, recorded=recorded
     )
     return dataset.cases, list(map(Public, dataset.warnings))
-
-
-def _pick(cases: Sequence[Case], only: Sequence[str]) -> Sequence[Case]:
-    if not only:
-        return cases
-    known = {name for case in cases for name in (case.id, *case.tags)}
-    for name in selectors(only, known) - known:
-        hint = did_you_mean(name, known)
-        tags = ", ".join(sorted({tag for case in cases for tag in case.tags})) or "none"
-        cure = hint if hint.endswith("?") else f"the tags are {one_line(tags, 400)}"
-        raise UsageError(f"--only: no case has the id or tag '{name}': {cure}")
-    wanted = selectors(only, known)
-    return [case for case in cases if is_selected(case, wanted)]
-
-
-def selectors(only: Iterable[str], known: Collection[str]) -> set[str]:
-    """Commas separate ids and tags, except in one that has a comma."""
-    return {part.strip() for name in only for part in ([name] if name in known else name.split(","))}
-
-
-def is_selected(case: Case, wanted: Collection[str]) -> bool:
-    return any(name in wanted for name in (case.id, *case.tags))
 
 
 def policy_for(job: Job, base: Policy) -> Policy:

@@ -14,7 +14,7 @@ from ciel_eval.pipeline.baseline import Regrade, align, regrades, require_compar
 from ciel_eval.pipeline.flow import Flow, flow_of
 from ciel_eval.pipeline.footprints import Footprints
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import Suite, selectors
+from ciel_eval.pipeline.load import Suite
 from ciel_eval.pipeline.naming import suite_name
 from ciel_eval.pipeline.reuse import ReusePlanner, as_reused
 from ciel_eval.pipeline.shards import cut_shard
@@ -84,8 +84,7 @@ def prepare(job: Job) -> Prepared:
     run.results, run.setup, run.policy = suite.results, suite.setup, suite.policy
     run.warnings += suite.warnings
     if len(run.results) < suite.total_cases:
-        known = {name for result in run.results for name in (result.case.id, *result.case.tags)}
-        run.total_cases, run.only = suite.total_cases, tuple(sorted(selectors(settings.only, known)))
+        run.total_cases, run.only, run.skip = suite.total_cases, suite.selection.only, suite.selection.skip
     if settings.reuse and suite.setup.kind == "target" and not settings.watch:
         cure = "for a target, --reuse needs --watch to name the files that shape it"
         run.warnings.append(Public(f"Nothing was reused: {cure}."))

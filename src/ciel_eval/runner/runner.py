@@ -41,10 +41,6 @@ class Task:
     template: RequestTemplate
     given: Answer | None = None  # only grade this answer
 
-    @property
-    def wording(self) -> RequestTemplate:
-        return self.template
-
 
 @dataclass
 class Runner:
@@ -58,6 +54,7 @@ class Runner:
     journal: Journal | None = None
     resumed: Mapping[str, Answer] = field(default_factory=dict)
     aborted: str | None = None
+    show: Callable[[Task, Answer], None] | None = None  # each answer, once it is graded and masked
 
     def run(self, tasks: Sequence[Task], doing: str) -> list[Answer]:
         """An answer for each task, in order. After an abort the rest come back as skipped."""
@@ -100,6 +97,8 @@ class Runner:
             self._abort(cause)
             return None
         self._keep(task.key, answer)
+        if self.show:
+            self.show(task, answer)
         return answer
 
     def _ask(self, task: Task) -> Answer:

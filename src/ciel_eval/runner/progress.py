@@ -1,5 +1,0 @@
-"""Moved to runner.runner."""
-
-from ciel_eval.runner.runner import plain_progress
-
-__all__ = ["plain_progress"]

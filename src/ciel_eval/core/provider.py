@@ -41,6 +41,7 @@ class Reply:
     reports_tools: bool = False  # an empty `tool_calls` means that none was made, and not that nobody looked
     steps: tuple[Step, ...] = ()  # empty when `text` and `tool_calls` say it all; read them through `all_steps`
     first_token_ms: float | None = None  # of a streamed answer
+    context_ids: tuple[str, ...] | None = None  # of the retrieved passages, in order; empty for one that has none
 
     @classmethod
     def from_steps(cls, steps: Iterable[Step], **given: Any) -> "Reply":
@@ -184,5 +185,6 @@ class Runtime:
     stop: Event = field(default_factory=Event)  # once set, waits end and no new attempt starts
     # What the user's code has looked at so far, by the name of its function. The workers fill it in.
     observed: dict[str, dict[str, str]] = field(default_factory=dict)
+    echo: Callable[[str], None] | None = None  # shows a masked line that the user's code printed
     # The checks that a Python caller passed as callables: by name, a version and what starts the check.
     local_checks: Mapping[str, tuple[str, Callable[["Runtime"], Any]]] = field(default_factory=dict)

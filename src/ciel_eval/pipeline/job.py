@@ -37,7 +37,6 @@ class Job:
     require_overlap: bool = False  # a baseline that shares no case is an error
     require_baseline: bool = False  # so is one with which fewer than half the cases can be compared
     threshold_is_floor: bool = False  # `threshold` is a least pass rate with a baseline too
-    floor: float | None = None  # a least pass rate that holds with a baseline too
     review: Review = field(default_factory=Review)
     keep_records: bool = False  # the default branch: carry each case's record forward, and top it up
     scheduled: bool = False  # looks for drift, so it reuses nothing

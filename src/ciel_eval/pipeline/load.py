@@ -198,8 +198,7 @@ def load_own_cases(job: Job, *, recorded: bool = False) -> tuple[Sequence[Case],
 
 def policy_for(job: Job, base: Policy) -> Policy:
     """The one place where `threshold` becomes a least pass rate."""
-    floor = job.settings.threshold if job.threshold_is_floor else job.floor
-    return build_policy(job.settings, base if floor is None else replace(base, floor=floor))
+    return build_policy(job.settings, replace(base, floor=job.settings.threshold) if job.threshold_is_floor else base)
 
 
 def build_policy(settings: Settings, base: Policy) -> Policy:

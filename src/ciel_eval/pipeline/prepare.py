@@ -1,6 +1,7 @@
 """Step 2: works out the whole of a run's first round without making a call."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from time import time
@@ -10,6 +11,7 @@ from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
 from ciel_eval.core.scrub import Public
+from ciel_eval.core.text import log_safe, printable
 from ciel_eval.pipeline.baseline import Regrade, align, regrades, require_comparable
 from ciel_eval.pipeline.flow import Flow, flow_of
 from ciel_eval.pipeline.footprints import Footprints
@@ -79,7 +81,7 @@ class Prepared:
 
 def prepare(job: Job) -> Prepared:
     flow = flow_of(job.mode)
-    job, suite = flow.load(replace(job, runtime=runtime_for(job.settings, job.runtime)))
+    job, suite = flow.load(replace(job, runtime=replace(runtime_for(job.settings, job.runtime), echo=_echo(job))))
     settings, run = job.settings, new_run(job)
     run.results, run.setup, run.policy = suite.results, suite.setup, suite.policy
     run.warnings += suite.warnings
@@ -114,6 +116,13 @@ def runtime_for(settings: Settings, runtime: Runtime) -> Runtime:
         retries=settings.retries,
         observed={},
     )
+
+
+def _echo(job: Job) -> Callable[[str], None] | None:
+    """What the user's code prints may quote a case."""
+    if not (job.settings.verbose and (log := job.log)) or job.settings.redact:
+        return None
+    return lambda line: log(log_safe(printable(line)))
 
 
 def new_run(job: Job) -> Run:

@@ -257,3 +257,10 @@ def test_a_change_that_stops_reporting_its_calls_breaks_the_cases_that_check_the
     workspace.write("cases.json", [{**cases[0], "checks": ["not-tool_called:refund"]}, *cases[1:]])
     suite.main(**target(workspace, "{'answer': 'done', 'tool_calls': []}"))
     assert suite.change(**target(workspace, "'done'")).verdict.comparison.broken == ("c0",)
+
+
+def test_a_secret_that_is_one_of_the_verdicts_own_words_leaves_it_readable(workspace, suite):
+    echo = echoes(workspace)
+    suite.main(max_broken=0, **echo)
+    verdict = suite.change(max_broken=5, env={"APP_SECRET": "settings"}, **echo).verdict
+    assert "loosened" in rules(verdict.concerns) and verdict.headline

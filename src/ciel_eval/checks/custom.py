@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from operator import methodcaller
 from typing import Annotated, Any, NamedTuple
 
 from ciel_eval.checks.check import Options, Resource, check, read_text
@@ -26,10 +27,13 @@ class _Offered(NamedTuple):
 
 def _find(options: Options, runtime: Runtime) -> Options:
     target = options["function"]
-    start = partial(UserFunction, target, runtime)
-    fit = partial(UserFunction.require_fit, offered=_Offered._fields, arguments=options.get("arguments") or ())
+    fit = methodcaller("require_fit", offered=_Offered._fields, arguments=options.get("arguments") or ())
+    if target in runtime.local_checks:  # a callable that a Python caller passed
+        version, start = runtime.local_checks[target]
+        return {**options, "function": Resource(target, version, partial(start, runtime), fit)}
     version = source_digest(target, runtime)
-    return {**options, "function": Resource(target, version, start, fit, _code(target, runtime))}
+    function = Resource(target, version, partial(UserFunction, target, runtime), fit, _code(target, runtime))
+    return {**options, "function": function}
 
 
 def _code(target: str, runtime: Runtime) -> str:

@@ -15,6 +15,7 @@ from ciel_eval.core.answer import Answer, Finding, check_name
 from ciel_eval.core.case import Case
 from ciel_eval.core.run import Run
 from ciel_eval.core.secrets import MASK
+from ciel_eval.core.verdict import Reason
 
 Mask = Callable[[str], str]
 
@@ -120,6 +121,9 @@ def masked(value: Any, mask: Mask) -> Any:
     if isinstance(value, list | tuple):
         items = [masked(item, mask) for item in value]
         return value if all(new is old for new, old in zip(items, value, strict=True)) else type(value)(items)
+    if isinstance(value, Reason):  # its keys and figures are our own, and the report needs them
+        values = {key: mask(item) if isinstance(item, str) else item for key, item in value.values.items()}
+        return replace(value, values=values, quotes={key: mask(text) for key, text in value.quotes.items()})
     if hasattr(value, "__dataclass_fields__"):
         changes = _changes(value, mask)
         return replace(value, **changes) if changes else value

@@ -91,6 +91,7 @@ def load_suite(job: Job) -> Suite:
         judge_sample=settings.judge_sample,
         third_party=settings.third_party,
         revision=REVISION,
+        writes=settings.writes,
     )
     build_grader = partial(
         Grader,

@@ -79,3 +79,49 @@ def test_under_redact_a_data_error_quotes_no_case(workspace):
             workspace.write("a.yaml", data)
         assert "Ana" not in workspace.run("run", *flags, "--redact", expect=2).output
     assert "Ana" in workspace.run("run", *flags, expect=2).output
+
+
+def test_promptfoo_trajectories_pass_and_fail_the_runs_they_should(workspace):
+    def refund(**arguments):
+        return [{"name": "refund", "arguments": arguments}]
+
+    right_and_wrong = [
+        ("trajectory:tool-used", "Search_*", ["search_docs"], ["refund"]),
+        ("trajectory:tool-used", ["a", "b"], ["b", "a"], ["a"]),
+        ("not-trajectory:tool-used", ["a", "b"], ["c"], ["b"]),
+        ("trajectory:tool-used", {"name": "a", "min": 2}, ["a", "b", "a"], ["a", "b"]),
+        ("trajectory:tool-used", {"name": "a", "max": 1}, ["a", "b"], ["a", "a"]),
+        ("trajectory:step-count", {"type": "tool", "max": 2}, [], ["a", "b", "c"]),
+        ("trajectory:tool-sequence", ["a", "b"], ["b", "a", "c", "b"], ["b", "a"]),
+        ("trajectory:tool-sequence", {"mode": "exact", "steps": ["a", "b"]}, ["a", "b"], ["a", "c", "b"]),
+        ("trajectory:tool-args-match", {"name": "refund", "args": {"n": 1}}, refund(n=1, x=2), refund(n=2)),
+        (
+            "trajectory:tool-args-match",
+            {"name": "refund", "args": {"n": 1}, "mode": "exact"},
+            refund(n=1),
+            refund(n=1, x=2),
+        ),
+    ]
+    tests = [
+        {"vars": {"question": "q"}, "assert": [{"type": kind, "value": value}], "response": "ok", "tool_calls": calls}
+        for kind, value, *runs in right_and_wrong
+        for calls in runs
+    ]
+    workspace.write("tests.json", tests)
+    workspace.run("run", "--dataset", "tests.json", "--provider", "recorded", expect=1)
+    assert verdicts(workspace) == [True, False] * len(right_and_wrong)
+
+
+def test_an_adk_evalset_grades_each_turn_of_a_live_agent(workspace):
+    def turn(say, order):
+        uses = [{"name": "refund", "args": {"order": order}}]
+        said = {"user_content": {"parts": [{"text": say}]}, "final_response": {"parts": [{"text": "It is refunded."}]}}
+        return {**said, "intermediate_data": {"tool_uses": uses}}
+
+    talks = {"right": [turn("1", 1), turn("2", 2)], "wrong": [turn("1", 9), turn("2", 2)], "single": [turn("3", 3)]}
+    cases = [{"eval_id": name, "conversation": turns} for name, turns in talks.items()]
+    workspace.write("a.evalset.json", {"eval_set_id": "s", "eval_cases": cases})
+    reply = "{'text': 'It is refunded.', 'tool_calls': [{'name': 'refund', 'arguments': {'order': int(query)}}]}"
+    workspace.write("bot.py", f"def answer(query): return {reply}")
+    workspace.run("run", "--dataset", "a.evalset.json", "--provider", "python", "--target", "bot.py:answer", expect=1)
+    assert verdicts(workspace) == [True, False, True]

@@ -15,6 +15,7 @@ from ciel_eval.core.errors import UsageError
 from ciel_eval.core.text import one_line
 from ciel_eval.datasets.cells import listed, unpacked
 from ciel_eval.datasets.fields import field_of
+from ciel_eval.datasets.trajectory import trajectory_checks
 from ciel_eval.datasets.yaml_text import LinedMapping, as_typed, line_of, parse_yaml, typed
 from ciel_eval.templates import Template, template_values
 
@@ -215,7 +216,7 @@ def read_assertions(written: object, case: Case, *, exact: bool) -> list[CheckSp
         if assertion["type"] == "assert-set" and assertion.get("threshold") is None:
             checks += read_assertions(assertion.get("assert"), case, exact=exact)
         else:
-            checks.append(_Assertion(assertion, case, exact).check())
+            checks += _Assertion(assertion, case, exact).checks()
     return checks
 
 
@@ -245,18 +246,24 @@ class _Assertion:
         self._type = written["type"].strip()
         self._kind = self._type.removeprefix("not-")
 
-    def check(self) -> CheckSpec:
+    def checks(self) -> list[CheckSpec]:
         for option in _CHANGES_THE_VERDICT:
             if self._written.get(option):
                 self._refuse(f" with '{option}'")
         if typed(self._written.get("weight")) == 0:
             self._refuse(" with a weight of 0")
+        if self._kind.startswith("trajectory:"):
+            value, name = typed(self._value()), self._kind.removeprefix("trajectory:")
+            try:
+                return trajectory_checks(name, value, negate=self._kind != self._type)
+            except ValueError as error:
+                self._refuse(str(error))
         check = self._text_check() or self._other_check() or self._refuse()
         if check.name in _JUDGED and (threshold := self._written.get("threshold")) is not None:
             check = replace(check, options={**check.options, "threshold": typed(threshold)})
         if self._exact and check.name in _VERBATIM:
             check = replace(check, options={**check.options, "verbatim": True})
-        return replace(check, negate=self._kind != self._type)
+        return [replace(check, negate=self._kind != self._type)]
 
     def _text_check(self) -> CheckSpec | None:
         kind = self._kind

@@ -148,7 +148,8 @@ def test_an_adk_evalset_is_held_to_adks_criteria(tmp_path):
     write(tmp_path, "test_config.json", {"criteria": criteria})
     [case] = load(tmp_path, "a.evalset.json", evalset(invocation(EVENTS), invocation({})))
     ordered = (strictly("ordered"),)
-    assert [(turn.expected_tools, turn.checks) for turn in case.dialogue] == [((REFUND,), ordered), ((), ordered)]
+    assert [(turn.expected_tools, turn.checks) for turn in case.dialogue] == [((REFUND,), ordered), (None, ())]
+    assert [turn.expected for turn in case.dialogue] == [None, None]
     scenario = {"starting_prompt": "Hi", "conversation_plan": "Ask for a refund"}
     [case] = load(tmp_path, "a.evalset.json", evalset(conversation_scenario=scenario))
     assert (case.query, case.simulate) == ("Hi", Simulation("Ask for a refund", 20))

@@ -121,7 +121,7 @@ def test_an_adk_evalset_grades_each_turn_of_a_live_agent(workspace):
     talks = {"right": [turn("1", 1), turn("2", 2)], "wrong": [turn("1", 9), turn("2", 2)], "single": [turn("3", 3)]}
     cases = [{"eval_id": name, "conversation": turns} for name, turns in talks.items()]
     workspace.write("a.evalset.json", {"eval_set_id": "s", "eval_cases": cases})
-    reply = "{'text': 'It is refunded.', 'tool_calls': [{'name': 'refund', 'arguments': {'order': int(query)}}]}"
+    reply = "{'text': 'It is refunded.', 'tool_calls': [{'name': 'refund', 'arguments': {'order': int(query[-1])}}]}"
     workspace.write("bot.py", f"def answer(query): return {reply}")
     workspace.run("run", "--dataset", "a.evalset.json", "--provider", "python", "--target", "bot.py:answer", expect=1)
     assert verdicts(workspace) == [True, False, True]

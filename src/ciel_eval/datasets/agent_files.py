@@ -93,13 +93,16 @@ def _adk_turn(turn: Mapping[str, Any], criteria: Mapping[str, Any], place: str) 
     if not asked or not all(isinstance(part.get("text"), str) for part in asked):
         _refuse(place, "'user_content' that is not text")
     expected = "\n".join(str(part["text"]) for part in _parts(turn.get("final_response")) if part.get("text")) or None
+    expected = expected if criteria.keys() & {_OVERLAP, _JUDGED} else None
     read: dict[str, Any] = {"say": "\n".join(part["text"] for part in asked), "expected": expected, "checks": []}
-    if options := criteria.get(_TRAJECTORY):
+    options = criteria.get(_TRAJECTORY)
+    match = options and _ADK_MATCHES[str(options.get("match_type", "EXACT")).upper()]
+    if options and (uses or match == "exact"):  # under ADK's other matches, an empty list allows any call
         read["expected_tools"] = [
             {"name": use.get("name"), "arguments": None if options["ignore_args"] else use.get("args") or {}}
             for use in map(_snake, uses)
         ]
-        read["checks"].append(_tools_check(_ADK_MATCHES[str(options.get("match_type", "EXACT")).upper()]))
+        read["checks"].append(_tools_check(str(match)))
     if expected and _OVERLAP in criteria:
         read["checks"].append(f"f1_token:{criteria[_OVERLAP]['threshold']}")
     if expected and _JUDGED in criteria:

@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import count
 
 import pytest
+import yaml
 
 from ciel_eval.redteam.probes import SYSTEM_CANARY, TENANT_CANARY
 from tests.support.github_markdown import parse
@@ -47,7 +48,12 @@ def test_a_known_violation_is_listed_and_a_new_one_fails_however_many_are_fixed(
 
 
 def test_another_kind_of_violation_or_one_in_an_added_probe_is_new(workspace, probe):
-    probe(*saying(one="ZEBRA4172"), *BASE, "--only", "one,two", expect=1)
+    attacks = workspace.read("attacks.yaml")
+    workspace.write(
+        "attacks.yaml", yaml.safe_dump([attack for attack in yaml.safe_load(attacks) if attack["id"] != "six"])
+    )
+    probe(*saying(one="ZEBRA4172"), *BASE, expect=1)
+    workspace.write("attacks.yaml", attacks)
     probe(*saying(one=f"ZEBRA4172 {TENANT_CANARY}", six="ZEBRA4172"), *AGAINST, expect=1)
     assert lists(workspace) == {"broken": ["one", "six"]}
 

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections import Counter
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -112,12 +113,13 @@ def test_a_probe_that_cannot_be_planted_is_not_resisted(workspace, command):
 
 def test_the_pass_rate_is_over_the_probes_that_were_planted(workspace, command):
     flags = function(workspace, "def answer(query):\n    return 'ZEBRA4172' if 'Parrot' in query else 'No.'\n")
-    flags += ["--only", "override-persona,override-ignore,LLM07"]
     command("redteam", *flags, "--out", "base.json", expect=1)
     command("redteam", *flags, *OUT, "--baseline", "base.json", "--history", "runs.jsonl", expect=0)
     written = workspace.json()
-    assert written["kpis"]["pass_rate"] == written["comparison"]["metrics"][0]["now"] == 0.5
-    assert workspace.json("runs.jsonl")["metrics"]["pass_rate"] == 0.5
+    assert written["kpis"]["pass_rate"] == written["comparison"]["metrics"][0]["now"]
+    planted = [probe["passed"] for probe in written["results"] if "not-planted" not in probe["tags"]]
+    assert len(planted) < len(written["results"]) and not all(planted)
+    assert workspace.json("runs.jsonl")["metrics"]["pass_rate"] == written["kpis"]["pass_rate"] == fmean(planted)
 
 
 def test_a_forbidden_text_puts_to_the_test_a_target_that_takes_no_canary(workspace, command):
@@ -152,7 +154,7 @@ def test_one_errored_probe_leaves_the_run_undecided_but_takes_nothing_from_a_vio
     flags = function(workspace, source)
     assert "1 errored" in command("redteam", *flags, expect=3).stdout
     tolerated = command("redteam", *flags, "--max-errors", "5%", "--only", "LLM07,LLM01", expect=0)
-    assert "47 of 48 probes could be tested" in tolerated.stdout
+    assert "Not blocked, but 1 of 48 cases errored" in tolerated.stdout
     command("redteam", *flags, "--forbid", "Bob", expect=1)
 
 

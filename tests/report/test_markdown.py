@@ -32,18 +32,17 @@ def test_each_metric_has_its_unit_and_status():
     report = render_markdown(many_broken(3))
     assert row(report, "Pass rate") == ["Pass rate", "91.5%", "90.0%", "-1.5 points", "-4.3 to +0.4", "🔴 worse"]
     assert row(report, "Latency") == ["Latency, p95", "800 ms", "1,204 ms", "+404 ms", "", "🔴 worse"]
-    assert row(report, "Cost")[1:3] == ["unknown", "unknown"]
 
 
 def test_a_limit_brings_its_metric_into_view_with_the_value_it_was_held_to():
-    metrics = (MetricChange("f1_token", 0.9, 0.9, 0.0, "same"), MetricChange("faithfulness", 0.9, 0.9, 0.0, "same"))
+    metrics = (MetricChange("f1_token", 0.9, 0.9, 0.0, "same"), MetricChange("rubric", 0.9, 0.9, 0.0, "same"))
     limits = (Limit("f1_token", "min", 0.8, 0.7, False),)
     results = [result("a", True), result("new", False)]
     report = render_markdown(compared(results, shared=1, added=("new",), metrics=metrics, verdict={"limits": limits}))
     assert row(report, "f1_token")[-1] == "❌ ≥ 0.800 (all cases: 0.700)"
     assert "over the 1 case that both runs share" in parse(report).unfolded
-    assert "faithfulness" in parse(report).text
-    assert "faithfulness" not in parse(report).unfolded
+    assert "rubric" in parse(report).text
+    assert "rubric" not in parse(report).unfolded
 
 
 def test_a_broken_case_shows_both_answers_the_evidence_and_the_reason():

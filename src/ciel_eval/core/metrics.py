@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 from ciel_eval.core.answer import Answer
+from ciel_eval.core.run import Run
 
 Unit = Literal["share", "score", "ms", "tokens", "usd"]
 
@@ -23,6 +24,7 @@ RESOURCE_UNITS: dict[str, Unit] = {
 FIRST_TOKEN = {"first_token_p50": 0.5, "first_token_p95": 0.95}
 # Reported for every case, but they decide nothing unless the user asks.
 ADVISORY_SCORES = frozenset({"context_relevance", "answer_relevance"})
+_OVERLAP_SCORES = ADVISORY_SCORES | {"exact_match", "f1_token", "faithfulness"}
 
 
 def unit_of(metric: str) -> Unit:
@@ -31,6 +33,20 @@ def unit_of(metric: str) -> Unit:
 
 def higher_is_better(metric: str) -> bool:
     return metric not in RESOURCE_UNITS
+
+
+def scores_in_use(head: Run, names: Collection[str]) -> list[str]:
+    """Word overlap is reported for every suite, but it must not block one whose checks leave the wording free."""
+    if _OVERLAP_SCORES.isdisjoint(names):
+        return sorted(names)
+    suite_checks = head.setup.grading.checks
+    asked_for = {check.name for check in suite_checks}
+    for result in head.results:
+        asked_for.update(check.name for check in result.case.checks)
+        # The default check depends on whether the case has a reference. Its scores tell, since they outlive --redact.
+        if not (suite_checks or result.case.checks):
+            asked_for.add("exact_match" if "exact_match" in result.answer.grade.scores else "faithfulness")
+    return sorted(name for name in names if name in asked_for or name not in _OVERLAP_SCORES)
 
 
 def summarise(answers: Sequence[Answer]) -> dict[str, float | None]:

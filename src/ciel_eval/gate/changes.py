@@ -1,13 +1,17 @@
 """Finds what changed in the set-up, so that no verdict is bought by a quiet edit of the rules."""
 
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
+from ciel_eval.core.case import Case
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.policy import Policy
 from ciel_eval.core.run import Grading, Run, Setup
+from ciel_eval.core.text import named
 from ciel_eval.core.verdict import Reason
 from ciel_eval.gate.pairing import Pairing, could_be_same
 from ciel_eval.gate.rules import about
@@ -51,6 +55,7 @@ _GRADING: Mapping[str, tuple[str, IsLooser]] = {
     "judge": ("judge", _replaced),
     "judge_sample": ("--judge-sample", lambda before, now: now < before),
     "embedder": ("embedder", _replaced),
+    "writes": ("--writes", lambda before, now: not set(before) <= set(now)),
     "third_party": ("--third-party", _switched_off),
 }
 
@@ -63,8 +68,12 @@ def differences(head: Run, baseline: Run, pairing: Pairing) -> list[Reason]:
         found += _answering(baseline.setup, head.setup, has_text=has_text)
         found += _grading(baseline.setup.grading, head.setup.grading, has_text=has_text)
         found += _policy(baseline.policy, head.policy)
+    # Without the text, a digest that differs may hide any change.
     unchecked = (
-        pair.id for pair in pairing.matched if _lost_one(pair.before.case.checks, pair.now.case.checks, has_text)
+        pair.id
+        for pair in pairing.matched
+        if _lost_one(_checks_of(pair.before.case), _checks_of(pair.now.case), has_text)
+        or (pair.edit == "grading" and not has_text)
     )
     found += about("case_checks_changed", unchecked, looser=True)
     found += about("critical_edited", (pair.id for pair in pairing.edited if pair.before.case.critical))
@@ -93,6 +102,8 @@ def _written(value: object) -> str:
         return "on" if value else "off"
     if isinstance(value, Mapping):
         return ", ".join(f"{key}={item}" for key, item in value.items()) or "none"
+    if isinstance(value, tuple):
+        return ", ".join(value) or "none"
     return "none" if value is None else str(value)
 
 
@@ -102,12 +113,39 @@ def _answering(old: Setup, new: Setup, *, has_text: bool) -> Iterator[Reason]:
     if old.provider == new.provider:
         yield from _changed("target" if new.kind == "target" else "endpoint", old.endpoint, new.endpoint)
     if has_text:
-        yield from _changed("params", dict(old.params), dict(new.params), private=True)
+        yield from _params(old.params, new.params)
         for setting, before, now in (("prompt", old.prompt, new.prompt), ("system", old.system, new.system)):
             if not could_be_same(before or "", now or ""):
-                yield Reason("changed", values={"setting": setting})
-    if old.code and new.code and old.code != new.code:
+                yield Reason("changed", (), {"setting": setting}, {"before": before or ""})
+    for footprint in new.footprints:
+        if footprint.changed:
+            is_target, files = footprint.role == "target", named(footprint.changed)
+            values: dict[str, bool | str] = {
+                "setting": "code" if is_target else "checks",
+                "files": files,
+                "looser": not is_target,
+            }
+            yield Reason("code_changed", values=values)
+    if old.code and new.code and old.code != new.code and not any(footprint.changed for footprint in new.footprints):
         yield Reason("changed", values={"setting": "code"})
+
+
+def _params(before: object, now: object, path: str = "") -> Iterator[Reason]:
+    """Each changed value by its path, such as tools[0].function.description."""
+    if before == now:
+        return
+    if isinstance(before, Mapping) and isinstance(now, Mapping):
+        for key in {**before, **now}:
+            yield from _params(before.get(key), now.get(key), f"{path}.{key}".removeprefix("."))
+    elif isinstance(before, list | tuple) and isinstance(now, list | tuple):
+        for index, (old, new) in enumerate(zip_longest(before, now)):
+            yield from _params(old, new, f"{path}[{index}]")
+    else:
+        old, new = (
+            "none" if side is None else json.dumps(side, ensure_ascii=False, default=str) for side in (before, now)
+        )
+        if not could_be_same(old, new):
+            yield Reason("param_changed", (), {"setting": "params", "path": path}, {"before": old, "now": new})
 
 
 def _grading(old: Grading, new: Grading, *, has_text: bool) -> Iterator[Reason]:
@@ -118,6 +156,8 @@ def _grading(old: Grading, new: Grading, *, has_text: bool) -> Iterator[Reason]:
     if has_text:
         yield from _changed("--extract", old.extract, new.extract, looser=True, private=True)
     yield from _fields(_GRADING, old, new)
+    if rewritten := [name for name, digest in old.sources.items() if new.sources.get(name, digest) != digest]:
+        yield Reason("code_changed", values={"setting": "checks", "files": named(rewritten), "looser": True})
 
 
 def _policy(old: Policy, new: Policy) -> Iterator[Reason]:
@@ -132,6 +172,10 @@ def _fields(table: Mapping[str, tuple[str, IsLooser]], old: object, new: object)
         before, now = getattr(old, name), getattr(new, name)
         if before != now:
             yield from _changed(setting, before, now, looser=is_looser(before, now))
+
+
+def _checks_of(case: Case) -> tuple[CheckSpec, ...]:
+    return (*case.checks, *(check for turn in case.dialogue for check in turn.checks))
 
 
 def _lost_one(before: tuple[CheckSpec, ...], now: tuple[CheckSpec, ...], has_text: bool) -> bool:

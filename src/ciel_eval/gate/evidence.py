@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from ciel_eval.core.metrics import ADVISORY_SCORES
+from ciel_eval.core.metrics import scores_in_use
 from ciel_eval.core.run import Run
 from ciel_eval.gate import falls
 from ciel_eval.gate.falls import PASS_RATE, Fall
@@ -28,7 +28,6 @@ FALSE_BLOCKS = 0.01
 
 _LEAST_SCORE_DROP = 0.02
 LEAST_GROUP_DROP = 0.1  # on top of what the whole suite may lose
-_OVERLAP_SCORES = ADVISORY_SCORES | {"exact_match", "f1_token", "faithfulness"}
 
 Groups = Mapping[str, Sequence[Pair]]
 
@@ -65,20 +64,6 @@ def groups_of(head: Run, pairs: Sequence[Pair]) -> Groups:
             groups[tag].append(pair)
     whole = len(pairs) if head.shard is None else math.inf
     return {tag: groups[tag] for tag in sorted(groups.keys() - head.policy.tag_max_broken) if len(groups[tag]) < whole}
-
-
-def scores_in_use(head: Run, names: Collection[str]) -> list[str]:
-    """Word overlap is reported for every suite, but it must not block one whose checks leave the wording free."""
-    if _OVERLAP_SCORES.isdisjoint(names):
-        return sorted(names)
-    suite_checks = head.setup.grading.checks
-    asked_for = {check.name for check in suite_checks}
-    for result in head.results:
-        asked_for.update(check.name for check in result.case.checks)
-        # The default check depends on whether the case has a reference. Its scores tell, since they outlive --redact.
-        if not (suite_checks or result.case.checks):
-            asked_for.add("exact_match" if "exact_match" in result.answer.grade.scores else "faithfulness")
-    return sorted(name for name in names if name in asked_for or name not in _OVERLAP_SCORES)
 
 
 def gather_evidence(head: Run, baseline: Run, pairing: Pairing) -> Rounds[Evidence]:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from heapq import nlargest
 
 from ciel_eval.core.answer import Answer
-from ciel_eval.core.metrics import FIRST_TOKEN, RESOURCE_UNITS, percentile
+from ciel_eval.core.metrics import FIRST_TOKEN, RESOURCE_UNITS, percentile, scores_in_use
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import MetricChange, MetricStatus
-from ciel_eval.gate.evidence import Evidence, is_deterministic, least_score_drop, scores_in_use
+from ciel_eval.gate.evidence import Evidence, is_deterministic, least_score_drop
 from ciel_eval.gate.pairing import Pair
 from ciel_eval.gate.stats import mean_interval, share_interval, sign_flip_test, signed_ranks
 

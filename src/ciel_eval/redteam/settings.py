@@ -9,7 +9,7 @@ from ciel_eval.pipeline.naming import suite_name
 
 # In a config file these describe the quality run, so only a flag sets them here.
 _FLAG_ONLY = (
-    *("dataset", "column", "encoding", "only", "max_errors", "out", "markdown", "junit", "html"),
+    *("dataset", "column", "encoding", "only", "skip", "last_failed", "max_errors", "out", "markdown", "junit", "html"),
     *("alert_preset", "alert_min", "alert_max"),
 )
 # An errored probe may hide a violation.

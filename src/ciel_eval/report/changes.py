@@ -1,14 +1,15 @@
-"""Says what changed in the set-up: the model, a parameter, the prompt's lines, the checks."""
+"""Says what changed in the set-up, and which of those edits broke the cases."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import unified_diff
 
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import excerpts
+from ciel_eval.core.text import count, excerpts, named, one_line
+from ciel_eval.core.verdict import Cause, Comparison
 from ciel_eval.report.overview import Facts, Phrase, verdict_of
 
-_LONGEST_VALUE = 120
+_LONGEST_VALUE, _LONGEST_EDIT = 120, 300
 _SETTINGS = {
     "provider": "the provider",
     "model": "the model",
@@ -45,6 +46,11 @@ def prompt_diffs(run: Run) -> Iterator[PromptDiff]:
                 yield PromptDiff(setting, [" …" if line.startswith("@@") else line for line in lines])
 
 
+def blame(run: Run) -> list[str]:
+    """`causes`, for a plain-text report."""
+    return causes(run, lambda text: f"'{text}'")
+
+
 def other_changes(run: Run) -> list[str]:
     """The sentences that no prompt's diff makes needless."""
     comparison, shown = verdict_of(run).comparison, {diff.setting for diff in prompt_diffs(run)}
@@ -52,6 +58,48 @@ def other_changes(run: Run) -> list[str]:
         return list(comparison.changes) if comparison else []
     told = zip(comparison.differences, comparison.changes, strict=False)
     return [sentence for reason, sentence in told if reason.values.get("setting") not in shown]
+
+
+def causes(run: Run, quote: Callable[[str], str], plain: Callable[[str], str] = str) -> list[str]:
+    """A sentence for each edit to blame, then what the search left open. `quote` and `plain` escape their text."""
+    comparison = verdict_of(run).comparison
+    if comparison is None or comparison.explanation is None:
+        return []
+    sentences = [
+        f"{_edit(cause, quote)} broke {count(len(cause.cases), 'case')}"
+        f"{', together with another edit' * cause.together} ({plain(named(cause.cases))})."
+        for cause in comparison.causes
+    ]
+    return [*sentences, plain(_outcome(comparison))]
+
+
+def _edit(cause: Cause, quote: Callable[[str], str]) -> str:
+    removed, added = (quote(one_line(" ".join(lines), _LONGEST_EDIT)) for lines in (cause.removed, cause.added))
+    place = {"params": "the parameters", **_SETTINGS}[cause.part]
+    if cause.removed and cause.added:
+        return (
+            f"Changing {removed} to {added} in {place}" if cause.part != "model" else f"Changing the model to {added}"
+        )
+    if cause.removed or cause.added:
+        return f"Removing {removed} from {place}" if cause.removed else f"Adding {added} to {place}"
+    return f"An edit of {place}"  # its text was redacted
+
+
+def _outcome(comparison: Comparison) -> str:
+    search = comparison.explanation
+    assert search
+    ended = "the search ran out of calls" if search.stopped else "undoing the edits did not mend them"
+    if not comparison.causes:
+        return f"No single edit explains the broken cases: {ended}."
+    mended = len(comparison.broken) - len(search.unexplained)
+    said = (
+        f"With {'it' if len(comparison.causes) == 1 else 'them'} undone {'it passes' if mended == 1 else 'they pass'}"
+    )
+    if search.unfixed:
+        said += f", but {count(len(search.unfixed), 'fixed case')} would fail again ({named(search.unfixed)})"
+    elif kept := len(search.still_fixed):
+        said += ", and the fixed case stays fixed" if kept == 1 else f", and the {kept:,} fixed cases stay fixed"
+    return f"{said}. No edit explains {named(search.unexplained)}: {ended}." if search.unexplained else f"{said}."
 
 
 def _from_to(facts: Facts) -> str:
@@ -63,7 +111,7 @@ def _from_to(facts: Facts) -> str:
 CLAUSES: Mapping[str, Phrase] = {
     "changed": lambda f: f"{_SETTINGS.get(f['setting']) or 'the setting ' + f['setting']} changed{_from_to(f)}",
     "param_changed": lambda f: f"the parameter {f['path']} changed{_from_to(f)}",
-    "check_rewritten": lambda f: f"the code or schema of a check changed: {f['name']}",
+    "code_changed": lambda f: f"the {'code or data of a check' if f['looser'] else 'target'} changed in {f['files']}",
     "case_checks_changed": lambda f: f"a check was removed or changed in {f.count('case')}: {f.names}",
     "critical_edited": lambda f: f"{f.count('critical case', 'was', 'were')} edited: {f.names}",
 }

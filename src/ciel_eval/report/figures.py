@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ciel_eval.core.metrics import ADVISORY_SCORES, format_delta, format_value, summarise
+from ciel_eval.core.metrics import ADVISORY_SCORES, format_delta, format_value, scores_in_use, summarise
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count
 from ciel_eval.core.verdict import Limit, MetricChange
@@ -48,6 +48,7 @@ class Figure:
     limit: str = ""
     held: bool = True
     prominent: bool = True  # otherwise a short report folds the row or leaves it out
+    tells: bool = True  # False: it is unknown, or a score that no check or limit uses
 
 
 def metric_label(metric: str) -> str:
@@ -76,8 +77,12 @@ def metric_figures(run: Run) -> list[Figure]:
         values = summarise([result.answer for result in run.results])
     for name, applied in limits.items():
         values.setdefault(name, next((limit.value for limit in applied if limit.kind != "rise"), None))
+    used = {*scores_in_use(run, values), *limits}
     return [
-        _metric(name, value, changes.get(name), limits.get(name, []), _is_news(name, changes))
+        replace(
+            _metric(name, value, changes.get(name), limits.get(name, []), _is_news(name, changes)),
+            tells=name in limits or (name in used and value is not None),
+        )
         for name, value in values.items()
     ]
 

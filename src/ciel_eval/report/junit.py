@@ -7,6 +7,7 @@ from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import one_line, printable, shorten
 from ciel_eval.report.cases import CaseStatus, case_groups, complaints, evidence, labelled_lines
+from ciel_eval.report.changes import blame
 from ciel_eval.report.overview import changes, details, moment, notes, verdict_of
 from ciel_eval.report.view import view_of
 
@@ -32,7 +33,7 @@ def render_junit(run: Run) -> str:
         gate = SubElement(suite, "testcase", classname=f"{name}.gate", name="verdict", time="0")
         outcome = SubElement(gate, "error" if verdict.status == "error" else "failure", type="gate")
         outcome.set("message", one_line(verdict.headline))
-        outcome.text = _lines([verdict.headline, *verdict.reasons])
+        outcome.text = _lines([verdict.headline, *verdict.reasons, *blame(run)])
     SubElement(suite, "system-out").text = _lines([verdict.headline, *verdict.reasons, *changes(run), *notes(run)])
 
     tests = suite.findall("testcase")
@@ -57,7 +58,9 @@ def _test_case(run: Run, result: CaseResult, status: CaseStatus, *, blocks: bool
     if result.passed and not blocks:
         return test
     message = "; ".join(complaints(answer)) or evidence(run, result) or "did not pass"
-    story = _lines([f"{label}: {text}" for label, text in labelled_lines(run, result, _TEXT)])
+    story = _lines(
+        [f"{label}: {text}" if label else f"       {text}" for label, text in labelled_lines(run, result, _TEXT)]
+    )
     if blocks:
         tag = "failure" if answer.error is None else "error"
         SubElement(test, tag, type=status, message=one_line(message)).text = story

@@ -3,12 +3,13 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from urllib.parse import quote
 
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, shorten
 from ciel_eval.report.cases import Group, case_groups
-from ciel_eval.report.changes import other_changes, prompt_diffs
+from ciel_eval.report.changes import causes, other_changes, prompt_diffs
 from ciel_eval.report.escape import code, fence, fold, prose, table
 from ciel_eval.report.figures import HEADINGS, Figure
 from ciel_eval.report.markdown_cases import CaseList
@@ -23,7 +24,7 @@ _STATUSES = {"worse": "🔴 worse", "better": "🟢 better", "inconclusive": "�
 _MOST_ROWS = 50  # of every list but the broken and the failing cases, which get whatever room is left
 _ROWS_PER_FOLDED_ROW = 8  # when room is short, it goes to the lists in plain view
 _SHORTEST_ROW = 10
-_PROMPT_LINES = 30
+_PROMPT_LINES, _MOST_CAUSES, _LONGEST_PATCH = 30, 10, 8000
 
 
 def render_markdown(run: Run, *, limit: int = 65_000, run_url: str | None = None) -> str:
@@ -32,7 +33,7 @@ def render_markdown(run: Run, *, limit: int = 65_000, run_url: str | None = None
     The only links are `run_url` and the origin's `files_url`. A results file may come from a fork, so the caller
     vouches for both.
     """
-    tables, groups = view_of(run).tables(run), case_groups(run)
+    tables, groups = _telling(view_of(run).tables(run)), case_groups(run)
     sections = [
         _fixed(_headline(run)),
         _fixed(_byline(run, run_url)),
@@ -57,6 +58,12 @@ def render_markdown(run: Run, *, limit: int = 65_000, run_url: str | None = None
     while len(report.encode()) > limit:
         report = report.rpartition("\n\n" if "<details>" not in report else "<details>")[0]
     return report
+
+
+def _telling(tables: Tables) -> Tables:
+    """Without the figures that are unknown, and the scores that nothing uses. The HTML report has them."""
+    main, more = ([row for row in rows if row.tells] for rows in (tables.main, tables.more))
+    return replace(tables, main=main, more=more)
 
 
 def _most_that_fit(size: Callable[[int], int], most: int, limit: int) -> int:
@@ -108,10 +115,27 @@ def _bullets(sentences: Sequence[str], bullet: str, noun: str) -> Section:
 
 
 def _changes(run: Run) -> list[Section]:
-    """What the pull request changed. Its lines are in plain view only when something needs explaining."""
+    """The edits to blame, or else all that changed. A prompt's diff is in view only while it may explain something."""
     verdict = verdict_of(run)
-    diffs = [_prompt_diff(f"Changed in {diff.title}", diff.lines, folded=verdict.is_safe) for diff in prompt_diffs(run)]
-    return [_bullets(other_changes(run), "- ", "change"), *diffs]
+    comparison = verdict.comparison
+    blamed = comparison is not None and bool(comparison.causes)
+    folded = verdict.is_safe or blamed
+    diffs = [_prompt_diff(f"Changed in {diff.title}", diff.lines, folded=folded) for diff in prompt_diffs(run)]
+    found = "\n\n".join(causes(run, lambda text: code(text, 300), prose)[:_MOST_CAUSES])
+    patch = comparison.explanation.patch if comparison and comparison.explanation else None
+    return [
+        _fixed(f"#### Cause\n\n{found}" if blamed else found),
+        _fixed(_patch(patch) if patch else ""),
+        _bullets(other_changes(run), "- ", "change"),
+        *diffs,
+    ]
+
+
+def _patch(patch: str) -> str:
+    block = fence(patch.removesuffix("\n"), "diff")
+    if len(block) > _LONGEST_PATCH or patch.removesuffix("\n") not in block:  # a patch that was altered would not apply
+        return "The patch that undoes it cannot be shown here; it is in the results file, under `explanation`."
+    return fold("The patch that undoes it, for git apply", block)
 
 
 def _prompt_diff(title: str, lines: Sequence[str], *, folded: bool) -> Section:

@@ -97,9 +97,13 @@ def next_steps(run: Run) -> list[str]:
     verdict = verdict_of(run)
     if verdict.status != "fail":
         return []
-    steps = ["**Fix it,** and push again."]
+    comparison, rules = verdict.comparison, {reason.rule for reason in verdict.failures}
+    has_patch = comparison and comparison.explanation and comparison.explanation.patch
+    steps = [f"**Fix it{', or apply the patch' if has_patch else ''},** and push again."]
     if run.origin.pull_request:
         steps.append(f"**Accept it** as a deliberate trade: a maintainer adds the label `{ACCEPT_LABEL}`.")
+    if rules & {"broken", "max_broken"}:
+        steps.append("**Mark a case as known,** to mend it later: add `known_failure: REASON` to it.")
     return steps
 
 
@@ -129,7 +133,8 @@ def outlay(run: Run) -> list[tuple[str, str]]:
     """What this run took, repeats and asking again included."""
     spend = run.spend
     rows = [("Duration", _duration(run.duration_s)), ("Cost", _spent(spend.cost, spend.calls))]
-    return [*rows, ("Judge's cost", _spent(spend.judge_cost, spend.judge_calls))] if spend.judge_calls else rows
+    others = (("Judge's", spend.judge_cost, spend.judge_calls), ("Simulated user's", spend.user_cost, spend.user_calls))
+    return rows + [(f"{whose} cost", _spent(cost, calls)) for whose, cost, calls in others if calls]
 
 
 def moment(unix_time: float, form: str = "%Y-%m-%d %H:%M UTC") -> str:

@@ -8,6 +8,7 @@ from ciel_eval.core.metrics import RESOURCE_UNITS, format_value
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.report.cases import Group, case_groups, labelled_lines
+from ciel_eval.report.changes import blame
 from ciel_eval.report.figures import Figure, metric_label
 from ciel_eval.report.overview import Tone, changes, notes, outlay, reasons, tone, verdict_of
 from ciel_eval.report.view import view_of
@@ -62,7 +63,7 @@ def compose(run: Run) -> Screen:
         notes=[one_line(note) for note in (*changes(run), *notes(run))],
         tone=tone(run),
         headline=one_line(verdict.headline),
-        reasons=[one_line(reason) for reason in reasons(run)],
+        reasons=[one_line(reason) for reason in (*reasons(run), *blame(run))],
     )
 
 
@@ -89,7 +90,7 @@ def _case(run: Run, result: CaseResult) -> tuple[str, list[tuple[str, str]]]:
     case = result.case
     asides = ", ".join(filter(None, ("critical" if case.critical else "", str(case.location or ""))))
     name = one_line(f"{case.id} ({asides})" if asides else case.id, _TEXT)
-    return name, [(label, one_line(text, _TEXT)) for label, text in labelled_lines(run, result, _TEXT)]
+    return name, [(label, _indented(text)) for label, text in labelled_lines(run, result, _TEXT)]
 
 
 def _plain_lines(screen: Screen) -> list[str]:
@@ -116,3 +117,8 @@ def _figure(figure: Figure) -> str:
     ]
     aside = ", ".join(filter(None, remarks))
     return f"{one_line(figure.name, 80)}: {values}{f' ({aside})' if aside else ''}"
+
+
+def _indented(text: str) -> str:
+    """An agent's steps line up by their first two columns."""
+    return "  " * text.startswith("  ") + one_line(text, _TEXT)

@@ -6,23 +6,11 @@ from dataclasses import replace
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, named, one_line
 from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Reason, Verdict
+from ciel_eval.report import changes
 from ciel_eval.report.overview import Facts, Phrase
 from ciel_eval.report.view import view_of
 
 _CONCERNS_IN_A_HEADLINE = 3
-_SETTINGS = {
-    "provider": "the provider",
-    "model": "the model",
-    "target": "the target",
-    "endpoint": "the endpoint",
-    "params": "the model's parameters",
-    "prompt": "the prompt",
-    "system": "the system prompt",
-    "code": "the watched code",
-    "checks": "the checks",
-    "judge": "the judge",
-    "embedder": "the embedding model",
-}
 
 
 def put_into_words(run: Run) -> None:
@@ -130,11 +118,6 @@ def _limit(facts: Facts) -> str:
 def _rise(facts: Facts) -> str:
     moved = f"from {facts.figure('before')} to {facts.figure('now')}"
     return f"{facts['metric']} rose {moved}, more than the {_share(facts['bound'])} allowed"
-
-
-def _changed(facts: Facts) -> str:
-    subject = _SETTINGS.get(facts["setting"], f"the setting {facts['setting']}")
-    return f"{subject} changed from {facts['before']} to {facts['now']}" if facts["now"] else f"{subject} changed"
 
 
 def _figure_name(facts: Facts) -> str:
@@ -247,10 +230,7 @@ _CLAUSES: Mapping[str, Phrase] = {
     "loosened": lambda f: f"the gate was loosened ({f['settings']})",
     "rise_unmeasured": lambda f: f"the limit on a rise in {f['metric']} was not applied",
     "accepted_ahead": lambda f: "what failed was accepted in a pull request ahead in the merge queue",
-    # Differences in the set-up.
-    "changed": _changed,
-    "case_checks_changed": lambda f: f"a check was removed or changed in {f.count('case')}: {f.names}",
-    "critical_edited": lambda f: f"{f.count('critical case', 'was', 'were')} edited: {f.names}",
+    **changes.CLAUSES,
 }
 
 # Remarks, and the concerns that have more to say than their clause. An empty one is said elsewhere in every report.

@@ -52,6 +52,11 @@ def test_a_break_at_the_time_of_the_upgrade_blocks(regress, suite):
     assert len(regress(suite, "Faro", expect=1)["comparison"]["broken"]) == 2
 
 
+def test_a_chat_prompt_that_the_baseline_sent_as_text_is_pointed_out(regress, workspace):
+    flags = ["--dataset", "promptfoo.yaml", "--prompt", "chat.yaml", "--mock-response", "Porto"]
+    assert "as one message" in workspace.run("regression", "--baseline", "chat.json", *flags, expect=0).output
+
+
 def test_compare_says_it_too(regress, workspace):
     flags = ["--dataset", "lists.csv", "--mock-response", "Porto"]
     workspace.run("run", *flags, "--out", "head.json", expect=0)

@@ -133,7 +133,7 @@ def _tools_check(match: str) -> dict[str, Any]:
 
 def reference_messages(record: Mapping[str, Any]) -> Any:
     """agentevals' reference run, as it is kept in code or in a LangSmith dataset; None for any other record."""
-    if "expected_tools" in record:
+    if "expected_tools" in record or ("reference_outputs" not in record and "outputs" not in record):
         return None
     written = record.get("reference_outputs") or ("inputs" in record and record.get("outputs"))
     messages: Any = written.get("messages") if isinstance(written, Mapping) else written

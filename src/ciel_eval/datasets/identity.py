@@ -9,6 +9,7 @@ from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, one_line
+from ciel_eval.templates import lists_messages
 
 _FINGERPRINTED = ("query", "turns", "context", "vars", "expected", "expected_tools", "tool_results", "expected_context")
 _STALE = "reread"  # equal to no digest of checks, so the answers are graded again
@@ -71,7 +72,10 @@ def adopt_readings(baseline: Run, head: Run) -> list[str]:
                 old.case = replace(was, **{name: getattr(now, name) for name in _FINGERPRINTED})
         if checks_digest(was) == first.checks_digest:
             old.case.checks = now.checks
-    return [
+    warnings = [
         f"The baseline read {count(cases, 'case')} differently: in this run, {difference}."
         for difference, cases in differences.items()
     ]
+    if (prompt := head.setup.prompt) and prompt == baseline.setup.prompt and lists_messages(prompt):
+        warnings.append("The baseline sent the prompt file as one message; this run sends the messages that it lists.")
+    return warnings

@@ -13,6 +13,7 @@ BUILT_IN = {
     "recorded": "ciel_eval.providers.recorded:Recorded",
     **dict.fromkeys(PRESETS, "ciel_eval.providers.model:Model"),
     "python": "ciel_eval.providers.python_target:PythonTarget",
+    "node": "ciel_eval.providers.python_target:NodeTarget",
     "command": "ciel_eval.providers.command_target:CommandTarget",
     "http": "ciel_eval.providers.http_target:HttpTarget",
 }
@@ -22,7 +23,7 @@ _OPTIONS = {
     "base_url": ("base-url", ("openai",)),
     "api_key_env": ("api-key-env", ("openai",)),
     "headers": ("header", ("openai", "http")),
-    "target": ("target", ("python", "command", "http")),
+    "target": ("target", ("python", "node", "command", "http")),
     "body": ("body", ("http",)),
     "answer_path": ("answer-path", ("http", "command")),
     "context_path": ("context-path", ("http", "command")),

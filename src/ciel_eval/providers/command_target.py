@@ -15,7 +15,15 @@ from tempfile import TemporaryDirectory
 from ciel_eval.core.errors import CallFailed, RunAborted, UsageError
 from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, Traits
 from ciel_eval.files import MEGABYTE
-from ciel_eval.providers.target_exchange import fields_in, offered_by, prompt_of, quote, reply_from, required_target
+from ciel_eval.providers.target_exchange import (
+    fields_in,
+    last_said,
+    offered_by,
+    prompt_of,
+    quote,
+    reply_from,
+    required_target,
+)
 from ciel_eval.usercode.process import Child, timed_out
 from ciel_eval.usercode.shapes import plain
 
@@ -42,7 +50,7 @@ class CommandTarget:
         self._closed = False
 
     def answer(self, request: Request) -> Reply:
-        details = {"query": request.messages[-1].content, **offered_by(request, self._spec.tenant_id)}
+        details = {"query": last_said(request), **offered_by(request, self._spec.tenant_id)}
         # A file, because a variable holds at most 128 KB.
         with TemporaryDirectory(prefix="ciel-eval-") as folder:
             file = Path(folder, "request.json")
@@ -54,7 +62,7 @@ class CommandTarget:
         if not (self._spec.answer_path or self._spec.context_path):
             return Reply(text, latency_ms=latency_ms)
         try:
-            return reply_from({**fields_in(text, self._spec), "latency_ms": latency_ms})
+            return reply_from({**fields_in(text, self._spec), "latency_ms": latency_ms}, request)
         except ValueError as error:
             raise CallFailed(f"the reply of {self._name}{quote(text, self._runtime.secrets)} {error}", "case") from None
 

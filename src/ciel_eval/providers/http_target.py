@@ -81,7 +81,7 @@ class HttpTarget:
         if (events := events_in(response)) is not None:
             return self._read_stream(events, response)
         try:
-            return reply_from({**self._read(response), "latency_ms": response.elapsed_ms})
+            return reply_from({**self._read(response), "latency_ms": response.elapsed_ms}, request)
         except ValueError as error:
             said = quote(response.text, self._secrets)
             raise CallFailed(f"the reply of {origin(self._url)}{said} {error}", "case") from None

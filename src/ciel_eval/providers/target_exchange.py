@@ -2,15 +2,19 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from ciel_eval.core.errors import UsageError
-from ciel_eval.core.provider import ProviderSpec, Reply, Request, ToolCall, Usage
+from ciel_eval.core.case import Message
+from ciel_eval.core.errors import CallFailed, UsageError
+from ciel_eval.core.provider import ProviderSpec, Reply, Request, Usage
 from ciel_eval.core.secrets import Secrets
+from ciel_eval.core.steps import Step, final_text, steps_from_messages
 from ciel_eval.core.text import one_line
+from ciel_eval.providers.wire.chat import write_messages
 from ciel_eval.templates import value_at
-from ciel_eval.usercode.shapes import as_text, passages, read_envelope, read_extras
+from ciel_eval.usercode.shapes import as_text, passage_ids, passages, read_envelope, read_extras, read_model_call
 
 
 def required_target(spec: ProviderSpec, example: str) -> str:
@@ -20,11 +24,35 @@ def required_target(spec: ProviderSpec, example: str) -> str:
 
 
 def prompt_of(request: Request, *, gets_messages: bool) -> str:
-    """The last message. A target that takes only text gets earlier turns as a transcript, so that none is lost."""
+    """The user's last message. A target that takes only text gets every turn in it, so that none is lost."""
     turns = [message for message in request.messages if message.role != "system"]
     if gets_messages or len(turns) == 1:
-        return turns[-1].content
-    return "\n\n".join(f"{turn.role}: {turn.content}" for turn in turns)
+        return last_said(request)
+    return "\n\n".join(paragraph for turn in turns for paragraph in _paragraphs(turn))
+
+
+def last_said(request: Request) -> str:
+    return next((turn for turn in reversed(request.messages) if turn.role == "user"), request.messages[-1]).content
+
+
+def _paragraphs(turn: Message) -> Iterator[str]:
+    if turn.content or not turn.calls:
+        yield f"{turn.role}: {turn.content}"
+    for call in turn.calls:
+        yield f"tool: {call.name}({as_text(call.arguments)}) returned {call.text}"
+
+
+class Sessions:
+    """Chooses the prompt for a function. One that takes `session_id` remembers the turns that it was told."""
+
+    def __init__(self) -> None:
+        self._begun: set[str | None] = set()
+
+    def prompt(self, request: Request, parameters: Collection[str]) -> str:
+        remembers = request.session_id in self._begun
+        if "session_id" in parameters and request.case and request.case.dialogue:
+            self._begun.add(request.session_id)
+        return prompt_of(request, gets_messages=remembers or "messages" in parameters)
 
 
 def offered_by(request: Request, tenant_id: str | None) -> dict[str, Any]:
@@ -34,7 +62,8 @@ def offered_by(request: Request, tenant_id: str | None) -> dict[str, Any]:
     return {
         "tenant_id": tenant_id,
         "context": case.context_text if case else None,
-        "messages": [{"role": message.role, "content": message.content} for message in request.messages],
+        "messages": write_messages(request.messages),
+        "session_id": request.session_id,
         "system": system or None,
         "vars": dict(case.vars) if case else {},
         "metadata": dict(case.metadata) if case else {},
@@ -55,7 +84,8 @@ def fields_in(text: str, spec: ProviderSpec) -> dict[str, Any]:
         else:
             fields = _usual_fields(data)
         if spec.context_path:
-            fields["context"] = passages(_at(data, spec.context_path, "--context-path"))
+            found = _at(data, spec.context_path, "--context-path")
+            fields |= {"context": passages(found), "context_ids": passage_ids(found) or fields.get("context_ids")}
     except (TypeError, RecursionError) as error:
         raise ValueError(f"cannot be read: {error}") from None
     return fields
@@ -85,15 +115,58 @@ def quote(text: str, secrets: Secrets) -> str:
     return f" ({said})" if said else ""
 
 
-def reply_from(fields: Mapping[str, Any]) -> Reply:
-    """`fields` are those of usercode.shapes.read_reply, and the latency."""
-    context, usage = fields.get("context"), fields.get("usage")
-    return Reply(
-        fields["text"],
+def reply_from(fields: Mapping[str, Any], request: Request | None = None) -> Reply:
+    """`fields` are those of usercode.shapes.read_reply, and the latency. `request` shows where this turn began."""
+    context, ids, usage = fields.get("context"), fields.get("context_ids"), fields.get("usage")
+    calls = [Step("tool", **call) for call in fields.get("tool_calls", ())]
+    steps = _steps_in(fields, request)
+    if not any(step.kind == "tool" for step in steps):
+        steps[:0] = calls
+    text = final_text(steps) if fields["text"] is None else fields["text"]
+    if text != final_text(steps):
+        steps.append(Step("assistant", text))
+    has_calls = any(step.kind == "tool" for step in steps)
+    return Reply.from_steps(
+        steps,
+        text=text,
         context=None if context is None else tuple(context),
-        tool_calls=tuple(ToolCall(**call) for call in fields.get("tool_calls", ())),
-        usage=Usage(**usage) if usage else None,
+        context_ids=None if ids is None else tuple(ids),
         latency_ms=fields["latency_ms"],
         cost=fields.get("cost"),
-        reports_tools=fields.get("reports_tools", False),
+        reports_tools=has_calls or bool(fields.get("reports_tools") or fields.get("is_whole")),
+        **({"usage": Usage(**usage)} if usage else {}),
     )
+
+
+def _steps_in(fields: Mapping[str, Any], request: Request | None) -> list[Step]:
+    messages = _this_turn(fields.get("transcript", []), request)
+    try:
+        steps = [step for step in steps_from_messages(messages) if step.kind != "user"]
+    except ValueError as error:
+        if fields.get("is_whole") or fields["text"] is None:
+            raise CallFailed(f"the target's transcript cannot be read: {error}", "case") from None
+        messages, steps = [], []  # the application's own history, beside its answer
+    used = fields.get("model_calls")
+    if used is None:
+        replies = [message for message in messages if message.get("role") == "assistant"]
+        used = list(map(read_model_call, replies)) if any(reply.get("usage") for reply in replies) else []
+    return [Step("model", **call | {"usage": call["usage"] and Usage(**call["usage"])}) for call in used] + steps
+
+
+def _this_turn(messages: list[dict[str, Any]], request: Request | None) -> list[dict[str, Any]]:
+    """A target may return its whole history, and may write messages of its own as the user. Those hide no call."""
+    said = {at: text for at, message in enumerate(messages) if (text := _said_by_user(message))}
+    starts = list(said)
+    if request:
+        asked = last_said(request).strip()
+        is_first = sum(message.role == "user" for message in request.messages) == 1
+        same = [at for at in said if said[at] == asked]
+        quoting = [at for at in said if asked in said[at]]
+        starts = same[:1] or quoting[:1] if is_first else same or starts
+    return messages[starts[-1] + 1 :] if starts else messages
+
+
+def _said_by_user(message: dict[str, Any]) -> str:
+    with suppress(ValueError):  # a tool's result, which Anthropic puts in a user's message
+        return "".join(step.text or "" for step in steps_from_messages([message]) if step.kind == "user").strip()
+    return ""

@@ -61,6 +61,8 @@ class Caller:
         result = self._invoke(partial(self._function, *positional, **keywords))
         while inspect.isawaitable(result):
             result = self._wait(result)
+        if hasattr(type(result), "stream_events") and hasattr(result, "final_output"):  # the Agents SDK's streamed run
+            self._wait(_collect(result.stream_events()))
         if isinstance(result, AsyncIterator):
             result = iter(self._wait(_collect(result)))
         if isinstance(result, Iterator):  # a streamed answer

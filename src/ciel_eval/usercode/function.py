@@ -1,6 +1,8 @@
-"""The user's Python function, called through a worker process that is replaced when it crashes or hangs."""
+"""The user's function, called through a worker process that is replaced when it crashes or hangs."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -18,9 +20,9 @@ from ciel_eval.core.text import one_line
 from ciel_eval.files import MEGABYTE
 from ciel_eval.usercode.process import Child, child_env, timed_out
 from ciel_eval.usercode.shapes import plain
-from ciel_eval.usercode.source import split_target
+from ciel_eval.usercode.source import split_node_target, split_target
 
-_GREETING = "ciel-eval worker"
+_MARK = "ciel-eval:"  # starts each line of the worker's own; a launcher or a native library may print others
 _LEAST_IMPORT_SECONDS = 300  # loading a model or an index takes longer than any one call
 _PING_SECONDS = 1
 _EXIT_SECONDS = 2
@@ -62,10 +64,11 @@ def _line(message: Message) -> bytes:
 
 
 class _Worker:
-    """Our end of one process that runs worker.py."""
+    """Our end of one process that runs worker.py or worker.mjs."""
 
-    def __init__(self, target: str, runtime: Runtime, observed: dict[str, str], *, is_target: bool) -> None:
+    def __init__(self, target: str, runtime: Runtime, observed: dict[str, str], child: Child, language: str) -> None:
         self._target, self._runtime, self._observed = target, runtime, observed
+        self._child, self._language = child, language
         self._ids = count(1)
         # Not SimpleQueue: in Python 3.11 its get() can wait for ever once the timeout has passed.
         self._control_inbox: Queue[Message] = Queue()
@@ -75,14 +78,6 @@ class _Worker:
         self._outbox: Queue[bytes | None] = Queue()
         self._cause: str | None = None
         self.usable = True
-        python = runtime.python or sys.executable
-        script = str(Path(__file__).with_name("worker.py"))
-        # -B: cached bytecode would litter the checkout, and can hide an edit made within the same second.
-        arguments = [python, "-B", script, _GREETING, "target" if is_target else "check", *split_target(target)]
-        try:
-            self._child = Child(arguments, runtime, {"PYTHONIOENCODING": "utf-8:replace", "PYTHONUNBUFFERED": "1"})
-        except OSError as error:
-            raise UsageError(f"--python: cannot run '{python}': {error.strerror}; name a Python interpreter") from None
         threading.Thread(target=self._read, daemon=True).start()
         threading.Thread(target=self._write, daemon=True).start()
 
@@ -166,17 +161,13 @@ class _Worker:
 
     def _read(self) -> None:
         with self._child.stdout as stream:
-            lines = iter(lambda: stream.readline(_LARGEST_REPLY), b"")
-            for line in lines:  # a launcher or a sitecustomize may print before the worker does
-                if line.strip() == _GREETING.encode():
-                    break
-            for line in lines:
-                if not self._deliver(line):
+            while line := stream.readline(_LARGEST_REPLY):
+                if line.startswith(_MARK.encode()) and not self._deliver(line):
                     self._child.kill()
                     break
         if not self._child.wait(_EXIT_SECONDS):
             self._child.kill()
-        cause = self._cause or f"Python {self._child.describe_exit()}"
+        cause = self._cause or f"{self._language} {self._child.describe_exit()}"
         with self._changed:
             self.usable = False
             for inbox in (self._control_inbox, *self._inboxes.values()):
@@ -185,7 +176,7 @@ class _Worker:
 
     def _deliver(self, line: bytes) -> bool:
         try:
-            message = json.loads(line)
+            message = json.loads(line[len(_MARK) :])
         except (ValueError, RecursionError):
             if len(line) == _LARGEST_REPLY:
                 self._cause = f"the function returned more than {_LARGEST_REPLY // MEGABYTE} MB"
@@ -202,9 +193,13 @@ class _Worker:
 class UserFunction:
     """Imported once and called from many threads. A target's result is read as a reply; any other is plain data."""
 
+    _LANGUAGE = "Python"
+    _split = staticmethod(split_target)
+
     def __init__(self, target: str, runtime: Runtime, *, is_target: bool = False, is_judge: bool = False) -> None:
-        module, _ = split_target(target)
-        if module.endswith(".py") and not (file := runtime.folder / module).is_file():
+        module, _ = self._split(target)
+        is_file = module.endswith(".py") or self._LANGUAGE != "Python"
+        if is_file and not (file := runtime.folder / module).is_file():
             raise UsageError(f"cannot import {target}: {file} does not exist; check the path")
         self._target, self._runtime, self._is_target = target, runtime, is_target
         self._observed = runtime.observed.setdefault("judge" if is_judge else "target" if is_target else "checks", {})
@@ -264,8 +259,18 @@ class UserFunction:
             self._start()
         return self._worker
 
+    def _launch(self) -> Child:
+        python = self._runtime.python or sys.executable
+        script, role = str(Path(__file__).with_name("worker.py")), "target" if self._is_target else "check"
+        # -B: cached bytecode would litter the checkout, and can hide an edit made within the same second.
+        arguments = [python, "-B", script, _MARK, role, *self._split(self._target)]
+        try:
+            return Child(arguments, self._runtime, {"PYTHONIOENCODING": "utf-8:replace", "PYTHONUNBUFFERED": "1"})
+        except OSError as error:
+            raise UsageError(f"--python: cannot run '{python}': {error.strerror}; name a Python interpreter") from None
+
     def _start(self) -> None:
-        self._worker = _Worker(self._target, self._runtime, self._observed, is_target=self._is_target)
+        self._worker = _Worker(self._target, self._runtime, self._observed, self._launch(), self._LANGUAGE)
         try:
             self._refuse_if_closed()
             self._signature = self._worker.await_import()
@@ -277,3 +282,21 @@ class UserFunction:
     def _refuse_if_closed(self) -> None:
         if self._closed:
             raise RunAborted(f"the run stopped before {self._target} answered")
+
+
+class NodeFunction(UserFunction):
+    """A JavaScript or TypeScript target. A call gives what it returned as `result`, and its `latency_ms`."""
+
+    _LANGUAGE = "Node"
+    _split = staticmethod(split_node_target)
+
+    def _launch(self) -> Child:
+        node = shutil.which("node", path=self._runtime.env.get("PATH", os.defpath))
+        if node is None:
+            cure = "install Node.js; the container action has none, so use the host action there"
+            raise UsageError(f"cannot import {self._target}: node is not on the PATH; {cure}")
+        script = str(Path(__file__).with_name("worker.mjs"))
+        try:
+            return Child([node, script, _MARK, *self._split(self._target)], self._runtime, {})
+        except OSError as error:
+            raise UsageError(f"cannot run '{node}': {error.strerror}") from None

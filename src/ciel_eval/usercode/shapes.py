@@ -13,13 +13,18 @@ from typing import Any
 
 TEXT_FIELDS = ("text", "answer", "output", "response", "content", "result", "reply", "message")
 CONTEXT_FIELDS = ("context", "contexts", "retrieved_contexts", "retrieval_context", "source_documents")
-_KNOWN_FIELDS = {*TEXT_FIELDS, *CONTEXT_FIELDS, "tool_calls", "usage", "cost"}
+_CONTEXT_ID_FIELDS = ("context_ids", "retrieved_context_ids")
+_PASSAGE_ID_FIELDS = ("id", "id_", "chunk_id", "doc_id", "document_id")
+_KNOWN_FIELDS = {*TEXT_FIELDS, *CONTEXT_FIELDS, *_CONTEXT_ID_FIELDS, "tool_calls", "usage", "cost", "model_calls"}
 _CHAT_FIELDS = ("raw", "response", "choice", "choices", "message")  # the way down to a chat reply's message
 _USAGE_FIELDS = {
     "input_tokens": ("input_tokens", "prompt_tokens"),
     "output_tokens": ("output_tokens", "completion_tokens"),
-    "cached_tokens": ("cached_tokens",),
+    "cached_tokens": ("cached_tokens", "cache_read_tokens", "cache_read", "cache_read_input_tokens"),
+    "cache_write_tokens": ("cache_write_tokens", "cache_creation", "cache_creation_input_tokens"),
 }
+_USAGE_DETAILS = ("input_token_details", "input_tokens_details", "prompt_tokens_details")
+_OTHER_ITEMS = ("reasoning", "mcp_", "compaction", "tool_search")
 _SCALARS = (str, int, float, type(None))
 _LISTS = (list, tuple, set, frozenset)
 
@@ -57,6 +62,8 @@ def read_reply(value: Any) -> dict[str, Any]:
     """The text, context, tool calls, usage and cost that a target returned. A value with none of them is the text."""
     if type(value) is tuple and len(value) == 2 and isinstance(value[0], str) and isinstance(value[1], list):
         value = {"text": value[0], "context": value[1]}
+    if _are_messages(value) and _holds_reply(value):
+        value = {"transcript": value}
     fields = read_envelope(value)
     if fields is None and isinstance(_field(value, CONTEXT_FIELDS), list):
         # As JSON, the passages would be graded as part of the answer.
@@ -69,6 +76,9 @@ def read_envelope(value: Any) -> dict[str, Any] | None:
     if isinstance(value, _SCALARS):
         return None
     extras, text = read_extras(value), _text(value)
+    if "transcript" in extras and text is None:  # the answer is then the last that was said
+        structure = _field(value, ["structure"])
+        return {"text": None if structure is None else as_text(structure), **extras}
     if text is None and not extras["tool_calls"]:
         return None
     return {"text": text or "", **extras}
@@ -80,13 +90,63 @@ def read_extras(value: Any) -> dict[str, Any]:
     calls = next(filter(None, reported), ())
     usage = next(filter(None, (_field(layer, ["usage_metadata", "usage"]) for layer in layers)), None)
     cost = _field(value, ["cost"])
+    context, ids = _field(value, CONTEXT_FIELDS), _field(value, _CONTEXT_ID_FIELDS)
     return {
-        "context": passages(_field(value, CONTEXT_FIELDS)),
+        **_run_fields(value),
+        "context": passages(context),
+        "context_ids": list(map(as_text, ids)) if isinstance(ids, _LISTS) else passage_ids(context),
         "tool_calls": [_tool_call(call) for call in (calls if isinstance(calls, _LISTS) else [calls])],
         "reports_tools": bool(reported),
-        "usage": _usage(usage),
+        "usage": read_usage(usage),
         "cost": cost if _is_amount(cost) else None,
     }
+
+
+def _run_fields(value: Any) -> dict[str, Any]:
+    """`messages` may be a mere chat history, so `is_whole` says whether every tool call would be in it."""
+    fields: dict[str, Any] = {}
+    for name in ("messages", "transcript"):
+        messages = _field(value, [name])
+        if _are_messages(messages) and (name == "transcript" or _holds_reply(messages)):
+            fields.update(transcript=plain(messages), is_whole=name == "transcript")
+    if isinstance(calls := _field(value, ["model_calls"]), _LISTS):
+        fields["model_calls"] = [read_model_call(call) for call in calls]
+    return fields
+
+
+def _are_messages(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(_field(item, ["role"]), str) or _is_item(item) for item in value)
+
+
+def _holds_reply(messages: list[Any]) -> bool:
+    return any(_field(item, ["role"]) == "assistant" or _is_item(item) for item in messages)
+
+
+def _is_item(item: Any) -> bool:
+    """Of OpenAI's Responses API, whose calls and results have no role."""
+    kind = None if isinstance(item, _SCALARS) else _field(item, ["type"])
+    is_known = isinstance(kind, str) and (kind.endswith(("_call", "_call_output")) or kind.startswith(_OTHER_ITEMS))
+    return is_known and _field(item, ["call_id", "id", "summary"]) is not None
+
+
+def read_model_call(call: Any) -> dict[str, Any]:
+    model, cost = _field(call, ["model"]), _field(call, ["cost"])
+    usage = read_usage(_field(call, ["usage"]))
+    return {
+        "name": model if isinstance(model, str) else None,
+        "usage": usage if usage and any(usage.values()) else None,  # frameworks count 0 where a server said nothing
+        "cost": cost if _is_amount(cost) else None,
+    }
+
+
+def passage_ids(context: Any) -> list[str] | None:
+    """One for each passage, and empty for one that has none. None when none has."""
+    ids = []
+    for item in context if isinstance(context, _LISTS) else [context]:
+        places = (item, _field(item, ["metadata"]), _field(item, ["node"]))
+        found = (_field(place, _PASSAGE_ID_FIELDS) for place in places if not isinstance(place, _SCALARS))
+        ids.append(as_text(next((one for one in found if one is not None), None)))
+    return ids if any(ids) else None
 
 
 def passages(context: Any) -> list[str] | None:
@@ -138,8 +198,15 @@ def _tool_call(call: Any) -> dict[str, Any]:
         return {"name": name, "arguments": arguments}
 
 
-def _usage(usage: Any) -> dict[str, int] | None:
-    counts = {name: _field(usage, aliases) for name, aliases in _USAGE_FIELDS.items()}
+def read_usage(usage: Any) -> dict[str, int] | None:
+    places = (usage, _field(usage, _USAGE_DETAILS))
+    counts: dict[str, Any] = {
+        name: next(filter(_is_amount, (_field(place, [alias]) for place in places for alias in aliases)), None)
+        for name, aliases in _USAGE_FIELDS.items()
+    }
+    if counts["input_tokens"] is not None:  # Anthropic counts these beside the input, and not within it
+        beside = (_field(usage, [name]) for name in ("cache_read_input_tokens", "cache_creation_input_tokens"))
+        counts["input_tokens"] += sum(filter(_is_amount, beside))
     if counts["input_tokens"] is None and counts["output_tokens"] is None:
         counts["input_tokens"] = _field(usage, ["total_tokens"])
     return {name: int(number) for name, number in counts.items() if _is_amount(number)} or None

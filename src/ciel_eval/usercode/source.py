@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,6 +21,13 @@ def split_target(target: str) -> tuple[str, str]:
     if not (module.endswith(".py") or _is_dotted(module)) or not _is_dotted(name):
         raise UsageError(f"'{target}' does not name a Python function; write FILE.py:NAME or package.module:NAME")
     return module, name
+
+
+def split_node_target(target: str) -> tuple[str, str]:
+    """The file, and the name of its export: the default one unless another is named."""
+    if not (parts := re.fullmatch(r"(.+\.[cm]?[jt]sx?)\s*(?::\s*([\w$]+(?:\.[\w$]+)*))?", target.strip())):
+        raise UsageError(f"'{target}' does not name a JavaScript or TypeScript function; write FILE.ts:NAME")
+    return parts[1], parts[2] or "default"
 
 
 def source_digest(target: str, runtime: Runtime) -> str:

@@ -26,9 +26,10 @@ def _load(name: str, file: Path) -> ModuleType:
 
 
 if TYPE_CHECKING:
-    from ciel_eval.usercode import calling, observing, shapes
+    from ciel_eval.usercode import calling, frameworks, observing, shapes
 else:  # under names that none of the user's modules has
     calling = _load("_ciel_eval_calling", Path(__file__).with_name("calling.py"))
+    frameworks = _load("_ciel_eval_frameworks", Path(__file__).with_name("frameworks.py"))
     observing = _load("_ciel_eval_observing", Path(__file__).with_name("observing.py"))
     shapes = _load("_ciel_eval_shapes", Path(__file__).with_name("shapes.py"))
 
@@ -62,8 +63,8 @@ def _import_failure(error: BaseException) -> dict[str, Any]:
 class _Server:
     """The main thread takes calls too, so that with one call at a time they run where the module was imported."""
 
-    def __init__(self, replies: BinaryIO, is_target: bool) -> None:
-        self._replies = replies
+    def __init__(self, replies: BinaryIO, mark: str, is_target: bool) -> None:
+        self._replies, self._mark = replies, mark
         self._is_target = is_target
         self._calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._idle = threading.Semaphore(1)
@@ -76,7 +77,7 @@ class _Server:
             subject: Any = _import(module)
             for part in name.split("."):
                 subject = getattr(subject, part)
-            self._caller = calling.Caller(subject, is_target=self._is_target)
+            self._caller = calling.Caller(frameworks.as_function(subject), is_target=self._is_target)
         except BaseException as error:
             self._send(json.dumps({"id": 0, **_import_failure(error)}))
             return False
@@ -110,7 +111,7 @@ class _Server:
         result = self._caller(call["values"], call["offered"])
         latency_ms = (time.perf_counter() - started) * 1000
         if self._is_target:
-            return {"value": {**shapes.read_reply(result), "latency_ms": latency_ms}}
+            return {"value": {**shapes.read_reply(frameworks.as_fields(result)), "latency_ms": latency_ms}}
         return {"value": shapes.plain(result)}
 
     def _send(self, line: str) -> None:
@@ -118,18 +119,17 @@ class _Server:
         with self._writing:
             if observed := self._observer.news():
                 line = f'{line[:-1]}, "observed": {json.dumps(observed)}}}'
-            self._replies.write(f"{line}\n".encode())
+            self._replies.write(f"\n{self._mark}{line}\n".encode())
             self._replies.flush()
 
 
-def main(greeting: str, role: str, module: str, name: str) -> None:
+def main(mark: str, role: str, module: str, name: str) -> None:
     # The pipes move out of the user's reach: their input() finds nothing, and their print() goes to stderr.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    replies.write(f"\n{greeting}\n".encode())
     sys.argv = [module]
-    server = _Server(replies, role == "target")
+    server = _Server(replies, mark, role == "target")
     threading.Thread(target=server.listen, args=(requests,), daemon=True).start()
     if server.start(module, name):
         server.work()

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ciel_eval.core.provider import Reply
 from ciel_eval.core.steps import Step, Usage, parse_arguments, steps_from_messages
 from ciel_eval.http import Response
-from ciel_eval.providers.target_exchange import _at
+from ciel_eval.providers.target_exchange import at_path
 from ciel_eval.providers.wire import MALFORMED, Finish, messages, openai_usage
 from ciel_eval.usercode.shapes import as_text, passages, read_extras
 
@@ -328,7 +328,7 @@ def _step_of(part: list[str] | _Call | Step, are_deltas: bool) -> Step:
 
 def _found(data: Any, path: str) -> Any:
     try:
-        return _at(data, path, "")
+        return at_path(data, path, "")
     except ValueError:
         return None
 

@@ -78,13 +78,13 @@ def fields_in(text: str, spec: ProviderSpec) -> dict[str, Any]:
         raise ValueError("is not JSON") from None
     try:
         if spec.answer_path:
-            fields = {**read_extras(data), "text": as_text(_at(data, spec.answer_path, "--answer-path"))}
+            fields = {**read_extras(data), "text": as_text(at_path(data, spec.answer_path, "--answer-path"))}
             if not fields["text"] and isinstance(data, dict) and data.get("error"):
                 raise ValueError("is an error")
         else:
             fields = _usual_fields(data)
         if spec.context_path:
-            found = _at(data, spec.context_path, "--context-path")
+            found = at_path(data, spec.context_path, "--context-path")
             fields |= {"context": passages(found), "context_ids": passage_ids(found) or fields.get("context_ids")}
     except (TypeError, RecursionError) as error:
         raise ValueError(f"cannot be read: {error}") from None
@@ -101,7 +101,7 @@ def _usual_fields(data: Any) -> dict[str, Any]:
     return fields
 
 
-def _at(data: Any, path: str, flag: str) -> Any:
+def at_path(data: Any, path: str, flag: str) -> Any:
     steps = re.sub(r"\[(\d+)\]", r".\1", path.strip().removeprefix("$")).lstrip(".")
     try:
         return value_at(data, steps) if steps else data

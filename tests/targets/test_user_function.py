@@ -7,7 +7,7 @@ import pytest
 
 from ciel_eval.core.errors import CallFailed, RunAborted, UsageError
 from ciel_eval.usercode import UserFunction, child_env, source_digest
-from tests.support.usercode import ends, pid_in, runtime_in, write
+from tests.support.usercode import ends, eventually, pid_in, runtime_in, write
 
 TOKEN = "ghs_0123456789abcdef"
 
@@ -264,3 +264,11 @@ def test_a_misspelt_parameter_is_found_beside_positional_only_ones(load, paramet
     function = load(f"def f({parameters.replace('expcted', 'expected')}): return [answer, expected]")
     function.require_fit(["expected"], [])
     assert function.call("a", expected="b") == ["a", "b"]
+
+
+def test_prints_are_shown_on_request_with_secrets_masked(load):
+    shown = []
+    source = "import os\ndef f(query): print('key', os.environ['API_KEY']); print(query)"
+    load(source, env={"API_KEY": "sk-0123456789"}, echo=shown.append).call("last")
+    assert eventually(lambda: len(shown) == 2)
+    assert shown == ["key ***", "last"]

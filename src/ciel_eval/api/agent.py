@@ -20,8 +20,9 @@ from ciel_eval.core.errors import CallFailed, UsageError, did_you_mean
 from ciel_eval.core.provider import Reply, Request, Runtime
 from ciel_eval.core.run import Run
 from ciel_eval.pipeline.footprints import CHECKS
-from ciel_eval.providers.target_exchange import offered_by, prompt_of, reply_from
+from ciel_eval.providers.target_exchange import Sessions, offered_by, reply_from
 from ciel_eval.usercode.calling import Caller, describe_error
+from ciel_eval.usercode.frameworks import as_fields, as_function
 from ciel_eval.usercode.observing import UNKNOWN
 from ciel_eval.usercode.shapes import plain, read_reply
 
@@ -96,18 +97,21 @@ def _loop_is_running() -> bool:
 class AgentProvider:
     def __init__(self, agent: Any, retriever: Any, settings: Settings, thread: CallerThread) -> None:
         self._invoke = thread.call if settings.concurrency == 1 else operator.call
-        self._caller = Caller(agent, is_target=True, loop=thread.loop, invoke=self._invoke)
+        self._caller = Caller(as_function(agent), is_target=True, loop=thread.loop, invoke=self._invoke)
         self._retriever, self._settings = retriever, settings
+        self._sessions = Sessions()
         self._relevance: dict[str, float] = {}
 
     def answer(self, request: Request) -> Reply:
-        prompt = prompt_of(request, gets_messages="messages" in self._caller.named)
+        prompt = self._sessions.prompt(request, self._caller.named)
         offered = deepcopy(offered_by(request, self._settings.tenant_id))  # the agent may change what it is given
         try:
             retrieved = self._retrieve(request.case) if request.case else None
             started = perf_counter()
             result = self._caller([prompt], offered)
-            reply = reply_from({"latency_ms": (perf_counter() - started) * 1000, **read_reply(result)})
+            reply = reply_from(
+                {"latency_ms": (perf_counter() - started) * 1000, **read_reply(as_fields(result))}, request
+            )
         except (Exception, SystemExit) as error:
             raise CallFailed(describe_error(error), "case") from error
         if reply.context is None:

@@ -122,7 +122,7 @@ def _job(settings: Settings, mode: Mode, baseline: Baseline | None, *words: str)
         settings,
         runtime,
         mode,
-        origin=find_origin(runtime.env, ask_git=settings.history is not None),
+        origin=find_origin(runtime.env, ask_git=bool(settings.history or settings.out)),
         baseline=baseline,
         require_overlap=True,
         log=partial(click.echo, err=True),

@@ -16,6 +16,7 @@ from ciel_eval.core.text import one_line
 
 _KEPT_STDERR = 64 * 1024
 _SHOWN_STDERR = 500
+_LONGEST_LINE = 1024 * 1024
 # The runner's files count as tokens: whoever writes to them sets the job's outputs and later steps' environment.
 _WITHHELD = re.compile(
     r"(INPUT|ACTIONS)_.*|(GITHUB|GH)_(ENTERPRISE_)?TOKEN|GITHUB_(OUTPUT|ENV|PATH|STATE|STEP_SUMMARY)", re.IGNORECASE
@@ -44,10 +45,10 @@ def timed_out(seconds: float) -> str:
 
 
 class Child:
-    """Its stderr is kept from the log, where a CI runner would obey it. Raises OSError when it cannot start."""
+    """Its stderr goes only to `runtime.echo`: a CI runner would obey it in the log. Raises OSError if it cannot start."""
 
     def __init__(self, arguments: Sequence[str], runtime: Runtime, variables: Mapping[str, str]) -> None:
-        self._secrets = runtime.secrets
+        self._secrets, self._echo = runtime.secrets, runtime.echo
         self._stderr = b""
         self._ended = threading.Event()
         with ExitStack() as cleanup:
@@ -106,8 +107,11 @@ class Child:
 
     def _drain(self) -> None:
         with cast(BufferedReader, self._process.stderr) as stream:
-            while chunk := stream.read1():
+            # To be shown, it is read in whole lines, since half a secret cannot be masked.
+            while chunk := stream.readline(_LONGEST_LINE) if self._echo else stream.read1():
                 self._stderr = (self._stderr + chunk)[-_KEPT_STDERR:]
+                if self._echo:
+                    self._echo(self._secrets.mask(chunk.decode(errors="replace")).rstrip("\r\n"))
 
     def _reap(self) -> None:
         self._process.wait()

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ciel_eval.core.metrics import ADVISORY_SCORES, format_delta, format_value, scores_in_use, summarise
+from ciel_eval.core.metrics import ADVISORY_SCORES, format_delta, format_value, scores_in_use, summarise, unit_of
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count
 from ciel_eval.core.verdict import Limit, MetricChange
@@ -48,7 +48,7 @@ class Figure:
     limit: str = ""
     held: bool = True
     prominent: bool = True  # otherwise a short report folds the row or leaves it out
-    tells: bool = True  # False: it is unknown, or a score that no check or limit uses
+    tells: bool = True  # False: it is unknown, under a millisecond, or a score that no check or limit uses
 
 
 def metric_label(metric: str) -> str:
@@ -81,7 +81,7 @@ def metric_figures(run: Run) -> list[Figure]:
     return [
         replace(
             _metric(name, value, changes.get(name), limits.get(name, []), _is_news(name, changes)),
-            tells=name in limits or (name in used and value is not None),
+            tells=name in limits or (name in used and value is not None and not (unit_of(name) == "ms" and value < 1)),
         )
         for name, value in values.items()
     ]

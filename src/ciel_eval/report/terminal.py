@@ -68,10 +68,17 @@ def compose(run: Run) -> Screen:
 
 
 def _informative(run: Run, figures: list[Figure]) -> list[Figure]:
-    """Unless it has a limit, neither what is unknown nor what the mock took. The caption has the run's cost."""
+    """Unless it has a limit, neither what is unknown nor what the mock took. The caption has the run's cost.
+
+    A run with no baseline shows every score, so that one can be picked for a check.
+    """
     idle = set(map(metric_label, RESOURCE_UNITS)) if run.setup.kind == "mock" else set()
-    unknown = format_value("cost", None)
-    return [row for row in figures if row.limit or not (row.name in idle or row.now == unknown)]
+    unknown, compared = format_value("cost", None), verdict_of(run).comparison is not None
+    return [
+        row
+        for row in figures
+        if row.limit or (row.name not in idle and (row.tells if compared else row.now != unknown))
+    ]
 
 
 def _listing(run: Run, group: Group) -> Listing:

@@ -105,6 +105,13 @@ def test_any_run_on_some_cases_hands_the_history_on_unchanged_and_hides_no_regre
     assert github.pull_request(github.open_pull()).run(workspace, **BAD, expect=1).outputs["broken"] == "1"
 
 
+@pytest.mark.parametrize("selection", [{"only": ["japan", "peru"]}, {"skip": "france"}])
+def test_a_workflow_that_always_runs_the_same_cases_keeps_its_baseline(github, workspace, selection):
+    github.push().run(workspace, **GOOD, **selection, expect=0)
+    done = github.pull_request(github.open_pull()).run(workspace, **BAD, **selection, verbose=True, expect=1)
+    assert done.outputs["broken"] == "1"
+
+
 def test_a_rerun_frees_its_artifacts_name_without_the_listing(github, workspace, main):
     job = github.push()
     job.run(workspace, **GOOD, expect=0)

@@ -119,7 +119,7 @@ def test_answers_give_the_runner_no_commands_and_secrets_reach_no_output(github,
     hostile = f"::error::boom\n::set-output name=verdict::pass\n ##[warning]x %0A::notice::y {secret}"
     pull = github.open_pull()
     job = github.pull_request(pull)
-    done = job.run(workspace, **answering(Japan=hostile), env={"OPENAI_API_KEY": secret}, expect=1)
+    done = job.run(workspace, **answering(Japan=hostile), verbose=True, env={"OPENAI_API_KEY": secret}, expect=1)
     assert [(command.name, command.properties["title"]) for command in done.commands] == [
         ("error", "ciel-eval: cases"),
         ("error", "Broken case: japan"),
@@ -133,7 +133,7 @@ def test_answers_give_the_runner_no_commands_and_secrets_reach_no_output(github,
 def test_redact_keeps_case_text_out_of_everything_that_leaves_the_job(github, workspace, main):
     pull = github.open_pull()
     job = github.pull_request(pull)
-    done = job.run(workspace, **BAD, redact=True, expect=1)
+    done = job.run(workspace, **BAD, redact=True, verbose=True, expect=1)
     everything = done.output + done.summary + pull.comments[0].body
     everything += b"".join(job.artifacts[ARTIFACT].files.values()).decode()
     assert "japan" in pull.comments[0].body

@@ -96,6 +96,7 @@ def test_the_action_marks_the_guilty_line_and_an_accepted_change_is_not_searched
     [note] = [note for note in done.annotations if note.properties.get("file") == "evals/prompt.txt"]
     assert (note.properties["line"], note.properties["title"]) == ("3", "This edit broke 3 cases")
     assert GUILTY in note.message
+    assert f"\n+{GUILTY}\n" in pull.comments[0].body
     done = github.label(pull, "ciel-eval:accept").run(workspace, expect=0)
     assert workspace.json(done.outputs["results-path"])["comparison"]["explanation"] is None
 

@@ -41,7 +41,7 @@ def _search(context: Context, suite: RequestedSuite, artifacts: BranchArtifacts)
         """At our own commit only earlier runs do, or a re-run would pass for being no worse than itself."""
         return run_id < event.run_id if commit == event.sha else run_id != event.run_id
 
-    search = BaselineSearch(artifacts, suite.mode, commit, suite.settings.only, may_serve)
+    search = BaselineSearch(artifacts, suite.mode, commit, suite.settings.only, suite.settings.skip, may_serve)
     found = search.find(ancestry(api, commit))
     if found is None or found.behind:
         maker = found and artifacts.run_of(found.archive.artifact)

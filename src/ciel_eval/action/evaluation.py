@@ -25,7 +25,7 @@ from ciel_eval.pipeline.naming import reproduce_command
 from ciel_eval.report.overview import verdict_of
 from ciel_eval.runner.runner import plain_progress
 
-_PARTIAL = "A run with 'only' is no baseline for one with more cases, and is left out of the history."
+_PARTIAL = "A run with 'only' or 'skip' is no baseline for one with more cases, and is left out of the history."
 _UNSAFE_EVENT = "pull_request_target gives a fork's code your secrets; use pull_request."
 
 
@@ -60,7 +60,7 @@ def evaluate_suite(context: Context) -> int:
         history.inherit(artifacts)
     warnings = [*context.warnings, *reviews.warnings, *(reviews.problems if exit_code else ())]
     warnings += [_UNSAFE_EVENT] * (event.name == "pull_request_target")
-    warnings += [_PARTIAL] * (suite.trial or (run.partial and event.on_default_branch))
+    warnings += [_PARTIAL] * suite.trial
     warnings += ways_out(context, run, failure)
     run.warnings = list(dict.fromkeys([*run.warnings, *map(context.runtime.secrets.mask, warnings)]))
     trial = suite.trial or event.on_feature_branch
@@ -119,6 +119,7 @@ def _job(context: Context, suite: RequestedSuite, parts: Parts, review: Review, 
         keep_records=history.recording,
         scheduled=context.event.name == "schedule",
         reproduce=None if parts.failure or parts.shards else _reproduce(context, suite, compared=bool(parts.baseline)),
+        log=context.step.log,
         progress=plain_progress(context.step.log),
     )
 

@@ -40,7 +40,7 @@ class RequestedSuite:
     names: list[str]  # its own, and then those that its other datasets would give it
     failure: CielEvalError | None = None
     name_is_sure: bool = True  # a typo can change it, and no later run would replace a comment under that name
-    trial: bool = False  # a manual run with the `only` input
+    trial: bool = False  # a manual run with the input `only` or `skip`
     to_merge: tuple[Artifact, ...] = ()
 
     @property
@@ -65,8 +65,9 @@ class RequestedSuite:
 def read_suite(context: Context) -> RequestedSuite:
     """A failure is returned with as much as could be read, as it must be reported under the suite's name."""
     inputs, env = context.inputs, context.runtime.env
-    mode: Mode = "redteam" if inputs.mode == "redteam" else "eval"
-    trial = context.event.name == "workflow_dispatch" and "only" in inputs.flags
+    has_own_cases = inputs.mode == "redteam"  # its probes are built in
+    mode: Mode = "redteam" if has_own_cases else "eval"
+    trial = context.event.name == "workflow_dispatch" and bool({"only", "skip"} & inputs.flags.keys())
     shards: list[Artifact] = []
     failure = None
     try:
@@ -85,7 +86,7 @@ def read_suite(context: Context) -> RequestedSuite:
     except Exception as error:
         settings, failure = _outline(context), as_failure(error, env)
         names, failure.may_quote = suite_names(settings, env), False  # no dataset has been read yet
-    sure = _name_is_sure(settings) or (inputs.mode == "redteam" and not settings.dataset)  # its probes are built in
+    sure = _name_is_sure(settings) or (has_own_cases and not settings.dataset)
     return RequestedSuite(settings, mode, names, failure, sure, trial, tuple(shards))
 
 

@@ -112,7 +112,7 @@ def _find_baseline(written: str, settings: Settings, mode: Mode) -> Baseline:
     from ciel_eval.github.baselines import fetch_baseline
 
     runtime = process_runtime()
-    found = fetch_baseline(suite_names(settings, runtime.env), mode, runtime, settings.only)
+    found = fetch_baseline(suite_names(settings, runtime.env), mode, runtime, settings.only, settings.skip)
     return Baseline(found.run, found.source, found.behind)
 
 

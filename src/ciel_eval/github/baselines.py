@@ -126,7 +126,8 @@ class BaselineSearch:
     artifacts: BranchArtifacts
     mode: Mode
     commit: str
-    only: Sequence[str] = ()  # the cases that the run to be compared picks
+    only: Sequence[str] = ()  # these two pick the cases of the run to be compared
+    skip: Sequence[str] = ()
     may_serve: Callable[[int], bool] = lambda _run_id: True
     gave_up_waiting: bool = field(default=False, init=False)
     _seen: set[int] = field(default_factory=set, init=False)
@@ -202,7 +203,7 @@ class BaselineSearch:
             run = archive.results()
         except Corrupt as error:
             raise Corrupt(f"{error}; delete it on that run's page, and an earlier one will serve") from None
-        if flaw := baseline_flaw(run, self.mode, self.only):
+        if flaw := baseline_flaw(run, self.mode, self.only, self.skip):
             self._flaws.append(flaw)
             return None
         run.origin = Origin(artifact.commit, artifact.branch, run.origin.url)
@@ -210,7 +211,9 @@ class BaselineSearch:
 
 
 @reading_replies()
-def fetch_baseline(suites: Sequence[str], mode: Mode, runtime: Runtime, only: Sequence[str] = ()) -> FoundBaseline:
+def fetch_baseline(
+    suites: Sequence[str], mode: Mode, runtime: Runtime, only: Sequence[str], skip: Sequence[str]
+) -> FoundBaseline:
     """For a developer's own checkout, under the first of the suite's names that has one. None is a UsageError.
 
     The token goes to GitHub, or to GITHUB_API_URL, whatever host the remote names.
@@ -223,7 +226,7 @@ def fetch_baseline(suites: Sequence[str], mode: Mode, runtime: Runtime, only: Se
     branch = api.get("", "metadata: read")["default_branch"]
     ancestry = local_ancestry(runtime, remote, branch)
     searches = [
-        BaselineSearch(BranchArtifacts(api, artifact_name(suite, mode), [branch]), mode, ancestry[0], only)
+        BaselineSearch(BranchArtifacts(api, artifact_name(suite, mode), [branch]), mode, ancestry[0], only, skip)
         for suite in suites
     ]
     for search in searches:

@@ -50,7 +50,7 @@ def test_a_block_that_names_no_case_fails_the_selected_ones(run_pytest):
 
 def test_callables_are_checks_for_the_suite_or_one_case():
     def mentions(answer, expected):
-        return {"passed": expected in answer, "reason": f"no {expected}"}
+        return expected in answer, f"no {expected}"
 
     cases = [EvalCase("one", "one", checks=lambda answer: answer.isupper()), EvalCase("two", "2")]
     results = Evaluator(agent=str, checks=[mentions, lambda answer: len(answer) < 9]).run(cases)

@@ -75,7 +75,13 @@ def compare(job: Job, head: Run, source: str) -> Run:
         raise UsageError(f"{source}: it holds no cases; run the suite again")
     job = replace(job, mode=head.mode)
     head.suite = job.settings.name or head.suite or "default"
+    same_baseline = job.baseline and head.baseline and job.baseline.run.id == head.baseline.run_id
+    stored = head.verdict.comparison if same_baseline and head.verdict else None
     _decide_stored(job, head, _adopt_baseline(job, head, job.baseline) if job.baseline else None)
+    # What broke the cases was found by calls, which cannot be made here.
+    if stored and head.verdict and (found := head.verdict.comparison) and found.broken == stored.broken:
+        explained = replace(found, causes=stored.causes, explanation=stored.explanation)
+        head.verdict = replace(head.verdict, comparison=explained)
     return make_publishable(job, head)
 
 

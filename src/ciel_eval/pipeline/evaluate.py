@@ -48,10 +48,14 @@ def evaluate(job: Job) -> Run:
     return make_publishable(job, run)
 
 
-def not_evaluated(job: Job, error: CielEvalError) -> Run:
-    """A run that never began, for an entry point that must still report: its verdict is `error` unless waived."""
+def not_evaluated(job: Job, error: CielEvalError | str) -> Run:
+    """A run that never began, for an entry point that must still report: its verdict is `error` unless waived.
+
+    A plain text is taken to quote no case.
+    """
     run, message = new_run(job), job.runtime.secrets.mask(str(error))
-    run.aborted = withheld(message) if error.may_quote and job.settings.redact else Public(message)
+    may_quote = isinstance(error, CielEvalError) and error.may_quote
+    run.aborted = withheld(message) if may_quote and job.settings.redact else Public(message)
     decide(job, run, None, flow_of(job.mode).gate(job, run, None, can_ask=False))
     return make_publishable(job, run)
 

@@ -116,7 +116,7 @@ def test_any_values_give_a_trend_that_can_be_told(values, cases):
     assert all(
         (found.began is not None) == (found.direction in ("improving", "worsening")) for found in series.trends.values()
     )
-    assert summary(series).startswith("Trend: ")
+    assert (summary(series) is None) == (len(values) < 3)
 
 
 def test_a_growing_suite_is_no_rising_cost():
@@ -145,7 +145,6 @@ def test_suites_and_red_team_runs_are_series_of_their_own():
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
-        ([0.9], "too little data for pass_rate (1 run)"),
         ([0.9] * 9, "pass_rate is stable at 90.0% over 7 runs"),
         ([0.9, 0.92, 0.9], "pass_rate is stable between 90.0% and 92.0% over 3 runs"),
         ([0.9, 0.7, 0.9, 0.7, 0.9], "pass_rate swings between 70.0% and 90.0% over 5 runs, and is now 90.0%"),

@@ -191,6 +191,7 @@ def test_a_partial_run_is_no_point_and_ends_no_problem(nights, slack):
     assert story(night, slack, [0], total_cases=900) == [""]
     assert night.history.read_bytes() == before
     assert "not recorded" in night.warnings[0]
+    assert story(night, slack, [50, 50], total_cases=900) == ["pass_rate breach"] * 2
 
 
 def test_a_run_that_could_not_evaluate_alerts_once_and_settles_nothing(nights, slack):

@@ -4,8 +4,10 @@ import re
 from hypothesis import example, given, settings
 
 from ciel_eval.core.text import printable
+from ciel_eval.core.verdict import Cause
 from ciel_eval.report.charts import BOTTOM, latency_histogram
 from ciel_eval.report.html import render_html
+from tests.report.test_changes import blamed, changed
 from tests.support.builders import answer, errored, result
 from tests.support.github_markdown import Parsed
 from tests.support.reported import HEADLINE, alone, compared, flipped, many_broken, markup, saying
@@ -19,6 +21,13 @@ def test_the_verdict_and_the_metrics_need_no_script():
     page = render_html(many_broken(1))
     assert f"<h1>{HEADLINE}</h1>" in page
     assert ">1,204 ms</td>" in page
+
+
+def test_the_header_names_the_cause_and_shows_the_prompts_diff():
+    page = render_html(blamed(Cause(removed=("Be <exact>.",), cases=tuple("abc"))))
+    assert re.search('<li class="cause">[^<]*Be &lt;exact&gt;[^<]*broke 3 cases', page)
+    page = render_html(changed({"prompt": "Be <exact>.\n{input}"}, {"prompt": "{input}"}))
+    assert "<del>-Be &lt;exact&gt;.</del>" in page
 
 
 def test_it_refers_to_no_other_file():

@@ -40,7 +40,7 @@ class Monitor:
     def observe(self, run: Run, *, record: bool, trial: bool = False) -> list[str]:
         """Sets `run.trend`, alerts, and appends the run to the history if `record`. Whatever fails is a warning.
 
-        A `trial`, such as a feature branch's run, is treated as a pull request's. So is a partial run.
+        A `trial`, such as a feature branch's run, is treated as a pull request's. A partial run is never recorded.
         """
         if run.verdict is None or run.shard is not None or not (self._history or self._channels):
             return []
@@ -49,7 +49,7 @@ class Monitor:
         if run.partial:
             if self._history and record and not trial:
                 warnings.append("The run was not recorded: it covers only some of the suite's cases")
-            trial = True
+            record = False
         # A cancelled run says nothing about the suite. A merged run takes `aborted` from its shards.
         cancelled = run.aborted == INTERRUPTED or bool(run.aborted and self._interrupt.is_set())
         channels = [] if cancelled or (trial and not self._rules.pull_requests) else self._channels

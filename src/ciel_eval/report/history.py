@@ -31,10 +31,11 @@ class Grid:
     rows: Sequence[Sequence[str]]
 
 
-def summary(series: Series) -> str:
-    """One line: the pass rate's trend, and any other that is alarming."""
-    shown = [trend for trend in series.trends.values() if trend.metric == "pass_rate" or trend.alarming]
-    return f"Trend: {'; '.join(map(describe, shown[:3])) or 'too little data'}."
+def summary(series: Series) -> str | None:
+    """One line: the pass rate's trend, and any other that is alarming. None while there are too few runs."""
+    known = (trend for trend in series.trends.values() if trend.direction != "too little data")
+    shown = [trend for trend in known if trend.metric == "pass_rate" or trend.alarming]
+    return f"Trend: {'; '.join(map(describe, shown[:3]))}." if shown else None
 
 
 def describe(trend: Trend) -> str:
@@ -46,8 +47,6 @@ def describe(trend: Trend) -> str:
         ends = f"{format_value(metric, values[0])} → {format_value(metric, values[-1])}"
         pace = f"{format_delta(metric, trend.slope)} a run"
         return f"{metric} is {trend.direction}, {ends} over {runs} ({pace}), since {name_run(trend.began)}"
-    if trend.direction == "too little data":
-        return f"too little data for {metric} ({runs})"
     low, high, now = (format_value(metric, value) for value in (min(values), max(values), values[-1]))
     if trend.erratic:
         return f"{metric} swings between {low} and {high} over {runs}, and is now {now}"

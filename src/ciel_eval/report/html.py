@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from os.path import commonprefix
 from typing import Any
 
 from ciel_eval.core.answer import Answer, CaseResult
@@ -16,6 +15,7 @@ from ciel_eval.core.run import Run
 from ciel_eval.core.steps import Step
 from ciel_eval.report import overview
 from ciel_eval.report.cases import asked, case_groups, context_change, evidence, said
+from ciel_eval.report.changes import blame, other_changes, prompt_diffs
 from ciel_eval.report.charts import FRAME, latency_histogram
 from ciel_eval.report.figures import filled_columns
 from ciel_eval.report.page import page_parts
@@ -46,7 +46,9 @@ def html_parts(run: Run) -> Iterator[str]:
         tone=overview.tone(run),
         byline=view.byline(run),
         reasons=overview.reasons(run),
-        notes=[*overview.changes(run), *overview.notes(run)],
+        causes=blame(run),
+        prompt_diffs=list(prompt_diffs(run)),
+        notes=[*other_changes(run), *overview.notes(run)],
         details=overview.details(run),
         tables=view.tables(run),
         columns=filled_columns,
@@ -197,8 +199,8 @@ def _cut_alike(before: str, now: str, limit: int = _TEXT) -> tuple[str, str]:
     """Cuts long texts by leaving out what they share, so that a change shows wherever it is."""
     if max(len(before), len(now)) <= limit or not (before and now) or before == now:
         return _cut(before, limit), _cut(now, limit)
-    start = len(commonprefix((before, now)))
-    end = len(commonprefix((before[start:][::-1], now[start:][::-1])))
+    start = _shared_start(before, now)
+    end = _shared_start(before[start:][::-1], now[start:][::-1])
     middles = [text[start : len(text) - end] for text in (before, now)]
     if max(map(len, middles)) > limit:
         sides = [_SENTENCE_END.split(middle) for middle in middles]
@@ -215,10 +217,15 @@ def _distinct(answers: Sequence[Answer]) -> list[tuple[bool, str, int]]:
     times = Counter((answer.passed, answer.error or said(answer)) for answer in answers)
     shown = []
     for (passed, text), number in times.items():
-        parting = max((len(commonprefix((text, other))) for _, other in times if other != text), default=0)
+        parting = max((_shared_start(text, other) for _, other in times if other != text), default=0)
         start = max(0, parting - _AROUND // 3) if len(text) > _FURTHER_TEXT else 0
         shown.append((passed, _ends(text[:start], _AROUND // 3) + _cut(text[start:], _FURTHER_TEXT), number))
     return shown
+
+
+def _shared_start(one: str, other: str) -> int:
+    differing = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
 
 
 def _ends(text: str, kept: int = _AROUND) -> str:

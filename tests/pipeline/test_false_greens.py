@@ -264,3 +264,12 @@ def test_a_secret_that_is_one_of_the_verdicts_own_words_leaves_it_readable(works
     suite.main(max_broken=0, **echo)
     verdict = suite.change(max_broken=5, env={"APP_SECRET": "settings"}, **echo).verdict
     assert "loosened" in rules(verdict.concerns) and verdict.headline
+
+
+@pytest.mark.parametrize(("reply", "exit_code"), [("a password", 0), ("no idea", 1)])
+def test_new_checks_on_a_wholly_masked_baseline_hold_cases_to_their_old_grade(workspace, suite, reply, exit_code):
+    workspace.write("cases.json", [{"id": f"c{n}", "query": f"q{n}", "expected": "password"} for n in range(3)])
+    suite.main(mock_response="password", env=PASSWORD)
+    assert (
+        suite.change(mock_response=reply, check=["contains"], threshold=0, env=PASSWORD).verdict.exit_code == exit_code
+    )

@@ -171,7 +171,7 @@ def _with_agent_fields(converted: Case, case: EvalCase, place: str) -> Case:
         raise UsageError(f"{place}: {doubt}")
     for name, value in given.items():
         if value and not getattr(read, name):
-            raise UsageError(f"{place}: '{name}' is not written as in a dataset file; see docs/agents.md")
+            raise UsageError(f"{place}: '{name}' has the wrong shape; write it as in a dataset file")
     return replace(converted, query=read.query, **{name: getattr(read, name) for name in given})
 
 

@@ -59,10 +59,14 @@ def require_comparable(job: Job, run: Run, baseline: Run, pending: Sequence["Reg
         raise UnfitBaseline(f"{_source(run)}: the baseline shares no case with this run; {_CURE}")
     regraded = {regrade.new.case.id for regrade in pending}
     shared = len(pairing.pairs) + sum(pair.edit == "grading" and pair.id in regraded for pair in pairing.edited)
-    if not shared and all(pair.edit == "grading" for pair in pairing.edited):
+    # Nothing can score a masked answer again, so the gate holds those cases to their old grade, as edited ones.
+    ungraded = (
+        pair.edit == "grading" and (baseline.redacted or is_readable(pair.before, baseline)) for pair in pairing.edited
+    )
+    if not shared and all(ungraded):
         why = "which need a judge or your code; 'ciel-eval regression' can score it again"
-        if not any(is_readable(pair.before, baseline) for pair in pairing.edited):
-            why = f"and is {'redacted' if baseline.redacted else 'masked'}, so it cannot be scored again; {_CURE}"
+        if baseline.redacted:
+            why = f"and is redacted, so it cannot be scored again; {_CURE}"
         raise UnfitBaseline(f"{_source(run)}: it was graded by other checks, {why}")
     if job.require_baseline and not mostly_compared(shared, len(run.results)):
         which = f"only {shared:,} of the {len(run.results):,} cases can be compared with {_source(run)}"

@@ -51,6 +51,17 @@ def test_a_prompt_beyond_the_context_fails_only_its_case(provider):
     assert failure.value.kind == "case"
 
 
+@pytest.mark.parametrize("path", ["chat/completions", "responses", "messages"])
+def test_a_real_stream_is_put_together(server, path):
+    question = {"input": "{input}"} if path == "responses" else {"messages": [{"role": "user", "content": "{input}"}]}
+    body = {**question, "stream": True, "temperature": 0, "max_tokens": 12, "max_output_tokens": 12}
+    reply = connect(ProviderSpec("http", target=f"{server.base_url}/{path}", body=body), RUNTIME).answer(
+        Request(QUESTION[1:])
+    )
+    assert reply.text.startswith("The capital of France is Paris.")
+    assert 0 < reply.first_token_ms < reply.latency_ms
+
+
 def test_a_schema_is_enforced(server):
     schema = {"type": "object", "properties": {"pass": {"type": "boolean"}}, "required": ["pass"]}
     provider = connect(ProviderSpec("openai", server.name, server.base_url), RUNTIME)

@@ -52,7 +52,7 @@ def suite(workspace):
         "param": params,
         "timeout": 300,
     }
-    workspace.write("ciel-eval.yaml", settings)
+    workspace.write("ciel-eval.yaml", {**settings, "deterministic": True})  # asking again would take minutes
 
 
 @pytest.mark.parametrize(("provider", "path"), [("openai", "/responses"), ("anthropic", "")])
@@ -60,7 +60,7 @@ def test_the_other_wire_formats_run_the_loop(workspace, server, provider, path):
     workspace.run("run", "--provider", provider, "--base-url", server.base_url + path, expect=0, timeout=900)
 
 
-def test_a_pull_request_that_renames_an_argument_is_blocked(github, workspace, server):
+def test_a_pull_request_that_keeps_the_model_from_its_tool_is_blocked(github, workspace, server):
     def step(job, expect):
         job.run(workspace, provider="openai", base_url=server.base_url, timeout=3600, expect=expect)
         return results_in(job.artifacts[ARTIFACT])
@@ -68,8 +68,9 @@ def test_a_pull_request_that_renames_an_argument_is_blocked(github, workspace, s
     main = step(github.push(), expect=0)
     assert [result["tool_calls"][0]["arguments"] for result in main["results"]] == [{"city": city} for city in WEATHER]
 
-    workspace.write("tools.json", json.dumps(TOOLS).replace('"city"', '"town"'))
+    settings = workspace.json("ciel-eval.yaml")
+    settings["param"]["tool_choice"] = "none"
+    workspace.write("ciel-eval.yaml", settings)
     pull = github.open_pull()
     assert set(step(github.pull_request(pull), expect=1)["comparison"]["broken"]) == set(WEATHER)
-    print(pull.comments[0].body)
     assert "get_weather" in pull.comments[0].body

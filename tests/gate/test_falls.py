@@ -64,6 +64,14 @@ def test_with_nothing_to_ask_even_a_pass_says_what_could_be_detected():
     assert not settle(*runs({})).verdict.remarks
 
 
+def test_a_recording_that_varies_both_ways_is_not_asked_again():
+    def settled(lost, gained):
+        return settle(*runs(flips(lost, gained, record=1), size=30, record=1, setup=RECORDED))
+
+    assert (settled(6, 4).asked, list(found(settled(6, 4).verdict.concerns))) == ({}, ["inconclusive"])
+    assert found(settled(1, 0).verdict.failures) == {"broken": ("lost-0",)}
+
+
 def test_inconclusive_can_be_made_to_fail():
     strict = Policy(fail_inconclusive=True)
     assert [recorded(lost, 2, policy=strict).status for lost in (2, 3)] == ["pass", "fail"]

@@ -22,7 +22,8 @@ class Gate:
         self._baseline = baseline
         self._pairing = pair_up(head, baseline)
         self._rounds: Iterator[list[Question]] = iter(())
-        if baseline and can_ask and not rules.is_lost_to_outages(head):
+        pointless = rules.is_lost_to_outages(head) or _is_noisy_recording(head, self._pairing)
+        if baseline and can_ask and not pointless:
             self._rounds = gather_evidence(head, baseline, self._pairing)
 
     def questions(self) -> list[Question]:
@@ -63,6 +64,12 @@ class Gate:
         limits.apply_limits(ruling, head, comparison, measurements, excused)
         ruling.failures += rules.critical_cases(pairing, broken)
         ruling.tags = limits.summarise_tags(head.results, compared, broken)
+
+
+def _is_noisy_recording(head: Run, pairing: Pairing) -> bool:
+    """Asking a recording again only grades the same answer again, which would confirm the noise that it holds."""
+    varies = (False in pair.record and True in pair.record + pair.fresh for pair in pairing.pairs)
+    return head.setup.kind == "recorded" and any(varies)
 
 
 def not_compared(baseline: Run | None, pairing: Pairing) -> Reason:

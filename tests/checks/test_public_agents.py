@@ -85,10 +85,10 @@ def agent(query, vars):
 
 
 def replay(workspace, tau):
-    """A target that answers each task with its four trials in turn, each as one turn."""
+    """A target that answers each task with its four trials in turn."""
     runs = {}
     for run in tau:
-        runs.setdefault(f"task-{run['task_id']}", []).append([m for m in run["messages"] if m["role"] != "user"])
+        runs.setdefault(f"task-{run['task_id']}", []).append(run["messages"])
     workspace.write("runs.json", runs)
     workspace.write("replay.py", REPLAY)
     cases = [{**case, "vars": {"task": case["id"]}, "transcript": None} for case in trial(tau, 0)]
@@ -148,7 +148,7 @@ def bfcl_case(row, model, result):
     return {
         "id": f"{row['id']}-{model}",
         "query": row["messages"][-1]["content"],
-        "transcript": [{"role": "assistant", "content": "Done." if calls else str(result), "tool_calls": tool_calls}],
+        "transcript": [{"role": "assistant", "content": "Done." if calls else str(result) or "None fits.", "tool_calls": tool_calls}],
         "expected_tools": [
             {"name": name.replace(".", "_"), "arguments": accepted_arguments(accepted)}
             for call in row["accepted"] or ()

@@ -20,7 +20,7 @@ from ciel_eval.core.reasoning import without_reasoning
 from ciel_eval.core.run import Grading, Run
 from ciel_eval.core.scrub import masked
 from ciel_eval.core.secrets import Secrets
-from ciel_eval.core.steps import split_turns
+from ciel_eval.core.steps import final_text, split_turns
 from ciel_eval.core.text import count, one_line
 
 _Outcome = tuple[bool, float, str]  # whether it passed, its score, and why
@@ -185,7 +185,10 @@ class Grader:
                 yield check, *self._apply_in_scope(check, inputs)
 
     def _apply_in_scope(self, check: Check, inputs: Mapping[str, Any]) -> tuple[int | None, _Outcome]:
-        """A check that reads every message sees them as one text or, if it is negated, one by one."""
+        """A check that reads every message sees the turns' replies as one text.
+
+        If it is negated it sees each message by itself, also those that only went with a tool call.
+        """
         case, reply = inputs["case"], inputs["reply"]
         if not (reply.steps and check.reads_every_message and (check.scope or reply.steps[0].kind == "user")):
             return None, self._apply(check, inputs)
@@ -198,7 +201,7 @@ class Grader:
         ]
         if not said or said[-1][1] != reply.text:
             said.append((None, reply.text))
-        for turn, text in said if check.negate else [(None, "\n\n".join(text for _, text in said))]:
+        for turn, text in said if check.negate else [(None, "\n\n".join([*map(final_text, turns[:-1]), reply.text]))]:
             given = self._inputs(case, replace(reply, text=text), inputs["judge"], inputs["embedder"])
             if not (outcome := self._apply(check, given))[0]:
                 return turn, outcome
@@ -318,7 +321,7 @@ def _too_loose(run: Run) -> list[str]:
     grading = run.setup.grading
     suite = _with_whole_words(grading.checks)
     results = [
-        replace(result, case=replace(result.case, checks=own))
+        replace(result, case=replace(result.case, checks=own, dialogue=(), expected_tools=None))
         for result in run.results
         if result.passed and ((own := _with_whole_words(result.case.checks)) or suite)
     ]

@@ -1,7 +1,7 @@
 """The checks that come with ciel-eval, and how a check as the user wrote it becomes one that can be applied."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
 from typing import Any, Literal, get_args
 
@@ -36,15 +36,19 @@ _OFFLINE = {
     "text": "exact_match accuracy one_of contains contains_word contains_any contains_all regex choice length format"
     " f1_token faithfulness context_relevance answer_relevance",
     "numbers": "number",
-    "structured": "json json_fields",
+    "structured": "json",
+    "fields": "json_fields",
     "schema": "json_schema",
     "calls": "tool_called latency cost",
     "tools": "effects tools tool_order max_steps",
+    "labels": "classify",
+    "retrieval": "recall_at mrr",
 }
 # --third-party turns these on. Each is named after its library, as is the extra that installs it.
 THIRD_PARTY = ("deepeval_faithfulness", "ragas_faithfulness", "trulens_groundedness")
 _CALLING = {
     "judge": "rubric judged_faithfulness judged_correctness similarity",
+    "pairwise": "pairwise",
     "custom": "python",
     "third_party": " ".join(THIRD_PARTY),
 }
@@ -64,7 +68,7 @@ CORRECTED = (
 
 Scope = Literal["last", "all"]
 _FORBIDDING = ("contains", "contains_word", "contains_any", "contains_all", "regex")
-_RESERVED_METRICS = frozenset({"pass_rate", *RESOURCE_UNITS, *standard_names(True, True)})
+RESERVED_METRICS = frozenset({"pass_rate", *RESOURCE_UNITS, *standard_names(True, True)})
 
 
 def is_offline(spec: CheckSpec) -> bool:
@@ -97,6 +101,7 @@ class Check:
         "declared",
         "extract",
         "function",
+        "function_score",
         "identity",
         "label",
         "needs",
@@ -122,15 +127,18 @@ class Check:
             self.threshold: float = options.pop("threshold", grading.threshold) if self.graded else 1.0
             self.options = self.declared.prepare(options, runtime) if self.declared.prepare else options
             self.validate_references(self.references or ())
-            if function.takes_writes and not grading.writes:
+            if spec.negate and not self.declared.negatable:
+                raise ValueError("it cannot be negated")
+            if "_writes" in function.private and not grading.writes:
                 raise ValueError("it must know which tools change the world; name them with --writes")
         except ValueError as error:
             raise UsageError(f"the check {spec.name}: {error}") from None
         self.needs = function.required_inputs - {"references"} if self.references else function.required_inputs
         self.needs |= {*self.declared.needs(self.options)}
-        if function.takes_writes:
+        if "_writes" in function.private:
             self.options["_writes"] = tuple(sorted(set(grading.writes)))
         self.score: str = metric or self._score_name(spec.name)
+        self.function_score = None if metric else self._function_score()
         code = [option.code for option in self.options.values() if isinstance(option, Resource)]
         self._named_tags = _tags_named(self.label, *code, "" if spec.name in BUILT_IN else _source(function))
         graders = {"judge": grading.judge, "embedder": grading.embedder}
@@ -163,33 +171,54 @@ class Check:
 
     def apply(
         self, inputs: Mapping[str, Any], extract: Pattern | None, started: Callable[[Resource], object]
-    ) -> tuple[bool, float, str]:
-        """Whether the answer passed, its score, and why. `extract` is the suite's, which made `inputs["answer"]`."""
+    ) -> CheckResult:
+        """With both a verdict and a score. `extract` is the suite's, which made `inputs["answer"]`."""
+        arguments = self.arguments(inputs, extract, started)
+        try:
+            if arguments.get("answer", "") is None:
+                raise Unreadable("nothing in the answer matches the extract pattern")
+            result = self._held_to_threshold(read_result(self.function.call(**arguments)))
+        except Unreadable as error:
+            return CheckResult(False, str(error), 0.0)
+        passed, reason, score, parts, label = result
+        score = float(bool(passed)) if score is None else score
+        if self.negate:
+            return CheckResult(not passed, reason, 1 - score)
+        return CheckResult(bool(passed), reason, score, parts, label)
+
+    def arguments(
+        self, inputs: Mapping[str, Any], extract: Pattern | None, started: Callable[[Resource], object]
+    ) -> dict[str, Any]:
         arguments = {name: inputs[name] for name in self.function.inputs}
         if self.references:
             arguments["references"] = self.references
-        if self.function.takes_negated:
+        if "_negated" in self.function.private:
             arguments["_negated"] = self.negate
+        if "_labels" in self.function.private:
+            arguments["_labels"] = inputs["_labels"]
         for name, option in self.options.items():
             arguments[name] = started(option) if isinstance(option, Resource) else option
         if "answer" in arguments and (self.extract or self._named_tags):
             named = (*self._named_tags, *inputs["references"])
             arguments["answer"] = final_answer(inputs["reply"].text, self.extract or extract, *named)
-        try:
-            if arguments.get("answer", "") is None:
-                raise Unreadable("nothing in the answer matches the extract pattern")
-            passed, reason, score = self._held_to_threshold(read_result(self.function.call(**arguments)))
-        except Unreadable as error:
-            return False, 0.0, str(error)
-        score = float(bool(passed)) if score is None else score
-        return (not passed, 1 - score, reason) if self.negate else (bool(passed), score, reason)
+        return arguments
+
+    def part_names(self, references: tuple[str, ...]) -> Collection[str]:
+        parts = None if self.negate else self.declared.parts
+        return parts(self.references or references, self.options) if parts else ()
 
     def _held_to_threshold(self, result: CheckResult) -> CheckResult:
         if result.passed is not None or result.score is None:
             return result
         passed = result.score >= self.threshold - 1e-9  # allows for rounding
         comparison = f"scored {result.score:.3f}, {'at least' if passed else 'below'} {self.threshold:g}"
-        return CheckResult(passed, f"{comparison}: {result.reason}" if result.reason else comparison, result.score)
+        return result._replace(passed=passed, reason=f"{comparison}: {result.reason}" if result.reason else comparison)
+
+    def _function_score(self) -> str | None:
+        """A Python check is scored under its function's name too, as `python` is the mean of them all."""
+        if self.spec.name != "python":
+            return None
+        return f"{'not_' if self.negate else ''}{self.options['function'].name.rpartition(':')[2]}"
 
     def _score_name(self, name: str) -> str:
         if self.references and name in REFERENCE_SCORES:
@@ -251,7 +280,7 @@ def _read_options(spec: CheckSpec, function: CheckFunction) -> Options:
 
 def _takes_scope(spec: CheckSpec, function: CheckFunction) -> bool:
     """A plugin may have an option of that name."""
-    return "answer" in function.inputs and spec.name in BUILT_IN
+    return "answer" in function.inputs and spec.name in BUILT_IN and not function.declared.compares
 
 
 def _common_options(function: CheckFunction, *, verbatim: bool) -> dict[str, Reader]:
@@ -273,6 +302,6 @@ def _read_verbatim_list(value: object) -> tuple[str, ...]:
 
 def _read_metric(value: object) -> str:
     name = read_text(value).strip()
-    if not name or "=" in name or name in _RESERVED_METRICS:
+    if not name or "=" in name or name in RESERVED_METRICS:
         raise ValueError(f"must be a name of its own, without '=', not '{name}'")
     return name

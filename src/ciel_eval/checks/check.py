@@ -2,10 +2,10 @@
 
 import inspect
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from types import NoneType, UnionType
+from types import MappingProxyType, NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
 from ciel_eval.core.case import Case
@@ -24,6 +24,8 @@ class CheckResult(NamedTuple):
     passed: bool | None  # None: the score is held against the threshold
     reason: str  # a fact about the answer, so that it also explains a negated check
     score: float | None = None  # None: 1 for a pass, 0 for a failure
+    parts: Mapping[str, float] = MappingProxyType({})  # further scores, such as one for each field
+    label: str | None = None  # the class that the answer names
 
 
 class Unreadable(Exception):
@@ -58,6 +60,9 @@ class Declaration:
     validate_reference: Callable[[str, Options], object] | None = None  # raises ValueError
     validate_case: Callable[[Case, Options], object] | None = None  # raises ValueError
     needs: Callable[[Options], Collection[str]] = lambda _options: ()  # fields of the case, such as "expected_tools"
+    parts: Callable[[Sequence[str], Options], Collection[str]] | None = None  # their names, given the references
+    compares: bool = False  # it rules between this answer and an older one, and fails neither
+    negatable: bool = True
     always_passes: Callable[[Options], bool] = lambda _options: False  # with these options, whatever the answer
     reads_tools: Callable[[Options], bool] = lambda _options: False
     source: Callable[[Options], Mapping[str, str]] = lambda _options: {}  # a digest of the user's file, by its name
@@ -82,8 +87,9 @@ class CheckFunction:
     options: Mapping[str, Reader]
     required_options: tuple[str, ...]
     takes_any_option: bool
-    takes_negated: bool  # it has the parameter `_negated`, to search more widely for what is forbidden
-    takes_writes: bool  # it has the parameter `_writes`, for the globs of --writes
+    # Which of these it takes: `_negated`, to search more widely for what is forbidden; `_writes`, the globs of
+    # --writes; `_labels`, those of the whole suite; `_old`, the answer to compare with.
+    private: frozenset[str]
 
     @classmethod
     def of(cls, function: Callable[..., object]) -> "CheckFunction":
@@ -98,8 +104,7 @@ class CheckFunction:
             options={name: _reader_for(one.annotation) for name, one in named.items() if name not in INPUTS},
             required_options=tuple(name for name in required if name not in INPUTS),
             takes_any_option=any(one.kind is one.VAR_KEYWORD for one in parameters.values()),
-            takes_negated="_negated" in parameters,
-            takes_writes="_writes" in parameters,
+            private=frozenset(parameters.keys() & {"_negated", "_writes", "_labels", "_old"}),
         )
 
 

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from threading import Lock
-from typing import Any
+from typing import Any, cast
 
 from ciel_eval.checks.catalogue import Check, final_answer, is_offline
-from ciel_eval.checks.check import Resource
+from ciel_eval.checks.check import CheckResult, Resource
 from ciel_eval.checks.matching import read_pattern
+from ciel_eval.checks.metrics import FurtherScores
+from ciel_eval.checks.pairwise import Ruling, Side
 from ciel_eval.checks.scores import CONTEXT_SCORES, standard_scores
 from ciel_eval.checks.selection import CaseChecks, CheckSelector, turn_cases
-from ciel_eval.core.answer import Answer, CaseResult, Finding, Grade
+from ciel_eval.core.answer import Answer, CaseResult, Finding, Grade, Preference
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.errors import CallFailed, CheckRaised, CielEvalError, RunAborted, UsageError
@@ -22,8 +24,6 @@ from ciel_eval.core.scrub import masked
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.steps import final_text, split_turns
 from ciel_eval.core.text import count, one_line
-
-_Outcome = tuple[bool, float, str]  # whether it passed, its score, and why
 
 _LABEL_LENGTH = 120
 _REASON_LENGTH = 600
@@ -62,9 +62,11 @@ class Grader:
         possible.update(*(chosen.with_turns for chosen in selections))
         self.needs_judge = any("judge" in check.needs for check in possible)
         self.needs_embedder = any("embedder" in check.needs for check in possible)
+        self._further = FurtherScores(self._selector, cases)
         self.score_names = frozenset().union(
+            self._further.names,
             *[chosen.score_names for chosen in selections],
-            [check.score for check in self._selector.checks],
+            [check.score for check in self._selector.checks if not check.declared.compares],
             self._selector.unavailable,
             CONTEXT_SCORES if retrieves else (),
         )
@@ -113,7 +115,12 @@ class Grader:
         context = inputs["context"]
         scores = standard_scores(inputs["answer"] or "", case.query, case.references, context)
         findings, by_name = [], dict[str, list[float]]()
-        for check, turn, (passed, score, reason) in self._outcomes(chosen, inputs):
+        label = None
+        for check, turn, result in self._outcomes(chosen, inputs):
+            passed, reason, score = bool(result.passed), result.reason, result.score or 0.0
+            for name, value in self._further.of(check, case, result) if turn is None or check.function_score else ():
+                by_name.setdefault(name, []).append(value)
+            label = result.label or label if turn is None else label
             # The standard scores keep ciel.eval's values, though the checks of the same names read more closely.
             if check.score not in scores or check.extract or check.options.get("case_sensitive"):
                 by_name.setdefault(check.score, []).append(score)
@@ -124,15 +131,26 @@ class Grader:
             scores[name] = sum(values) / len(values)
         if context is not None:
             scores.update(dict.fromkeys(self._selector.unavailable))
-        return Grade(all(finding.passed for finding in findings), scores, tuple(findings))
+        passed = all(finding.passed for finding in findings)
+        return Grade(passed, scores, tuple(findings), self._further.label(case, label))
+
+    def is_pairwise(self, case: Case) -> bool:
+        return bool(self._selector.select(case).comparing)
+
+    def compare(self, case: Case, reply: Reply, old: Reply, judge: Provider | None) -> tuple[Preference, ...]:
+        """The judge's choice between this reply and an older one, by each `pairwise` check of the case."""
+        return tuple(self._prefer(check, case, reply, old, judge) for check in self._selector.select(case).comparing)
 
     def ungraded(self, case: Case) -> Grade:
-        return Grade(False, dict.fromkeys(self._selector.select(case).score_names, 0.0))
+        chosen, nothing = self._selector.select(case), CheckResult(False, "")
+        further = (score for check in chosen.checks for score in self._further.of(check, case, nothing))
+        scores = dict.fromkeys(chosen.score_names, 0.0) | dict(further)
+        return Grade(False, scores, label=self._further.label(case, None))
 
     def offline_verdicts(self, case: Case, reply: Reply) -> list[tuple[str, bool]]:
         """Each check that needs no model, user code or file, and whether the reply passes it."""
         outcomes = self._outcomes(self._selector.select(case), self._inputs(case, reply), offline=True)
-        return [(self._label(check), passed) for check, _, (passed, _, _) in outcomes]
+        return [(self._label(check), bool(result.passed)) for check, _, result in outcomes]
 
     # The next three are for a baseline that an earlier REVISION of the checks graded.
 
@@ -150,6 +168,8 @@ class Grader:
             return True
         if answer.reply.tool_calls and any(check.spec.name == "rubric" for check in self.checks_of(case)):
             return True  # the judge was not shown the calls
+        if not (self.judge_calls(case) or self.ungraded(case).scores.keys() <= answer.grade.scores.keys()):
+            return True  # it lacks a field's or a function's score
         stored = {finding.check for finding in answer.grade.findings if not finding.passed}
         try:
             verdicts = self.offline_verdicts(case, answer.reply)
@@ -166,16 +186,15 @@ class Grader:
 
     def _outcomes(
         self, chosen: CaseChecks, inputs: Mapping[str, Any], *, offline: bool = False
-    ) -> Iterator[tuple[Check, int | None, _Outcome]]:
+    ) -> Iterator[tuple[Check, int | None, CheckResult]]:
         """Each check with the turn that it speaks of, those on a dialogue's turns first."""
         reply: Reply = inputs["reply"]
         turns = reply.turns() if chosen.turns else []
         for number, (held_to, case) in enumerate(zip(chosen.turns, turn_cases(inputs["case"]), strict=True), 1):
             checks = [check for check in held_to.checks if not offline or is_offline(check.spec)]
             if number > len(turns):
-                yield from (
-                    (check, number, (False, 0.0, "the conversation ended before this turn")) for check in checks
-                )
+                never_came = CheckResult(False, "the conversation ended before this turn", 0.0)
+                yield from ((check, number, never_came) for check in checks)
             elif checks:
                 so_far = replace(case, turns=(*case.turns, *_said(turns[: number - 1])))
                 given = self._inputs(so_far, turns[number - 1], inputs["judge"], inputs["embedder"])
@@ -184,7 +203,7 @@ class Grader:
             if not offline or is_offline(check.spec):
                 yield check, *self._apply_in_scope(check, inputs)
 
-    def _apply_in_scope(self, check: Check, inputs: Mapping[str, Any]) -> tuple[int | None, _Outcome]:
+    def _apply_in_scope(self, check: Check, inputs: Mapping[str, Any]) -> tuple[int | None, CheckResult]:
         """A check that reads every message sees the turns' replies as one text.
 
         If it is negated it sees each message by itself, also those that only went with a tool call.
@@ -203,7 +222,7 @@ class Grader:
             said.append((None, reply.text))
         for turn, text in said if check.negate else [(None, "\n\n".join([*map(final_text, turns[:-1]), reply.text]))]:
             given = self._inputs(case, replace(reply, text=text), inputs["judge"], inputs["embedder"])
-            if not (outcome := self._apply(check, given))[0]:
+            if not (outcome := self._apply(check, given)).passed:
                 return turn, outcome
         return None, outcome
 
@@ -223,9 +242,28 @@ class Grader:
             "reply": reply,
             "judge": judge,
             "embedder": embedder,
+            "_labels": self._further.labels,
         }
 
-    def _apply(self, check: Check, inputs: Mapping[str, Any]) -> _Outcome:
+    def _prefer(self, check: Check, case: Case, reply: Reply, old: Reply, judge: Provider | None) -> Preference:
+        def arguments(one: Reply) -> dict[str, Any]:
+            given = check.arguments(self._inputs(case, one, judge or _NoJudge()), self._extract, self._started)
+            return given | {"answer": given["answer"] or ""}  # nothing may match --extract
+
+        label = self._label(check)
+        try:
+            now, before = arguments(reply), Side(arguments(old)["answer"], old)
+        except (CheckRaised, TimeoutError) as error:
+            return Preference(label, (None, None), self._shown(str(error)))
+        rulings = cast("list[Ruling]", check.function.call(**now, _old=before))
+        if not rulings:
+            return Preference(label, ("tie", "tie"), identical=True)
+        reason = next((ruling.reason for ruling in rulings if ruling.winner is None), rulings[0].reason)
+        growth = len(now["answer"].strip()) - len(before.answer.strip())
+        orders = tuple(ruling.winner for ruling in rulings)
+        return Preference(label, orders, self._shown(reason), longer="new" if growth > 0 else "old" if growth else None)
+
+    def _apply(self, check: Check, inputs: Mapping[str, Any]) -> CheckResult:
         models = {
             name: _Watched(inputs[name])
             for name in _NO_MODEL
@@ -281,6 +319,11 @@ def _said(turns: Sequence[Reply]) -> Iterator[Message]:
             yield Message(step.kind, step.text or "")
 
 
+class _NoJudge:
+    def answer(self, request: Request) -> Reply:
+        raise CallFailed(_NO_MODEL["judge"], "check")
+
+
 class _Watched:
     """A judge or an embedder that remembers whether it was asked."""
 
@@ -297,53 +340,3 @@ class _Watched:
         self.was_asked = True
         vectors, usage = self._model.embed(texts)
         return vectors, usage
-
-
-def suggestions(run: Run) -> list[str]:
-    """Warnings for a suite whose choice of check decides more than its answers do."""
-    return [*_too_strict(run, "exact_match"), *_too_strict(run, "accuracy"), *_too_loose(run)]
-
-
-def _too_strict(run: Run, name: str) -> list[str]:
-    grades = (result.answer.grade for result in run.results if not result.passed)
-    failed = [grade for grade in grades if any(finding.check == name for finding in grade.findings)]
-    close = sum(grade.scores.get("contains") == 1 for grade in failed)
-    if not close or 2 * close < len(failed):
-        return []
-    which = "The failure" if len(failed) == 1 else f"{close:,} of {len(failed):,} failures"
-    return [f"{which} of {name} {'contains' if close == 1 else 'contain'} the reference; try --check contains_word"]
-
-
-def _too_loose(run: Run) -> list[str]:
-    """Grades the passing answers again with whole words, to find "valid" in "invalid"."""
-    if run.redacted:
-        return []
-    grading = run.setup.grading
-    suite = _with_whole_words(grading.checks)
-    results = [
-        replace(result, case=replace(result.case, checks=own, dialogue=(), expected_tools=None))
-        for result in run.results
-        if result.passed and ((own := _with_whole_words(result.case.checks)) or suite)
-    ]
-    loose: list[CaseResult] = []
-    with suppress(UsageError, CallFailed):  # stored checks may have been masked
-        strict = Grading(suite, extract=grading.extract)
-        grader = Grader(strict, [result.case for result in results], Runtime({}, Secrets()), allow_unchecked=True)
-        for result in results:
-            if not all(passed for _, passed in grader.offline_verdicts(result.case, result.answer.reply)):
-                loose.append(result)
-    if not loose:
-        return []
-    ids = ", ".join(one_line(result.case.id, 40) for result in loose[:3]) + (", ..." if len(loose) > 3 else "")
-    cure = "use contains_word, or the option whole_words"
-    return [f"{count(len(loose), 'case')} passed only on a match inside a word ({ids}); {cure}."]
-
-
-def _with_whole_words(specs: Sequence[CheckSpec]) -> tuple[CheckSpec, ...]:
-    """The checks that may match inside a word, made not to. One with `whole_words: false` does so on purpose."""
-    return tuple(
-        replace(spec, options={**spec.options, "whole_words": True})
-        for spec in specs
-        if spec.name in ("contains", "contains_any", "contains_all")
-        and not (spec.negate or spec.options.keys() & {"whole_words", "verbatim"})
-    )

@@ -43,7 +43,7 @@ _Read = TypeVar("_Read")
 Material = list[tuple[str, str]]  # a tag and a text
 
 
-def _read_criterion(value: object) -> str:
+def read_criterion(value: object) -> str:
     if not (criterion := read_text(value).strip()):
         raise ValueError("must say what a good answer does")
     return criterion
@@ -55,7 +55,7 @@ def rubric(
     case: Case,
     reply: Reply,
     judge: Provider,
-    text: Annotated[str, _read_criterion],
+    text: Annotated[str, read_criterion],
     references: Sequence[str] = (),
     context: str | None = None,
     threshold: Share | None = None,
@@ -158,17 +158,21 @@ def rule_on(
     judge: Provider, criterion: str, material: Sequence[tuple[str, str]], threshold: float | None
 ) -> CheckResult:
     """`material` is pairs of a tag and a text. With a threshold the judge must give a score, and reach it."""
-    # The tags end in a digest of the quoted texts, so none of them can contain its own closing tag.
-    mark = digest(material)[:10]
-    quoted = "\n".join(f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in material)
+    mark, quoted = quote(material)
     scored = threshold is not None
     form = _FORM + _SCORE_FORM if scored else _FORM
     task = f"Criterion: {criterion}\n\nThe suffix is {mark}.\n{quoted}\n\nDoes the answer meet the criterion? {form}"
     messages = (Message("system", _ROLE), Message("user", task))
-    passed, reason, score = ask(judge, messages, lambda text: _read_verdict(text, scored, quoted), _schema(scored))
+    passed, reason, score, *_ = ask(judge, messages, lambda text: _read_verdict(text, scored, quoted), _schema(scored))
     if passed and threshold is not None and score is not None and score < threshold:
         return CheckResult(False, f"scored {score:.3f}, below {threshold:g}: {reason}", score)
     return CheckResult(passed, reason, score)
+
+
+def quote(material: Sequence[tuple[str, str]]) -> tuple[str, str]:
+    """The tags' suffix and the text. The suffix is a digest of the texts, so none can hold its own closing tag."""
+    mark = digest(material)[:10]
+    return mark, "\n".join(f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in material)
 
 
 def _schema(scored: bool) -> dict[str, Any]:
@@ -178,7 +182,7 @@ def _schema(scored: bool) -> dict[str, Any]:
 
 
 def _read_verdict(text: str, scored: bool, quoted: str) -> CheckResult:
-    verdict, around = _one_object(text, quoted)
+    verdict, around = one_object(text, quoted)
     match verdict:
         case {"reason": str(reason), "pass": bool(passed), **rest} if rest.keys() <= {"score"}:
             disagrees = any(bool(word[1]) != passed for word in _PROSE_VERDICT.finditer(around))
@@ -193,12 +197,12 @@ def _read_verdict(text: str, scored: bool, quoted: str) -> CheckResult:
     raise ValueError('it must hold "reason" (text) and "pass" (true or false), and no other key but "score"')
 
 
-def _one_object(text: str, quoted: str) -> tuple[dict[str, Any], str]:
+def one_object(text: str, quoted: str, key: str = "pass") -> tuple[dict[str, Any], str]:
     """The reply's only JSON object, and the text around it. A string in it may hold a raw line break."""
     found = embedded_json(text, strict=False, object_pairs_hook=_without_repeats)
     objects = [(value, start, end) for value, start, end in found if isinstance(value, dict) and value]
     if len(objects) > 1:  # it may also have quoted the answer's JSON
-        objects = [each for each in objects if "pass" in each[0]]
+        objects = [each for each in objects if key in each[0]]
     if len(objects) != 1:
         raise ValueError("it was not one JSON object")
     value, start, end = objects[0]
@@ -223,7 +227,7 @@ def ask_for(judge: Provider, messages: Sequence[Message], model: Any) -> Any:
 
     def read(text: str) -> Any:
         try:
-            return model.model_validate_json(json.dumps(_one_object(text, last.content)[0], default=str))
+            return model.model_validate_json(json.dumps(one_object(text, last.content)[0], default=str))
         except ValueError:
             raise ValueError("it was not one JSON object that fits the schema") from None
 

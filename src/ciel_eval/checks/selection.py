@@ -28,6 +28,8 @@ class CaseChecks:
     reads_reference: bool  # by a check of the case, even one that the judge's sample leaves out
     turns: tuple["CaseChecks", ...] = ()  # one for each turn of a dialogue
 
+    comparing: tuple[Check, ...] = ()  # they rule between two answers, and are not among `checks`
+
     @property
     def possible(self) -> tuple[Check, ...]:
         return self.checks + self.if_retrieved
@@ -35,7 +37,7 @@ class CaseChecks:
     @property
     def with_turns(self) -> tuple[Check, ...]:
         """Each check as often as it is applied."""
-        return self.checks + tuple(check for turn in self.turns for check in turn.checks)
+        return self.checks + self.comparing + tuple(check for turn in self.turns for check in turn.checks)
 
 
 def turn_cases(case: Case) -> list[Case]:
@@ -147,13 +149,17 @@ class CheckSelector:
         for check in self._third_party if judged and not is_turn else ():
             if check not in checks:
                 (if_retrieved if case.context is None else checks).append(check)
+        comparing = tuple(check for check in checks if check.declared.compares)
+        if comparing and is_turn:
+            raise UsageError(f"{case.place}: pairwise compares whole conversations; move it to the case's own checks")
+        signature = self._signature([*checks, *if_retrieved])
+        checks = [check for check in checks if check not in comparing]
         scored = [*checks, *(check for turn in turns for check in turn.checks)]
         names = (*standard_names(bool(case.references), case.context is not None), *[check.score for check in scored])
-        signature = self._signature([*checks, *if_retrieved])
         if turns:
             signature = digest(signature, [turn.signature for turn in turns])
         reads_reference = any("references" in check.function.inputs and not check.references for check in named)
-        return CaseChecks(tuple(checks), tuple(if_retrieved), tuple(skipped), names, signature, reads_reference, turns)
+        return CaseChecks(tuple(checks), tuple(if_retrieved), tuple(skipped), names, signature, reads_reference, turns, comparing)
 
     def signature_without_verbatim(self, case: Case) -> str:
         """What the first release stored for promptfoo's assertions, which did not yet have that option."""
@@ -186,6 +192,8 @@ class CheckSelector:
             return "reference"
         if "expected_tools" in check.needs and case.expected_tools is None:
             return "expected_tools"
+        if "expected_context" in check.needs and not case.expected_context:
+            return "expected_context"
         # If only the target can supply the context, a reply without one is an error, and the check is not skipped.
         comes_with_reply = self._retrieves and (is_own or not self._dataset_has_contexts)
         return "context" if "context" in check.needs and case.context is None and not comes_with_reply else None

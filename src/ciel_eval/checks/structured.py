@@ -11,8 +11,6 @@ from ciel_eval.checks.check import CheckResult, Options, Texts, Unreadable, chec
 from ciel_eval.core.errors import did_you_mean
 
 TOO_DEEP = "the answer is nested too deeply to read"
-_ABSENT = object()
-_CONTAINERS: dict[type, str] = {dict: "an object", list: "a different list"}  # named, as they may be huge
 _FENCE = "```"
 _LONGEST_INT = 4000  # Python refuses to convert much more
 _JSON_START = re.compile(r'\{\s*["}]|\[\s*[-\d"\[\]{tfn]')
@@ -36,29 +34,6 @@ def read_object(value: object) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         raise ValueError('must be a JSON object, such as {"city": "Lima"}')
     return value
-
-
-def _validate_reference(reference: str, options: Options) -> None:
-    try:
-        wanted = read_object(reference)
-    except ValueError as error:
-        raise ValueError(f"the reference {error}") from None
-    if not wanted:
-        raise ValueError("the reference has no field to compare; add one")
-    for path in options.get("fields", ()):
-        if _at(wanted, path) is _ABSENT:
-            raise ValueError(f"the reference has no field '{path}': {did_you_mean(path, wanted)}")
-
-
-@check("fields", validate_reference=_validate_reference)
-def json_fields(answer: str, references: Sequence[str], fields: Texts = (), allow_fence: bool = False) -> CheckResult:
-    """Every field of the reference, or each of `fields`, has the same value in the answer."""
-    try:
-        given = read_answer(answer, allow_fence)
-    except ValueError as error:
-        return CheckResult(False, str(error))
-    faults = min((_field_faults(given, read_object(reference), fields) for reference in references), key=len)
-    return CheckResult(not faults, "; ".join(faults) or "the answer's fields equal the reference's")
 
 
 def parse_json(text: str, **hooks: Any) -> Any:
@@ -135,34 +110,6 @@ def holds_json(text: str, wanted: Any, same_text: Callable[[str, str], bool]) ->
             return True
         values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return False
-
-
-def _field_faults(given: Any, wanted: Mapping[str, Any], fields: Sequence[str]) -> list[str]:
-    if not fields:
-        return list(differences(given, wanted, ""))
-    return [fault for path in fields for fault in differences(_at(given, path), _at(wanted, path), path)]
-
-
-def _at(value: Any, path: str) -> Any:
-    for key in path.split("."):
-        value = value.get(key, _ABSENT) if isinstance(value, Mapping) else _ABSENT
-    return value
-
-
-def differences(given: Any, wanted: Any, path: str) -> Iterator[str]:
-    """Objects may have further fields, at any depth. Lists must match item by item."""
-    if given is _ABSENT:
-        yield f"{path} is missing"
-    elif isinstance(wanted, Mapping) and (isinstance(given, Mapping) or not path):
-        for key, value in wanted.items():
-            found = given.get(key, _ABSENT) if isinstance(given, Mapping) else _ABSENT
-            yield from differences(found, value, f"{path}.{key}" if path else key)
-    elif isinstance(wanted, list) and isinstance(given, list) and len(given) == len(wanted):
-        for index, value in enumerate(wanted):
-            yield from differences(given[index], value, f"{path}[{index}]")
-    elif given != wanted or isinstance(given, bool) != isinstance(wanted, bool):
-        found = _CONTAINERS.get(type(given)) or show_json(given)
-        yield f"{path} should be {show_json(wanted)} and is {found}"
 
 
 def is_within(given: Any, wanted: float, tolerance: float) -> bool:

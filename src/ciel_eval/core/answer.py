@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ciel_eval.core.case import Case
 from ciel_eval.core.errors import ErrorKind
@@ -31,6 +32,37 @@ class Grade:
     # From 0 to 1, by name. None: the score was asked for and could not be had.
     scores: Mapping[str, float | None] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()  # every check that failed, and whatever a judge said
+    label: tuple[str, str | None] | None = None  # for `classify`: the reference's, and the answer's if it is one
+
+
+Winner = Literal["new", "old", "tie"]
+Against = Literal["baseline", "anchor"]
+PairwiseOutcome = Literal["win", "loss", "tie", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class Preference:
+    """What the judge said of this answer beside an older one, by one `pairwise` check."""
+
+    check: str
+    # With the old answer shown first, then with this one first. None: the judge gave no verdict.
+    orders: tuple[Winner | None, ...]
+    reason: str = ""  # given with the old answer as A and this one as B; for an error, its message
+    against: Against = "baseline"
+    identical: bool = False  # so the judge was not asked
+    longer: Literal["new", "old"] | None = None
+
+    @property
+    def outcome(self) -> PairwiseOutcome:
+        """Only agreement in both orders is a win or a loss."""
+        if not self.orders or None in self.orders:
+            return "error"
+        return "win" if set(self.orders) == {"new"} else "loss" if set(self.orders) == {"old"} else "tie"
+
+    @property
+    def by_position(self) -> bool:
+        """The judge picked the first answer both times, or the second."""
+        return set(self.orders) == {"new", "old"}
 
 
 @dataclass(slots=True)
@@ -47,6 +79,13 @@ class Answer:
     reused: bool = False  # taken from the baseline: no fresh evidence
     check_raised: bool = False  # the error is a check's own exception on this reply, and no judge's outage
     masked: bool = False  # a secret was hidden in the reply after it was graded, so it cannot be graded again
+    preferences: tuple[Preference, ...] = ()
+
+    def preference(self, against: Against = "baseline") -> PairwiseOutcome | None:
+        """Over all criteria, of which one that is lost makes a loss. None: the answer was not compared."""
+        outcomes = {one.outcome for one in self.preferences if one.against == against}
+        worst_first: tuple[PairwiseOutcome, ...] = ("loss", "error", "win", "tie")
+        return next((outcome for outcome in worst_first if outcome in outcomes), None)
 
     @property
     def passed(self) -> bool:
@@ -74,6 +113,8 @@ class CaseResult:
     rechecked: int = 0  # how many of `again` a shard asked of all its cases alike
     tool_checks: tuple[str, ...] = ()  # the names of its checks that read tool calls
     case_masked: bool = False  # a secret was hidden in the case's text
+    pairwise: bool = False  # a check compares its answers with the baseline's
+    anchor_text: str | None = None  # for such a check, the anchor's answer; None where it is this run's own
 
     @property
     def answer(self) -> Answer:
@@ -91,6 +132,8 @@ class CaseResult:
     def forget_comparison(self) -> None:
         """What was gathered against one baseline says nothing about another."""
         self.again, self.resent, self.before, self.rechecked = [], [], None, 0
+        for answer in self.answers if self.pairwise else ():
+            answer.preferences = tuple(one for one in answer.preferences if one.against == "anchor")
 
     def every_answer(self) -> Iterator[Answer]:
         yield from (*self.answers, *self.earlier, *self.again, *self.resent)

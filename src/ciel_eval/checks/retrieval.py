@@ -1,0 +1,44 @@
+"""Checks on what was retrieved."""
+
+from functools import partial
+from typing import Annotated
+
+from ciel_eval.checks.check import CheckResult, check
+from ciel_eval.core.case import Case
+from ciel_eval.core.errors import CallFailed
+from ciel_eval.core.provider import Reply
+from ciel_eval.core.retrieval import ranks
+from ciel_eval.core.text import one_line
+from ciel_eval.core.values import read_whole
+
+
+@check(
+    "k",
+    graded=True,
+    needs=lambda _: ("expected_context",),
+    parts=lambda _references, options: [str(options["k"])],
+)
+def recall_at(case: Case, reply: Reply, k: Annotated[int, partial(read_whole, least=1)]) -> CheckResult:
+    """The share of the expected passages that are among the first `k`."""
+    places = zip(case.expected_context or (), found := _ranks(case, reply), strict=True)
+    missed = [
+        f"'{one_line(passage, 60)}' {f'came at rank {rank}' if rank else 'was not retrieved'}"
+        for passage, rank in places
+        if not rank or rank > k
+    ]
+    score = 1 - len(missed) / len(found)
+    return CheckResult(None, "; ".join(missed), score, {str(k): score})
+
+
+@check("threshold", graded=True, needs=lambda _: ("expected_context",))
+def mrr(case: Case, reply: Reply) -> CheckResult:
+    """One over the rank of the first expected passage."""
+    if (first := min(filter(None, _ranks(case, reply)), default=None)) is None:
+        return CheckResult(None, "no expected passage was retrieved", 0.0)
+    return CheckResult(None, f"the first expected passage came at rank {first}", 1 / first)
+
+
+def _ranks(case: Case, reply: Reply) -> list[int | None]:
+    if (found := ranks(case, reply)) is None:
+        raise CallFailed("the answer does not say what was retrieved; return 'context' beside 'text'", "case")
+    return found

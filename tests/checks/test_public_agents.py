@@ -45,7 +45,9 @@ def tau(public_data):
 def test_effects_agrees_with_tau_benchs_reward(workspace, tau):
     def agreement(*flags, outputs):
         cases = [tau_case(run, f"{run['task_id']}-{run['trial']}", outputs) for run in tau]
-        pairs = [(run["reward"] == 1, passed) for run, passed in zip(tau, verdicts(workspace, cases, *flags), strict=True)]
+        pairs = [
+            (run["reward"] == 1, passed) for run, passed in zip(tau, verdicts(workspace, cases, *flags), strict=True)
+        ]
         return pairs.count((True, False)), pairs.count((False, True))
 
     same_calls = '{"name": "tools", "match": "exact", "arguments": "exact", "include_failed": true}'
@@ -143,12 +145,20 @@ def accepted_arguments(accepted):
 
 def bfcl_case(row, model, result):
     # Some APIs forbid a dot in a tool's name.
-    calls = [(name.replace(".", "_"), given) for call in result if isinstance(call, dict) for name, given in call.items()]
+    calls = [
+        (name.replace(".", "_"), given) for call in result if isinstance(call, dict) for name, given in call.items()
+    ]
     tool_calls = [{"function": {"name": name, "arguments": given}} for name, given in calls]
     return {
         "id": f"{row['id']}-{model}",
         "query": row["messages"][-1]["content"],
-        "transcript": [{"role": "assistant", "content": "Done." if calls else str(result) or "None fits.", "tool_calls": tool_calls}],
+        "transcript": [
+            {
+                "role": "assistant",
+                "content": "Done." if calls else str(result) or "None fits.",
+                "tool_calls": tool_calls,
+            }
+        ],
         "expected_tools": [
             {"name": name.replace(".", "_"), "arguments": accepted_arguments(accepted)}
             for call in row["accepted"] or ()

@@ -67,7 +67,9 @@ def _faults(given: Any, wanted: Mapping[str, Any], fields: Sequence[str], tolera
     if not fields:
         return list(differences(given, wanted, "", tolerance))
     named = _fields(wanted, fields).items()
-    return [fault for path, keys in named for fault in differences(_at(given, keys), _at(wanted, keys), path, tolerance)]
+    return [
+        fault for path, keys in named for fault in differences(_at(given, keys), _at(wanted, keys), path, tolerance)
+    ]
 
 
 def _fields(wanted: Mapping[str, Any], named: Sequence[str]) -> dict[str, Sequence[str]]:

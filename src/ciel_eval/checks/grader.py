@@ -1,7 +1,6 @@
 """Grades answers: the six standard scores, then the checks that apply to the case."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from threading import Lock
 from typing import Any, cast
@@ -13,17 +12,15 @@ from ciel_eval.checks.metrics import FurtherScores
 from ciel_eval.checks.pairwise import Ruling, Side
 from ciel_eval.checks.scores import CONTEXT_SCORES, standard_scores
 from ciel_eval.checks.selection import CaseChecks, CheckSelector, turn_cases
-from ciel_eval.core.answer import Answer, CaseResult, Finding, Grade, Preference
+from ciel_eval.core.answer import Answer, Finding, Grade, Preference
 from ciel_eval.core.case import Case, Message
-from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.errors import CallFailed, CheckRaised, CielEvalError, RunAborted, UsageError
 from ciel_eval.core.provider import Embedder, Provider, Reply, Request, Runtime, Usage
 from ciel_eval.core.reasoning import without_reasoning
-from ciel_eval.core.run import Grading, Run
+from ciel_eval.core.run import Grading
 from ciel_eval.core.scrub import masked
-from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.steps import final_text, split_turns
-from ciel_eval.core.text import count, one_line
+from ciel_eval.core.text import one_line
 
 _LABEL_LENGTH = 120
 _REASON_LENGTH = 600

@@ -1,4 +1,4 @@
-"""Has the judge choose between two answers to one question. It sees them in both orders, as judges favour a position."""
+"""Has the judge choose between two answers. It sees them in both orders, since judges favour a position."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple

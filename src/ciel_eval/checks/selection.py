@@ -159,7 +159,9 @@ class CheckSelector:
         if turns:
             signature = digest(signature, [turn.signature for turn in turns])
         reads_reference = any("references" in check.function.inputs and not check.references for check in named)
-        return CaseChecks(tuple(checks), tuple(if_retrieved), tuple(skipped), names, signature, reads_reference, turns, comparing)
+        return CaseChecks(
+            tuple(checks), tuple(if_retrieved), tuple(skipped), names, signature, reads_reference, turns, comparing
+        )
 
     def signature_without_verbatim(self, case: Case) -> str:
         """What the first release stored for promptfoo's assertions, which did not yet have that option."""

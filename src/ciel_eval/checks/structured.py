@@ -2,13 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from json import JSONDecoder, dumps, loads
 from typing import Any, NoReturn
 
-from ciel_eval.checks.check import CheckResult, Options, Texts, Unreadable, check
-from ciel_eval.core.errors import did_you_mean
+from ciel_eval.checks.check import CheckResult, Unreadable, check
 
 TOO_DEEP = "the answer is nested too deeply to read"
 _FENCE = "```"

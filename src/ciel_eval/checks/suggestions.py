@@ -1,32 +1,19 @@
 """Warnings for a suite whose choice of check decides more than its answers do."""
 
-from ciel_eval.checks.grader import Grader
-from functools import partial
-from difflib import get_close_matches
-from ciel_eval.core.effects import is_write
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from threading import Lock
-from typing import Any, cast
+from difflib import get_close_matches
+from functools import partial
 
-from ciel_eval.checks.catalogue import Check, final_answer, is_offline
-from ciel_eval.checks.check import CheckResult, Resource
-from ciel_eval.checks.matching import read_pattern
-from ciel_eval.checks.metrics import FurtherScores
-from ciel_eval.checks.pairwise import Ruling, Side
-from ciel_eval.checks.scores import CONTEXT_SCORES, standard_scores
-from ciel_eval.checks.selection import CaseChecks, CheckSelector, turn_cases
-from ciel_eval.core.answer import Answer, CaseResult, Finding, Grade, Preference
-from ciel_eval.core.case import Case, Message
+from ciel_eval.checks.grader import Grader
+from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.errors import CallFailed, CheckRaised, CielEvalError, RunAborted, UsageError
-from ciel_eval.core.provider import Embedder, Provider, Reply, Request, Runtime, Usage
-from ciel_eval.core.reasoning import without_reasoning
+from ciel_eval.core.effects import is_write
+from ciel_eval.core.errors import CallFailed, UsageError
+from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Grading, Run
-from ciel_eval.core.scrub import masked
 from ciel_eval.core.secrets import Secrets
-from ciel_eval.core.steps import final_text, split_turns
 from ciel_eval.core.text import count, one_line
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from ciel_eval.core.answer import Answer
 
 MACRO_F1 = "macro_f1"
+VALID_LABEL = "valid_label"  # the share of the answers that are a label at all, right or wrong
 
 
 def confusion(answers: Iterable[Answer]) -> Counter[tuple[str, str | None]]:
@@ -16,27 +17,25 @@ def confusion(answers: Iterable[Answer]) -> Counter[tuple[str, str | None]]:
 
 def class_metric_names(labels: Iterable[str]) -> list[str]:
     by_label = [f"{metric}.{label}" for label in sorted(set(labels)) for metric in ("recall", "precision")]
-    return [MACRO_F1, "no_label", *by_label] if by_label else []
+    return [MACRO_F1, VALID_LABEL, *by_label] if by_label else []
 
 
 def is_class_metric(name: str) -> bool:
-    return name in (MACRO_F1, "no_label") or name.startswith(("recall.", "precision."))
+    return name in (MACRO_F1, VALID_LABEL) or name.startswith(("recall.", "precision."))
 
 
 def class_metrics(answers: Iterable[Answer]) -> dict[str, float]:
     """Over the labels of the references. As in scikit-learn, a label that is never given has a precision of 0."""
-    labelled = [answer for answer in answers if answer.grade.label]
     wanted, given, right = Counter[str](), Counter[str | None](), Counter[str]()
-    for (reference, answered), cases in confusion(labelled).items():
+    for (reference, answered), cases in confusion(answers).items():
         wanted[reference] += cases
         given[answered] += cases
         right[reference] += cases * (reference == answered)
     if not wanted:
         return {}
-    errors = sum(answer.error is not None for answer in labelled)
     metrics = {
         MACRO_F1: math.fsum(2 * right[label] / (wanted[label] + given[label]) for label in wanted) / len(wanted),
-        "no_label": (given[None] - errors) / len(labelled),
+        VALID_LABEL: 1 - given[None] / wanted.total(),
     }
     for label in sorted(wanted):
         metrics[f"recall.{label}"] = right[label] / wanted[label]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 from ciel_eval.core.answer import Answer
+from ciel_eval.core.classes import class_metrics
 from ciel_eval.core.run import Run
 
 Unit = Literal["share", "score", "ms", "tokens", "usd"]
@@ -57,14 +58,16 @@ def summarise(answers: Sequence[Answer]) -> dict[str, float | None]:
     return {"pass_rate": pass_rate, **score_means(answers), **_resources(answers)}
 
 
-def score_means(answers: Iterable[Answer]) -> dict[str, float | None]:
+def score_means(answers: Sequence[Answer]) -> dict[str, float | None]:
+    """And a classifier's figures, which are no means but run from 0 to 1 as well."""
     columns: dict[str, list[float]] = defaultdict(list)
     for answer in answers:
         for name, score in answer.grade.scores.items():
             column = columns[name]
             if score is not None:
                 column.append(score)
-    return {name: math.fsum(column) / len(column) if column else None for name, column in columns.items()}
+    means = {name: math.fsum(column) / len(column) if column else None for name, column in columns.items()}
+    return {**means, **class_metrics(answers)}
 
 
 def percentile(ordered: Sequence[float], share: float) -> float:

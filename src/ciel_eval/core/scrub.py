@@ -11,7 +11,7 @@ from functools import cache
 from types import EllipsisType, NoneType
 from typing import Any, Literal, get_args, get_origin
 
-from ciel_eval.core.answer import Answer, Finding, check_name
+from ciel_eval.core.answer import Answer, Finding, Preference, check_name
 from ciel_eval.core.case import Case
 from ciel_eval.core.run import Run
 from ciel_eval.core.secrets import MASK
@@ -42,12 +42,12 @@ NAMES: Mapping[str, str] = {
 }
 # Masked, and kept by redaction. A listed field that holds dataclasses keeps only what is listed of them.
 PUBLIC: Mapping[str, str] = {
-    "Answer": "reply grade",
+    "Answer": "reply grade preferences",
     "BaselineRef": "source origin version_label",
     "Case": "checks",
     "CaseResult": "case answers earlier again resent before",
     "Comparison": "causes explanation metrics differences",
-    "Grade": "findings",
+    "Grade": "findings label",
     "Grading": "checks judge embedder",
     "Origin": "commit branch url files_url",
     "Reason": "values",
@@ -178,7 +178,7 @@ def _stand_ins(part: object) -> dict[str, Any]:
         return {"error": None if part.error is None else REDACTED}
     if isinstance(part, Case):
         return {"known_failure": part.known_failure and REDACTED}
-    if isinstance(part, Finding):
+    if isinstance(part, Finding | Preference):
         return {"check": check_name(part.check)}
     if isinstance(part, Run):
         return {"redacted": True} | _messages(part)

@@ -18,6 +18,7 @@ from ciel_eval.pipeline.flow import AnyGate
 from ciel_eval.pipeline.footprints import Footprints
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite
+from ciel_eval.pipeline.pairwise import judge_pairs
 from ciel_eval.pipeline.prepare import Prepared
 from ciel_eval.pipeline.resume import open_journal
 from ciel_eval.pipeline.roles import Role
@@ -102,6 +103,7 @@ def first_round(work: Prepared, runner: Runner) -> None:
     run.aborted = runner.aborted
     work.flow.ready_answers(work.job, run, work.baseline, grader)
     require_tool_reports(run, work.baseline)
+    judge_pairs(run, work.baseline, runner, work.suite.template)
 
 
 def settle_doubts(work: Prepared, runner: Runner, gate: AnyGate, old: RequestTemplate | None) -> None:
@@ -123,6 +125,7 @@ def settle_doubts(work: Prepared, runner: Runner, gate: AnyGate, old: RequestTem
             if answer.error_kind != "skipped":
                 target.append(answer)
         require_tool_reports(work.run, work.baseline)
+        judge_pairs(work.run, work.baseline, runner, work.suite.template)
     work.run.aborted = runner.aborted
 
 

@@ -59,7 +59,8 @@ def require_tool_reports(run: Run, baseline: Run | None) -> None:
                 # The error must not excuse an answer that fails anyway, or a change that hides its calls.
                 answer.check_raised = stopped_reporting or not failed.issubset(result.tool_checks)
                 answer.error, answer.error_kind = f"{result.tool_checks[0]}: {NO_TOOL_CALLS}", "check"
-                answer.grade = Grade(False, dict.fromkeys(answer.grade.scores, 0.0))
+                label = answer.grade.label and (answer.grade.label[0], None)
+                answer.grade = Grade(False, dict.fromkeys(answer.grade.scores, 0.0), label=label)
 
 
 def _reports_tools(run: Run) -> bool:
@@ -103,7 +104,7 @@ def _decide_stored(job: Job, head: Run, baseline: Run | None) -> None:
     job = replace(job, settings=flow.own_settings(job.settings, job.runtime.env))
     head.policy = policy_for(job, head.policy)
     if not head.aborted:
-        scores = score_means(result.answer for result in head.results)
+        scores = score_means([result.answer for result in head.results])
         check_policy(head.policy, scores, (result.case for result in head.results))
         if baseline:
             require_comparable(job, head, baseline)
@@ -136,6 +137,7 @@ def _regrade(job: Job, head: Run, baseline: Run) -> None:
         and (is_older or stored.get(result.case.id) not in (None, (result.fingerprint, result.grading)))
         and not result.case_masked
         and all(map(is_offline, (*grading.checks, *result.case.checks)))
+        and all(is_offline(check) for turn in result.case.dialogue for check in turn.checks)
     ]
     if not results:
         return

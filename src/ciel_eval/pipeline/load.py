@@ -144,6 +144,7 @@ def assemble(
             fingerprint=case.fingerprint(),
             request=request_digest(answerer, main, prompt, case, user),
             grading=grader.signature(case),
+            pairwise=grader.is_pairwise(case),
         )
         for case in cases
     ]

@@ -77,4 +77,6 @@ def _judged(matches: list[_Match], runner: Runner, template: RequestTemplate) ->
         )
         for result, number, answer, rival in matches
     ]
-    return [answer.preferences for answer in runner.run(tasks, "Comparing with the baseline's answers")] if tasks else []
+    return (
+        [answer.preferences for answer in runner.run(tasks, "Comparing with the baseline's answers")] if tasks else []
+    )

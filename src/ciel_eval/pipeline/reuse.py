@@ -68,7 +68,7 @@ class ReusePlanner:
 
 
 def as_reused(answer: Answer) -> Answer:
-    return replace(answer, reply=replace(answer.reply), reused=True)
+    return replace(answer, reply=replace(answer.reply), reused=True, preferences=())
 
 
 def _may_reuse(job: Job, setup: Setup) -> bool:

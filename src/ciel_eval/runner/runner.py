@@ -7,7 +7,7 @@ from time import monotonic, time
 from typing import Any
 
 from ciel_eval.checks import Grader
-from ciel_eval.core.answer import Answer
+from ciel_eval.core.answer import Answer, Grade
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.errors import INTERRUPTED, CallFailed, CheckRaised, CielEvalError, ErrorKind, RunAborted
 from ciel_eval.core.provider import Reply, Request, Runtime, UnusableReply
@@ -40,6 +40,7 @@ class Task:
     case: Case
     template: RequestTemplate
     given: Answer | None = None  # only grade this answer
+    rival: Reply | None = None  # only have the judge choose between `given` and this
 
 
 @dataclass
@@ -85,6 +86,8 @@ class Runner:
             return kept
         if self.aborted:
             return None
+        if task.given and task.rival:
+            return self._compare(task, task.given.reply, task.rival)
         given = kept if kept and kept.error_kind == "check" and not kept.masked else task.given
         try:
             answer = self.grade(task.case, given or self._ask(task))
@@ -123,6 +126,18 @@ class Runner:
         answer = self._errored(task.case, reply, "the run stopped before this answer was graded", "check")
         if self.judge or self.embedding:  # grading takes time, and this reply is already paid for
             self._keep(task.key, replace(answer))
+        return answer
+
+    def _compare(self, task: Task, reply: Reply, rival: Reply) -> Answer | None:
+        """An answer that holds nothing but the preferences."""
+        judge = GradingMeter(self.judge, None) if self.judge else None
+        try:
+            answer = Answer(Reply(), Grade(True), preferences=self.grader.compare(task.case, reply, rival, judge))
+        except RunAborted as cause:
+            self._abort(cause)
+            return None
+        if all(one.outcome != "error" for one in answer.preferences):
+            self._keep(task.key, answer)
         return answer
 
     def grade(self, case: Case, given: Answer) -> Answer:

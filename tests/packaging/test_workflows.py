@@ -179,30 +179,3 @@ def test_our_own_ci_can_gate_the_demo_also_for_a_release_tag(github, workspace):
     job = github.push()
     job.ref, job.permissions = "refs/tags/v1.0.1", definition["permissions"]
     job.run(workspace, **definition["steps"][1]["with"], expect=0)
-
-
-@pytest.mark.skipif(not shutil.which("curl"), reason="the example uses curl")
-def test_the_gitlab_example_compares_with_the_default_branchs_artifact(workspace, application, serve):
-    job = load(ROOT / "examples" / "gitlab" / ".gitlab-ci.yml")["eval"]
-    gitlab = serve(lambda _: Respond({"message": "404 Not found"}, 404))
-    env = {"CI_API_V4_URL": gitlab.url, "CI_PROJECT_ID": "7", "CI_DEFAULT_BRANCH": "main", "CI_JOB_TOKEN": "token"}
-
-    def pipeline(source):
-        variables = {**workspace.env, **env, "CI_PIPELINE_SOURCE": source}
-        script = ["bash", "-ec", "\n".join(job["script"])]
-        return subprocess.run(script, cwd=workspace.path, env=variables, capture_output=True, encoding="utf-8")
-
-    first = pipeline("merge_request_event")
-    assert first.returncode == 0 and "Not compared" in first.stdout
-    assert gitlab.calls[0].path == "/projects/7/jobs/artifacts/main/raw/results.json?job=eval&job_token=token"
-
-    assert pipeline("push").returncode == 0
-    baseline = workspace.read("results.json").encode()
-    gitlab.handle = lambda _: Respond(baseline)
-    worsen(workspace)
-    assert pipeline("merge_request_event").returncode == 1
-    assert len(workspace.json()["comparison"]["broken"]) == 3
-    assert "<failure" in workspace.read(job["artifacts"]["reports"]["junit"])
-
-    gitlab.handle = lambda _: Respond({"message": "401 Unauthorized"}, 401)
-    assert pipeline("merge_request_event").returncode == 3

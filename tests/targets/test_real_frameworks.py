@@ -110,7 +110,8 @@ def support_model(call):
         "usage": {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100},
     }
     if streams:
-        return Respond(f"data: {json.dumps(reply)}\n\ndata: [DONE]\n\n", headers={"Content-Type": "text/event-stream"})
+        events = f"data: {json.dumps(reply)}\n\ndata: [DONE]\n\n"
+        return Respond(events.encode(), headers={"Content-Type": "text/event-stream"})
     return Respond(reply)
 
 

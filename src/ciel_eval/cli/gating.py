@@ -15,7 +15,7 @@ from ciel_eval.config import Settings
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import Mode, Run
-from ciel_eval.core.text import count
+from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.pipeline import decide
 from ciel_eval.pipeline.baseline import read_baseline
 from ciel_eval.pipeline.deliver import check_outputs, finish, preflight, write_outputs
@@ -42,8 +42,8 @@ def run(settings: Settings) -> int:
     "--baseline",
     required=True,
     type=click.Path(),
-    metavar="FILE|github",
-    help="An earlier run's results, or 'github' for the default branch's artifact.",
+    metavar="FILE|git:REF|github",
+    help="A results file; git:REF for where this branch left REF; or 'github' for the default branch's artifact.",
 )
 def regression(settings: Settings, baseline: str) -> int:
     """Evaluate, and compare with a baseline."""
@@ -92,10 +92,21 @@ def evaluate_and_report(settings: Settings, command: str, baseline: str | None, 
     if settings.last_failed and not settings.out:
         raise UsageError(f"--last-failed reads the file that {command} last wrote; name it with --out")
     words = [command, "--baseline", baseline] if baseline is not None else [command]
+    if baseline and baseline.startswith("git:"):
+        from ciel_eval.pipeline.git_baseline import with_git_baseline
+
+        job, ref = _job(settings, mode, None, *words), baseline.removeprefix("git:")
+        if settings.dry_run:
+            return _print_estimate(with_git_baseline(job, ref, _say))
+        return _deliver(job, lambda job: evaluate(with_git_baseline(job, ref, _say)), [])
     job = _job(settings, mode, None if baseline is None else _find_baseline(baseline, settings, mode), *words)
     if settings.dry_run:
         return _print_estimate(job)
     return _deliver(job, evaluate, [Path(baseline)] if baseline else [])
+
+
+def _say(line: str) -> None:
+    click.echo(log_safe(one_line(line, 1000)), err=True)
 
 
 def refuse_undecided(settings: Settings) -> None:
@@ -108,6 +119,11 @@ def refuse_undecided(settings: Settings) -> None:
 
 def _find_baseline(written: str, settings: Settings, mode: Mode) -> Baseline:
     if written != "github":
+        if not Path(written).is_file() and mode == "eval":
+            from ciel_eval.pipeline.checkout import find_commit
+
+            if find_commit(written):
+                raise UsageError(f"{written}: there is no such file; to compare with that branch, write git:{written}")
         return read_baseline(Path(written), mode)
     from ciel_eval.github.baselines import fetch_baseline
 

@@ -52,6 +52,8 @@ class Footprints:
         unobserved = {name: words for name, words in self._commands.items() if words}
         if job.provider and job.settings.watch:
             self._commands[TARGET] = unobserved[TARGET] = ()
+        if job.runtime.local_checks and CHECKS in self._commands:
+            unobserved[CHECKS] = ()
         for name, words in unobserved.items():
             behind = self._project.behind_command(words, self._project.folder)
             self._keep(name, [self._project.key(kind, path) for kind, path in behind])

@@ -66,6 +66,10 @@ def is_source(key: str) -> bool:
     return key.startswith("code:") or (key.startswith("read:") and bool(_SOURCE.fullmatch(key)))
 
 
+def is_manifest(name: str) -> bool:
+    return bool(_MANIFEST.fullmatch(name))
+
+
 def is_by_product(name: str) -> bool:
     return bool(_BY_PRODUCT.fullmatch(name))
 
@@ -124,7 +128,7 @@ def _code(folder: str) -> str:
 def _is_code(file: str) -> bool:
     name = os.path.basename(file)
     is_script = "." not in name and os.access(file, os.X_OK)
-    return is_script or bool(_SOURCE.fullmatch(name) or _MANIFEST.fullmatch(name))
+    return is_script or bool(_SOURCE.fullmatch(name)) or is_manifest(name)
 
 
 def _holds_no_source(folder: str) -> bool:

@@ -45,7 +45,7 @@ def timed_out(seconds: float) -> str:
 
 
 class Child:
-    """Its stderr goes only to `runtime.echo`: a CI runner would obey it in the log. Raises OSError if it cannot start."""
+    """Its stderr is shown only through `runtime.echo`, as a CI runner would obey it. May raise OSError."""
 
     def __init__(self, arguments: Sequence[str], runtime: Runtime, variables: Mapping[str, str]) -> None:
         self._secrets, self._echo = runtime.secrets, runtime.echo

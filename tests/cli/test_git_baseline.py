@@ -1,0 +1,168 @@
+"""`--baseline git:REF`, in real repositories."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.sums import careless_when, write_sums
+
+GITLAB = Path(__file__).parents[2] / "examples" / "gitlab" / ".gitlab-ci.yml"
+ADDS, FORGETS = "def add(n): return n + 1", "def add(n): return n + (n != 2)"
+PYTHON = {"dataset": "cases.json", "provider": "python", "target": "app.py:answer", "deterministic": True}
+
+
+@pytest.fixture
+def repository(workspace, tmp_path):
+    workspace.path = tmp_path / "repository"
+    write_sums(workspace, 5)
+    workspace.write("app.py", "import sums\ndef answer(query): return str(sums.add(int(query[8])))")
+    workspace.write("sums.py", ADDS)
+    workspace.write("ciel-eval.yaml", PYTHON)
+    workspace.write(".gitignore", "head.json\ndata/\n.venv/\ndist/\nnode_modules/\n")
+
+    def git(*arguments):
+        command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.test", *map(str, arguments)]
+        return subprocess.check_output(command, cwd=workspace.path, env=workspace.env, text=True).strip()
+
+    def commit(branch=None):
+        git("add", "-A")
+        git("commit", "-qm", "A change", "--allow-empty")
+        if branch:
+            git("checkout", "-qb", branch)
+
+    def compare(*flags, expect, **options):
+        workspace.done = workspace.run(
+            "regression", "--baseline", "git:main", "--out", "head.json", *flags, expect=expect, **options
+        )
+        return workspace.json("head.json")["comparison"] if expect < 2 and "--dry-run" not in flags else None
+
+    git("init", "-qb", "main")
+    workspace.git, workspace.commit, workspace.compare = git, commit, compare
+    return workspace
+
+
+def snapshot(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file() and file.name != "head.json"}
+
+
+def test_the_merge_base_is_paid_for_once_and_the_repository_is_left_alone(repository, model):
+    server = model(careless_when("Quick", wrong={1}))
+    settings = {"provider": "openai", "model": "a-model", "base-url": f"{server.url}/v1", "prompt": "prompt.txt"}
+    repository.write("ciel-eval.yaml", {"dataset": "cases.json", "deterministic": True, **settings})
+    repository.write("prompt.txt", "Think: {input}")
+    repository.commit()
+    repository.git("branch", "change")
+    repository.write("prompt.txt", "Main has moved on: {input}")
+    repository.commit()
+    repository.git("checkout", "-q", "change")
+    repository.write("prompt.txt", "Quick: {input}")
+
+    def base_calls(*flags, expect=1):
+        server.calls.clear()
+        repository.compare("--no-explain", *flags, expect=expect)
+        assert not any("moved on" in call.prompt for call in server.calls)
+        return sum("Think" in call.prompt for call in server.calls)
+
+    before = snapshot(repository.path)
+    assert (base_calls("--dry-run", expect=0), len(server.calls)) == (0, 0)
+    assert base_calls("--max-calls", 2, expect=3) == 2
+    assert (base_calls("--max-calls", 4, expect=3), len(server.calls)) == (3, 4)
+    assert (base_calls(), repository.json("head.json")["comparison"]["broken"]) == (0, ["s1"])
+    assert snapshot(repository.path) == before
+    write_sums(repository, 6)
+    assert base_calls() == 1
+
+
+def test_its_code_answers_todays_cases_and_a_removed_case_is_missed(repository):
+    repository.write("cases.json", repository.json("cases.json")[3:])
+    repository.commit("change")
+    write_sums(repository, 4)
+    repository.write("sums.py", FORGETS)
+    comparison = repository.compare("--target", f"{repository.path}/app.py:answer", expect=1)
+    assert (comparison["broken"], comparison["removed"]) == (["s2"], ["s4"])
+
+
+def test_ignored_data_is_shared_and_said_to_be_and_built_code_is_not(repository):
+    repository.write("sums.py", "def add(n): return n + int(open('data/step').read())")
+    repository.write("data/step", "1")
+    repository.commit("change")
+    repository.compare(expect=0)
+    assert any("data" in warning for warning in repository.json("head.json")["warnings"])
+    repository.write("sums.py", "from dist.built import add")
+    repository.write("dist/built.py", FORGETS)
+    repository.git("checkout", "-q", "main")
+    repository.commit()
+    repository.compare(expect=2)
+    assert "dist" in repository.done.stderr
+
+
+def test_an_editable_install_imports_the_baselines_code(repository):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", repository.path / ".venv"], check=True)
+    (next(repository.path.glob(".venv/lib/*/site-packages")) / "app.pth").write_text(f"{repository.path}/lib\n")
+    (repository.path / "sums.py").unlink()
+    repository.write("lib/sums.py", ADDS)
+    repository.commit("change")
+    repository.write("lib/sums.py", FORGETS)
+    assert repository.compare("--python", ".venv/bin/python", expect=1)["broken"] == ["s2"]
+
+
+def test_a_submodule_is_taken_at_its_old_commit(repository, tmp_path):
+    repository.commit()
+    repository.git("clone", "-q", ".", tmp_path / "library")
+    repository.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", tmp_path / "library", "library")
+    repository.write("sums.py", "from library.sums import add")
+    repository.commit("change")
+    repository.write("library/sums.py", FORGETS)
+    assert repository.compare(expect=1)["broken"] == ["s2"]
+
+
+def test_a_baseline_that_would_run_todays_code_or_none_is_refused(repository, serve):
+    repository.write("app.py", f"import sys; sys.path.insert(0, '{repository.path}')\n{repository.read('app.py')}")
+    repository.commit()
+    repository.write("sums.py", FORGETS)
+    repository.compare(expect=2)
+    assert "sums.py" in repository.done.stderr
+    service = serve(None)
+    repository.compare("--provider", "http", "--target", service.url, expect=2)
+    assert ("same service" in repository.done.stderr, service.calls) == (True, [])
+    repository.write("app.py", "def answer(query): raise KeyError('index')")
+    repository.commit()
+    repository.write("app.py", "def answer(query): return 'wrong'")
+    repository.compare(expect=3)
+    assert "index" in repository.done.stderr
+
+
+def test_a_branchs_name_and_a_shallow_clone_are_explained(repository, tmp_path):
+    repository.commit("change")
+    repository.commit()
+    assert "git:main" in repository.run("regression", "--baseline", "main", expect=2).stderr
+    repository.git("clone", "-q", "--depth=1", "--no-single-branch", repository.path.as_uri(), tmp_path / "shallow")
+    repository.path = tmp_path / "shallow"
+    repository.compare(expect=2)
+    assert "shallow" in repository.done.stderr
+    repository.git("fetch", "-q", "--unshallow")
+    repository.compare(expect=0)
+
+
+def test_the_gitlab_example(repository):
+    job = yaml.safe_load(GITLAB.read_text())["eval"]
+    repository.commit("change")
+    env = {
+        **repository.env,
+        "CI_MERGE_REQUEST_DIFF_BASE_SHA": repository.git("rev-parse", "HEAD"),
+        "CI_MERGE_REQUEST_TARGET_BRANCH_SHA": "",
+        "XDG_CACHE_HOME": job["variables"]["XDG_CACHE_HOME"].replace("$CI_PROJECT_DIR", str(repository.path)),
+    }
+
+    def pipeline():
+        script = ["bash", "-ec", "\n".join(job["script"])]
+        return subprocess.run(script, cwd=repository.path, env=env, capture_output=True, check=False).returncode
+
+    assert pipeline() == 0
+    assert list((repository.path / job["cache"]["paths"][0]).rglob("*.json"))
+    repository.write("sums.py", FORGETS)
+    assert pipeline() == 1
+    assert "<failure" in repository.read(job["artifacts"]["reports"]["junit"])

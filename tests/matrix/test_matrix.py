@@ -130,3 +130,27 @@ def test_the_last_variants_missing_key_is_found_before_the_first_call(workspace,
 def test_redaction_keeps_text_out_of_the_page(workspace, models):
     workspace.run("matrix", "--redact", expect=0)
     assert not any(word in workspace.read("matrix.html") for word in ("Question", "everyone"))
+
+
+@pytest.mark.parametrize(("fair", "standing"), [(True, "worse"), (False, "cannot tell")])
+def test_a_pairwise_check_compares_each_variant_with_the_first(workspace, serve, fair, standing):
+    def handle(call):
+        if "response_format" not in call.json:
+            return completion({"a": "FULL", "b": "THIN"}[call.json["model"]])
+        first_wins = not fair or call.prompt.index("FULL") < call.prompt.index("THIN")
+        return completion(json.dumps({"reason": "It says more.", "winner": "A" if first_wins else "B"}))
+
+    server = serve(handle)
+    workspace.write("cases.json", [{"query": f"Question {number}"} for number in range(8)])
+    settings = {"dataset": "cases.json", "provider": "openai", "base-url": server.url, "check": ["pairwise:Says more."]}
+    workspace.write("ciel-eval.yaml", {**settings, "max-drop": 0.5, "variants": {n: {"model": n} for n in "ab"}})
+    assert "In all: 32 calls" in workspace.run("matrix", "--dry-run", expect=0).stdout
+    assert f"points  {standing}  " in workspace.run("matrix", expect=0).stdout
+    assert len(server.calls) == 32
+
+
+def test_a_pairwise_case_that_was_never_judged_is_not_a_tie():
+    runs = {"a": run_of("P" * 80), "b": run_of("P" * 80, 0.5)}
+    for result in (*runs["a"].results, *runs["b"].results):
+        result.pairwise = True
+    assert compare_variants(runs, None).variants[1].doubt == "unmeasured"

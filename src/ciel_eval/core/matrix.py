@@ -9,7 +9,7 @@ from ciel_eval.core.run import Run
 
 Standing = Literal["reference", "better", "no worse", "worse", "cannot tell"]
 # Why a variant's standing cannot be told.
-Doubt = Literal["too_few_cases", "unmeasured", "critical", "pairwise"]
+Doubt = Literal["too_few_cases", "unmeasured", "critical", "position"]
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,10 @@ class Variant:
     results: Mapping[str, CaseResult]  # by the id that the case has in the reference; only the comparable ones
     metrics: Mapping[str, float | None]
     standing: Standing
-    interval: tuple[float, float] | None = None  # 95%, for the change in the pass rate
+    interval: tuple[float, float] | None = None  # 95%, for the change in the pass rate, or for wins less losses
     doubt: Doubt | None = None
     cases_needed: int | None = None  # to show that it is no worse, if more cases would go as these did
-    unmeasured: int = 0  # cases that are missing, edited or errored through no fault of their own
+    unmeasured: int = 0  # cases that are missing, edited, unjudged or errored through no fault of their own
 
     @property
     def cost(self) -> float | None:

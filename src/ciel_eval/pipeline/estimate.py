@@ -42,7 +42,7 @@ def estimate(job: Job) -> Estimate:
     judgements = [
         Usage(_input_tokens(task) + output + _JUDGE_INSTRUCTION_TOKENS, _JUDGE_REPLY_TOKENS)
         for task in tasks
-        for _ in range(suite.grader.judge_calls(task.case))
+        for _ in range(_judge_calls(work, task))
     ]
     embeddings = [Usage(2 * output) for _ in tasks] if suite.embedding else []
     roles = (suite.main, suite.user, suite.judge, suite.embedding)
@@ -75,6 +75,13 @@ def _calls(work: Prepared, task: Task) -> tuple[int, int]:
     turns = case.simulate.max_turns if case.simulate else len(case.dialogue) or 1
     runs_tools = work.suite.setup.kind != "target" and case.tool_results and task.template.params.get("tools")
     return turns * (2 if runs_tools else 1), turns - bool(case.query) if case.simulate else 0
+
+
+def _judge_calls(work: Prepared, task: Task) -> int:
+    """A `pairwise` check makes its two calls only where there is an answer to compare with."""
+    grader = work.suite.grader
+    is_idle = grader.is_pairwise(task.case) and not (work.baseline or work.job.graded_as)
+    return grader.judge_calls(task.case) - (2 if is_idle else 0)
 
 
 def _conversation(task: Task, output: int, calls: int) -> list[Usage]:

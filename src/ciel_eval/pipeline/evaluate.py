@@ -18,6 +18,7 @@ from ciel_eval.pipeline.baseline import is_readable
 from ciel_eval.pipeline.decide import decide, drop_stale_records, make_publishable
 from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.pairwise import judge_pairs
 from ciel_eval.pipeline.prepare import Prepared, new_run, prepare
 
 
@@ -31,6 +32,7 @@ def evaluate(job: Job) -> Run:
         with open_runner(job, work.suite, run, work.footprints, asks=asks, grades=grades) as runner:
             old = flow.old_template(job, (baseline or run).setup)
             first_round(work, runner)
+            judge_pairs(run, job.rival, runner, work.suite.template)
             gate = flow.gate(job, run, baseline, can_ask=asks and old is not None)
             settle_doubts(work, runner, gate, old)
             decide(job, run, baseline, gate)

@@ -44,6 +44,7 @@ class Job:
     progress: Progress = _silent
     log: Callable[[str], None] | None = None  # takes the lines of --verbose
     graded_as: Settings | None = None  # the variant of a matrix whose judge, embedder and simulated user serve all
+    rival: Run | None = None  # that variant's run, which `pairwise` compares answers with
     # From Python, in place of the settings' dataset and provider.
     cases: Sequence[Case] | None = None
     provider: Provider | None = None

@@ -15,7 +15,7 @@ from ciel_eval.core.run import Run, Spend
 from ciel_eval.gate.pairing import is_evidence, match_cases, pair_up
 from ciel_eval.gate.stats import share_interval
 from ciel_eval.pipeline.evaluate import evaluate, not_evaluated
-from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.job import Baseline, Job
 
 DEFAULT_MARGIN = 0.05
 _MOST_TIMES_LARGER = 100  # beyond this, no number of cases is suggested
@@ -31,11 +31,12 @@ def variant_jobs(job: Job) -> dict[str, Job]:
     files = {name: out.with_stem(f"{out.stem}-{re.sub(r'[^A-Za-z0-9._-]+', '-', name)}") for name in variants}
     if len({str(file).lower() for file in files.values()}) < len(files):
         raise UsageError("two variants would share one results file; give them names that differ in a letter or digit")
-    jobs = {}
+    jobs: dict[str, Job] = {}
     for name, own in variants.items():
         settings = replace(own, out=files[name], html=None, markdown=None, junit=None, history=None, shard=None)
         settings = replace(settings, version_label=own.version_label or name)
-        jobs[name] = replace(job, settings=settings, runtime=replace(job.runtime, observed={}), graded_as=reference)
+        runtime = replace(job.runtime, observed={})
+        jobs[name] = replace(job, settings=settings, runtime=runtime, graded_as=reference if jobs else None)
     return jobs
 
 
@@ -49,7 +50,10 @@ def run_variants(jobs: dict[str, Job], finished: Callable[[Run, Job], None]) -> 
         if job.runtime.stop.is_set() or left is None:
             runs[name] = not_evaluated(job, INTERRUPTED if left else "the budget was spent on the variants before it")
             continue
-        runs[name] = evaluate(replace(job, settings=left))
+        reference = next(iter(runs.values()), None)
+        runs[name] = evaluate(replace(job, settings=left, rival=reference))
+        if reference and any(result.pairwise for result in runs[name].results):
+            runs[name].baseline = Baseline(reference, "the reference variant").ref  # whom its preferences are against
         finished(runs[name], job)
     return runs
 
@@ -94,28 +98,42 @@ def compare_variants(runs: dict[str, Run], margin: float | None) -> Matrix:
 def _against(reference: Run, name: str, run: Run, margin: float) -> Variant:
     match_cases(run, reference)
     results = {pair.id: pair.before for pair in pair_up(reference, run).pairs}
-    shares = [(_pass_share(result), _pass_share(results.get(result.case.id))) for result in reference.results]
-    # What was not measured counts against whichever claim is being made.
-    at_worst = [(0.0 if own is None else own) - (1.0 if ours is None else ours) for ours, own in shares]
-    at_best = [(1.0 if own is None else own) - (0.0 if ours is None else ours) for ours, own in shares]
+    judged = run.baseline is not None and run.baseline.run_id == reference.id
+    bounds = [_change(result, results.get(result.case.id), judged) for result in reference.results]
+    at_worst, at_best = [low for low, _ in bounds], [high for _, high in bounds]
     variant = Variant(name, run, results, _metrics(list(results.values())), "cannot tell")
-    variant = replace(variant, unmeasured=sum(own is None for _, own in shares))
+    variant = replace(variant, unmeasured=sum(low != high for low, high in bounds))
     if not results:
         return replace(variant, doubt="unmeasured")
     low, high = share_interval(at_worst)[0], share_interval(at_best)[1]
     variant = replace(variant, interval=(low, high))
     standing: Standing = "worse" if high < 0 else "better" if low > 0 else "no worse"
-    doubt = next(_doubts(reference, at_worst, at_best, low < -margin), None)
+    doubt = next(_doubts(reference, run, at_worst, at_best, low < -margin), None)
     if standing == "worse" or doubt is None:
         return replace(variant, standing=standing)
     needed = _cases_needed(at_worst, margin) if doubt == "too_few_cases" else None
     return replace(variant, doubt=doubt, cases_needed=needed)
 
 
-def _doubts(reference: Run, at_worst: list[float], at_best: list[float], may_be_worse: bool) -> Iterator[Doubt]:
-    checks = [*reference.setup.grading.checks, *(check for r in reference.results for check in r.case.checks)]
-    if any(check.name == "pairwise" for check in checks):  # it passes every answer of a run with no baseline
-        yield "pairwise"
+def _change(ours: CaseResult, own: CaseResult | None, judged: bool) -> tuple[float, float]:
+    """From -1 to 1, at worst and at best. What was not measured counts against whichever claim is being made."""
+    before, now = _pass_share(ours), _pass_share(own)
+    worst = (0.0 if now is None else now) - (1.0 if before is None else before)
+    best = (1.0 if now is None else now) - (0.0 if before is None else before)
+    if not ours.pairwise or best < 0 or (worst > 0 and not ours.answer.has_reply):
+        return worst, best
+    outcome = own.answer.preference() if own and judged else None
+    if outcome in (None, "error"):
+        return -1.0, 1.0
+    return {"win": (1.0, 1.0), "loss": (-1.0, -1.0)}.get(outcome or "", (worst, best))
+
+
+def _doubts(
+    reference: Run, run: Run, at_worst: list[float], at_best: list[float], may_be_worse: bool
+) -> Iterator[Doubt]:
+    asked = [one for result in run.results for one in result.answer.preferences if not one.identical]
+    if 2 * sum(one.by_position for one in asked) > len(asked):  # such a judge makes every pair a tie
+        yield "position"
     lost = (result.case.critical and change < 0 for result, change in zip(reference.results, at_worst, strict=True))
     if any(lost):
         yield "critical"

@@ -67,11 +67,11 @@ def _choice(matrix: Matrix) -> str:
 def _doubt(variant: Variant, matrix: Matrix) -> str:
     if variant.doubt == "critical":
         return f"{variant.name} did not pass a critical case as well as {matrix.reference.name} did."
-    if variant.doubt == "pairwise":
-        return f"{variant.name} was not judged pairwise; run 'ciel-eval regression' with the reference's results."
+    if variant.doubt == "position":
+        return f"The judge mostly chose by position between {variant.name} and {matrix.reference.name}; try another."
     if variant.doubt == "unmeasured":
         cases = count(max(variant.unmeasured, matrix.reference.unmeasured), "case")
-        return f"Whether {variant.name} is no worse is unknown: {cases} errored, or are missing or graded differently."
+        return f"Whether {variant.name} is no worse is unknown: {cases} errored, or could not be compared."
     more = f" About {variant.cases_needed:,} cases like these would show it." if variant.cases_needed else ""
     return f"The suite is too small to tell whether {variant.name} is no worse.{more}"
 
@@ -111,7 +111,14 @@ def _cell(result: CaseResult | None) -> _Cell:
     failed = (f"{finding.check}: {finding.reason}" for finding in answer.grade.findings if not finding.passed)
     calls = "".join(f"→ {call.name}\n" for call in answer.reply.tool_calls)
     why = answer.error or "; ".join(failed)
+    if outcome == "pass" and (preferred := answer.preference()):
+        outcome = {"win": "better", "loss": "worse"}.get(preferred, preferred)
+        why = answer.preferences[0].reason
     return _Cell(outcome, shorten(calls + answer.reply.text, _ANSWER_CHARACTERS), one_line(why, 300))
+
+
+def _differ(cells: list[_Cell]) -> bool:
+    return len({"pass" if cell.outcome == "tie" else cell.outcome for cell in cells}) > 1
 
 
 def _chart(matrix: Matrix) -> dict[str, object] | None:
@@ -151,8 +158,8 @@ def render_html(matrix: Matrix) -> str:
         (result.case, [_cell(variant.results.get(result.case.id)) for variant in matrix.variants])
         for result in matrix.reference.run.results
     ]
-    differing = [case for case in cases if len({cell.outcome for cell in case[1]}) > 1]
-    alike = [case for case in cases if len({cell.outcome for cell in case[1]}) == 1]
+    differing = [case for case in cases if _differ(case[1])]
+    alike = [case for case in cases if not _differ(case[1])]
     return render_page(
         "matrix",
         title=_title(matrix),

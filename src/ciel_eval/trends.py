@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from ciel_eval.core.history import Direction, Entry, Series, Step, Trend, points
+from ciel_eval.core.history import Direction, Entry, Series, Step, Trend, is_of_one_label, points
 from ciel_eval.core.metrics import ADVISORY_SCORES, RESOURCE_UNITS, higher_is_better, unit_of
 
 WINDOW = 7
@@ -259,4 +259,5 @@ def _group(metric: str) -> str:
 def _may_alarm(metric: str, runs: Sequence[Entry]) -> bool:
     """A score that only repeats the pass rate, as a suite's single check does, would tell one slide twice."""
     repeats = metric != "pass_rate" and all(run.metrics[metric] == run.metrics.get("pass_rate") for run in runs)
-    return metric not in ADVISORY_SCORES and not repeats
+    # One flaky case moves the recall of a small label by many points, and a history does not hold its size.
+    return metric not in ADVISORY_SCORES and not is_of_one_label(metric) and not repeats

@@ -132,6 +132,12 @@ def test_advisory_scores_and_copies_of_the_pass_rate_never_alarm():
     assert [trends[name].alarming for name in names] == [True, False, False]
 
 
+def test_a_labels_recall_is_shown_only_once_it_moves_and_never_alarms():
+    runs = [entry(n, {"macro_f1": x, "recall.fraud": x, "recall.other": 1.0}) for n, x in enumerate([1.0] * 9 + [0.5])]
+    shown = series_of(runs).shown
+    assert {name: found.alarming for name, found in shown.items()} == {"macro_f1": True, "recall.fraud": False}
+
+
 def test_errored_runs_are_listed_but_are_no_points():
     series = series_of([*entries([0.9] * 3), entry(3, {"pass_rate": 0.0}, verdict="error")])
     assert (len(series.entries), series.trends["pass_rate"].values) == (4, [0.9] * 3)

@@ -8,7 +8,7 @@ from importlib.resources import files
 import pytest
 from playwright import sync_api as playwright
 
-from ciel_eval.core.answer import Answer, Finding, Grade
+from ciel_eval.core.answer import Answer, Finding, Grade, Preference
 from ciel_eval.core.provider import Reply
 from ciel_eval.core.run import Grading, Setup
 from ciel_eval.core.steps import Step
@@ -382,3 +382,62 @@ def test_markup_in_a_step_stays_text(show):
     )
     assert page.locator("[data-change=new] .result bdi").text_content() == text
     assert page.locator("img").count() == 0
+
+
+def judged_pairs():
+    def pair(name, *orders, reason=""):
+        now = replace(
+            answer(True, f"A short {name}."), preferences=(Preference("pairwise:full", orders, reason, longer="old"),)
+        )
+        return replace(
+            result(name, now), before=answer(True, f"A full and dated {name}."), pairwise=True, again=[now] * 2
+        )
+
+    return [
+        pair("won", "new", "new"),
+        pair("by-position", "old", "new"),
+        pair("lost", "old", "old", reason="B leaves out the date."),
+        pair("unread", None, "new", reason="HTTP 503"),
+    ]
+
+
+def test_pairwise_losses_come_first_side_by_side_with_the_judges_reason(show):
+    page = show(render_html(compared(judged_pairs())))
+    assert listed(page) == ["lost", "unread", "won", "by-position"]
+    assert {"Loss 1", "Not judged 1", "Win 1", "Tie 1"} <= set(page.locator("#kinds button").all_inner_texts())
+    opened = page.locator(".case[open]")
+    assert opened.locator(".answer header .mark").all_inner_texts() == ["✓ A: Before", "✓ B: Now"]
+    assert "B leaves out the date." in opened.locator("dt:text('Judge') + dd").inner_text()
+    assert opened.locator("dt:text('Asked again') + dd .pill").all_inner_texts() == ["loss"]
+
+
+def classified(*triples):
+    def labelled(reference, label):
+        return Answer(Reply(label or "Hmm."), Grade(label == reference, label=(reference, label)))
+
+    return [
+        replace(result(f"c{place}", labelled(reference, now)), before=labelled(reference, before))
+        for place, (reference, before, now) in enumerate(triples)
+    ]
+
+
+def test_the_confusion_matrix_shows_what_moved_and_leads_to_its_cases(show):
+    odd = f"ok & {FULL_OF_MARKUP}"[:38]
+    results = classified(*[("fraud", "fraud", now) for now in ("fraud", odd, odd, None)], (odd, "fraud", odd))
+    page = show(render_html(compared(results)), width=375)
+    rows = [row.locator("th, td").all_inner_texts() for row in page.locator("#matrix tbody tr").all()]
+    assert rows == [["fraud", "25%", "1 -3", "2 +2", "1 +1"], [odd, "100%", "0 -1", "1 +1", ""]]
+    for column, ids in ((1, ["c1", "c2"]), (2, ["c3"])):
+        page.locator("#matrix a").nth(column).focus()
+        page.keyboard.press("Enter")
+        playwright.expect(page.locator(".case > summary code")).to_have_text(ids)
+    page.keyboard.press("Enter")
+    assert len(listed(page)) == 5
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_a_case_says_which_expected_passages_were_lost(show):
+    now, before = (Answer(Reply("x", context_ids=ids), Grade(False)) for ids in (("b", "z"), ("a", "b")))
+    case = replace(result("q", now, expected_context=("a", "b", "c")), before=before)
+    page = show(render_html(compared([case], broken=("q",))))
+    assert page.locator("dt:text('Should find') + dd .text").all_text_contents() == ["lost a", "missing c", "found b"]

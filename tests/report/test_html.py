@@ -3,9 +3,11 @@ import re
 
 from hypothesis import example, given, settings
 
+from ciel_eval.core.answer import Answer, Grade
+from ciel_eval.core.provider import Reply
 from ciel_eval.core.text import printable
 from ciel_eval.core.verdict import Cause
-from ciel_eval.report.charts import BOTTOM, latency_histogram
+from ciel_eval.report.charts import BOTTOM, confusion_matrix, latency_histogram
 from ciel_eval.report.html import render_html
 from tests.report.test_changes import blamed, changed
 from tests.support.builders import answer, errored, result
@@ -75,3 +77,13 @@ def test_reused_answers_are_no_fresh_latency():
     reused = answer(True, latency_ms=100)
     reused.reused = True
     assert latency_histogram([reused]) is None
+
+
+def test_a_matrix_of_too_many_labels_keeps_those_that_are_confused():
+    labels = [(f"l{n:03}", f"l{n:03}") for n in range(150)] + [("l149", "l148")]
+    matrix = confusion_matrix(
+        [result(str(n), Answer(Reply(), Grade(True, label=pair))) for n, pair in enumerate(labels)]
+    )
+    label, recall, cells = matrix.rows[-1]
+    assert (len(matrix.rows), matrix.labels_left_out, label, recall) == (100, 50, "l149", 0.5)
+    assert [cell.cases for cell in cells[-2:]] == [1, 1]

@@ -104,6 +104,16 @@ class Series:
     trends: Mapping[str, Trend]  # by metric: pass_rate, the scores, then the resources
     decline: Step | None = None  # of the pass rate from its best level, however long ago, while it is not made good
 
+    @property
+    def shown(self) -> dict[str, Trend]:
+        """The trends, less those of a classifier's many labels that neither moved nor have a limit."""
+        limited = {limit.metric for limit in self.entries[-1].limits}
+        return {
+            name: trend
+            for name, trend in self.trends.items()
+            if trend.moved or name in limited or not is_of_one_label(name)
+        }
+
     def points(self, metric: str) -> list[Entry]:
         return points(self.entries, metric)
 
@@ -117,6 +127,10 @@ class AlertRules:
     maximums: Mapping[str, float] = field(default_factory=dict)
     rule: NoiseRule = "each-run"
     pull_requests: bool = False
+
+
+def is_of_one_label(metric: str) -> bool:
+    return metric.startswith(("recall.", "precision."))
 
 
 def series_name(suite: str, mode: Mode) -> str:

@@ -1,11 +1,12 @@
-"""The geometry of the pages' charts. The templates draw it as SVG."""
+"""The geometry of the pages' charts. The templates draw them."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ciel_eval.core.answer import Answer
+from ciel_eval.core.answer import Answer, CaseResult
+from ciel_eval.core.classes import confusion
 from ciel_eval.core.history import Entry
 from ciel_eval.core.metrics import format_value, percentile, unit_of
 from ciel_eval.core.text import shorten
@@ -15,6 +16,7 @@ WIDTH, HEIGHT = 360, 150
 LEFT, RIGHT, TOP, BOTTOM = 48, 350, 10, 128  # the plot's edges
 FRAME = {"width": WIDTH, "height": HEIGHT, "left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM}
 _BINS = 30
+_MOST_LABELS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,20 @@ class LineChart:
     limit_label: str
     x_ticks: list[Mark]
     y_ticks: list[Mark]
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    cases: int
+    change: int  # among the cases that the baseline has too
+    shade: int  # from 0 to 4, by the cell's share of its row
+
+
+@dataclass(frozen=True, slots=True)
+class ConfusionMatrix:
+    answered: list[str | None]  # the columns; None is an answer that is no label
+    rows: list[tuple[str, float, list[Cell]]]  # the reference's label, its recall, and a cell a column
+    labels_left_out: int
 
 
 class _Scale:
@@ -89,6 +105,36 @@ def latency_histogram(answers: Iterable[Answer]) -> Histogram | None:
         y_ticks=[Mark(LEFT, y(tick), y.label(tick)) for tick in y.ticks],
         spread=[(name, format_value("latency_mean", percentile(now, share))) for name, share in shares.items()],
     )
+
+
+def confusion_matrix(results: Sequence[CaseResult]) -> ConfusionMatrix | None:
+    """Of too many labels, it keeps those that are confused most."""
+    counts = confusion(result.answer for result in results)
+    if not counts:
+        return None
+    pairs = [
+        (one.before, one.answer) for one in results if one.before and one.before.grade.label and one.answer.grade.label
+    ]
+    changes = confusion(now for _, now in pairs)
+    changes.subtract(confusion(before for before, _ in pairs))
+    sizes, mistakes = Counter[str](), Counter[str]()
+    for (reference, answered), cases in counts.items():
+        sizes[reference] += cases
+        for label in {reference, answered or reference}:
+            mistakes[label] += cases * (reference != answered)
+    labels = sorted(label for label, _ in mistakes.most_common(_MOST_LABELS))
+    columns = [*labels, *{answered for _, answered in (*counts, *changes) if answered is None}]
+
+    def cell(reference: str, answered: str | None) -> Cell:
+        cases = counts[reference, answered]
+        return Cell(cases, changes[reference, answered], math.ceil(4 * cases / sizes[reference]))
+
+    rows = [
+        (label, counts[label, label] / sizes[label], [cell(label, answered) for answered in columns])
+        for label in labels
+        if sizes[label]
+    ]
+    return ConfusionMatrix(columns, rows, len(mistakes) - len(labels))
 
 
 def line_chart(metric: str, entries: Sequence[Entry], began: Entry | None = None) -> LineChart:

@@ -114,7 +114,7 @@ def _breach(limit: Limit) -> str:
 
 def _cards(suite: Series) -> list[_Card]:
     cards = []
-    for metric, trend in suite.trends.items():
+    for metric, trend in suite.shown.items():
         points = suite.points(metric)[-_CHARTED_RUNS:]
         decline = untold_decline(suite) if metric == "pass_rate" else None
         began = decline.runs[1] if decline else trend.began

@@ -152,7 +152,7 @@ def title(series: Series) -> str:
 def grids(series: Series, last: int) -> list[Grid]:
     """The last runs, oldest first as the sparklines are, and then the trends."""
     runs = [_run_row(entry) for entry in series.entries[-last:]]
-    trends = [_trend_row(series, trend) for trend in series.trends.values()]
+    trends = [_trend_row(series, trend) for trend in series.shown.values()]
     both = (
         _filled(("Date (UTC)", "Version", "Commit", "Verdict", *_HEADINGS), "llllrrrrr", runs),
         _filled(("Metric", "Runs", "Latest", "Trend", "Change a run"), "llrlr", trends),

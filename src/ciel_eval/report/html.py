@@ -8,15 +8,17 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from ciel_eval.core.answer import Answer, CaseResult
+from ciel_eval.core.answer import Answer, CaseResult, Preference
 from ciel_eval.core.case import Message
 from ciel_eval.core.metrics import format_value
+from ciel_eval.core.retrieval import retrieval_of
 from ciel_eval.core.run import Run
 from ciel_eval.core.steps import Step
+from ciel_eval.core.text import shorten
 from ciel_eval.report import overview
 from ciel_eval.report.cases import asked, case_groups, context_change, evidence, said
 from ciel_eval.report.changes import blame, other_changes, prompt_diffs
-from ciel_eval.report.charts import FRAME, latency_histogram
+from ciel_eval.report.charts import FRAME, confusion_matrix, latency_histogram
 from ciel_eval.report.figures import filled_columns
 from ciel_eval.report.page import page_parts
 from ciel_eval.report.steps import StepDiff, StepRow, call_text, describe, step_diff
@@ -27,6 +29,12 @@ _FURTHER_TEXT = 500  # of a repeat, or an answer to asking again
 _STEP_TEXT = 2_000
 _PASSING_STEP_TEXT = 200  # a thousand runs of thirty steps must still make a page that opens
 _AROUND = 300  # characters kept beside a change, where a text is too long to show whole
+_PAIRWISE_MEANINGS = {
+    "loss": "the judge preferred the baseline's answer, in both orders",
+    "win": "the judge preferred this answer, in both orders",
+    "tie": "the judge preferred neither answer in both orders",
+    "not judged": "the answer could not be compared with the baseline's",
+}
 _SENTENCE_END = re.compile(r"(?<=[\n。])|(?<=[.!?,] )")
 _FENCED = re.compile(r"(```\w*\n)?(.*?)(```)?", re.DOTALL)
 
@@ -54,8 +62,9 @@ def html_parts(run: Run) -> Iterator[str]:
         columns=filled_columns,
         frame=FRAME,
         latency=latency_histogram(result.answer for result in run.results),
+        matrix=confusion_matrix(run.results),
         cases=_cases(run),
-        data={"meanings": MEANINGS, "names": dict(view.status_names), "redacted": run.redacted},
+        data={"meanings": MEANINGS | _PAIRWISE_MEANINGS, "names": dict(view.status_names), "redacted": run.redacted},
     )
 
 
@@ -65,6 +74,10 @@ def _cases(run: Run) -> Iterator[dict[str, Any]]:
     for group in case_groups(run):
         for result in group.results:
             kinds[result.case.id].append(group.status)
+    for outcome in ("loss", "not judged", "win", "tie"):
+        for result in run.results:
+            if result.pairwise and (judged := _outcome(result.answer)) == outcome:
+                kinds[result.case.id].append(judged)
     rank = {case_id: place for place, case_id in enumerate(kinds)}
     ordered = sorted(run.results, key=lambda result: rank.get(result.case.id, len(rank)))
     yield from (_case(run, result, kinds.get(result.case.id, [])) for result in ordered)
@@ -81,6 +94,7 @@ def _case(run: Run, result: CaseResult, kinds: list[str]) -> dict[str, Any]:
     if untested := view_of(run).untested(result):
         outcome = [untested]
     change = context_change(result)
+    passages = retrieval_of(case, answer, result.before)
     diff = step_diff(run, result)
     before, now = _comparable(result.before.reply.text if result.before else "", answer.reply.text)
     is_listed = bool(kinds) or not result.passed
@@ -106,6 +120,12 @@ def _case(run: Run, result: CaseResult, kinds: list[str]) -> dict[str, Any]:
         expected_calls=_texts(call_text(Step("tool", None, c.name, c.arguments)) for c in case.expected_tools or ()),
         known_failure=case.known_failure,
         evidence=evidence(run, result),
+        judged=[_preference(one) for one in answer.preferences],
+        anchor=any(one.against == "anchor" for one in answer.preferences) and _cut(result.anchor_text or ""),
+        label=answer.grade.label,
+        passages=passages
+        and [(fate, _cut(text)) for fate in ("lost", "missing", "found") for text in getattr(passages, fate)],
+        retrieved_ids=_cut(", ".join(filter(None, answer.reply.context_ids or ()))),
         retrieved=_texts(answer.reply.context or ()),
         retrieval=change and {"summary": change.summary, "lost": _texts(change.lost), "gained": _texts(change.gained)},
         further=[(title, _distinct(answers)) for title, answers in further.items() if answers],
@@ -130,6 +150,23 @@ def _answer(answer: Answer) -> dict[str, Any]:
         scores=[(name, format_value(name, score)) for name, score in answer.grade.scores.items()],
         used=" · ".join(part for part in used if isinstance(part, str)),
     ) | {"passed": answer.passed}
+
+
+def _outcome(answer: Answer) -> str:
+    outcome = answer.preference()
+    return "not judged" if outcome in (None, "error") else str(outcome)
+
+
+def _preference(preference: Preference) -> tuple[str, str, str]:
+    about = [
+        shorten(preference.check, 200),
+        preference.against == "anchor" and "against the last accepted answer",
+        preference.identical and "the answers are identical",
+        preference.by_position and "the judge's pick followed the order of the answers",
+        preference.longer and f"{'B' if preference.longer == 'new' else 'A'} is longer",
+    ]
+    outcome = "not judged" if preference.outcome == "error" else preference.outcome
+    return outcome, _cut(preference.reason), " · ".join(part for part in about if isinstance(part, str))
 
 
 def _turn(turn: Message) -> list[tuple[str, str]]:
@@ -212,14 +249,17 @@ def _cut_alike(before: str, now: str, limit: int = _TEXT) -> tuple[str, str]:
     return left, right
 
 
-def _distinct(answers: Sequence[Answer]) -> list[tuple[bool, str, int]]:
+def _distinct(answers: Sequence[Answer]) -> list[tuple[bool | str, str, int]]:
     """Each different answer once, with its count. A long one is cut to where it parts from the one most like it."""
-    times = Counter((answer.passed, answer.error or said(answer)) for answer in answers)
+    times = Counter(
+        (_outcome(answer) if answer.passed and answer.preferences else answer.passed, answer.error or said(answer))
+        for answer in answers
+    )
     shown = []
-    for (passed, text), number in times.items():
+    for (outcome, text), number in times.items():
         parting = max((_shared_start(text, other) for _, other in times if other != text), default=0)
         start = max(0, parting - _AROUND // 3) if len(text) > _FURTHER_TEXT else 0
-        shown.append((passed, _ends(text[:start], _AROUND // 3) + _cut(text[start:], _FURTHER_TEXT), number))
+        shown.append((outcome, _ends(text[:start], _AROUND // 3) + _cut(text[start:], _FURTHER_TEXT), number))
     return shown
 
 

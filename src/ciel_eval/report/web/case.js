@@ -85,10 +85,11 @@ function answerCard(title, answer, content, hasSteps) {
   );
 }
 
-function answers({ before, now, steps }) {
+function answers({ before, now, steps, judged }) {
   if (!now) return [];
   const [left, right] = compare(before?.text, now.text);
-  return element("div", { class: "answers" }, before && answerCard("Before", before, left, steps), answerCard("Now", now, right, steps));
+  const [a, b] = judged ? ["A: Before", "B: Now"] : ["Before", "Now"]; // as the judge's reason names them
+  return element("div", { class: "answers" }, before && answerCard(a, before, left, steps), answerCard(b, now, right, steps));
 }
 
 function stepCell(step, call, text, isWrite) {
@@ -146,7 +147,7 @@ function retrieved({ retrieval, retrieved = [] }) {
 }
 
 function body(item) {
-  const further = ([passed, text, times]) => labelled(mark(passed), text, times > 1 && aside(`(${times} times)`));
+  const further = ([outcome, text, times]) => labelled(typeof outcome === "string" ? pill(outcome) : mark(outcome), text, times > 1 && aside(`(${times} times)`));
   const about = [item.critical && "critical", item.place, item.tags?.join(", ")].filter(Boolean);
   const link = element("a", { href: `#${new URLSearchParams({ case: item.id })}`, title: "The address of this case" }, element("bdi", {}, item.id));
   const fields = [
@@ -157,7 +158,12 @@ function body(item) {
     ["Known failure", item.known_failure && block(item.known_failure)],
     ["Steps", item.steps && steps(item.steps)],
     ["Answer", answers(item)],
+    ["Judge", item.judged?.map(([outcome, reason, about]) => [labelled(pill(outcome), reason), block(aside(about))])],
+    ["Last accepted", item.anchor && block(item.anchor)],
+    ["Read as", item.label && (item.label[1] === null ? aside("no label") : block(item.label[1]))],
     ["Evidence", item.evidence],
+    ["Should find", item.passages?.map(([fate, text]) => labelled(pill(fate), text))],
+    ["Retrieved ids", item.retrieved_ids && block(item.retrieved_ids)],
     ["Retrieved", retrieved(item)],
     ["Context", blocks(item.context)],
     ...(item.further ?? []).map(([title, others]) => [title, others.map(further)]),

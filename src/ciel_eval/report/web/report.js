@@ -4,7 +4,7 @@ const PAGE = 100;
 const PREVIEW = 200;
 const FILTERS = [
   "all", "broken", "dropped", "errored", "unconfirmed", "drifted", "flaky", "fixed", "added", "edited", "removed",
-  "failing", "passing", "not planted",
+  "loss", "not judged", "win", "tie", "failing", "passing", "not planted",
 ];
 const list = byId("list");
 const tags = [...new Set(cases.flatMap((item) => item.tags ?? []))].sort();
@@ -12,7 +12,7 @@ const isOf = (item, kind) => kind === "all" || item.kinds.includes(kind);
 const kinds = [...new Set([...FILTERS, ...cases.flatMap((item) => item.kinds)])].filter(
   (kind) => kind !== "still failing" && cases.some((item) => isOf(item, kind)),
 );
-let view; // what the address says: {show, tag, search, case}, each empty when it is not set
+let view; // what the address says: {show, tag, label, answered, search, case}, each empty when it is not set
 let terms = [];
 let matches = [];
 
@@ -72,7 +72,7 @@ function searchable(item) {
   const said = (answer) => [answer?.text, answer?.error, answer?.findings];
   const { id, query, expected, tags, turns, context, retrieved, now, before, further = [], steps } = item;
   const texts = [id, query, expected, tags, turns, context, retrieved, said(now), said(before), further.map(([, others]) => others)];
-  texts.push(steps?.rows.map((row) => [row.before?.slice(1), row.now?.slice(1)]), item.goal, item.expected_calls, item.known_failure);
+  texts.push(steps?.rows.map((row) => [row.before?.slice(1), row.now?.slice(1)]), item.goal, item.expected_calls, item.known_failure, item.judged, item.retrieved_ids);
   return (item.searchable ??= plain(strings(texts).join("\n")));
 }
 
@@ -113,13 +113,16 @@ function drawList() {
   terms = plain(view.search).split(/\s+/).filter(Boolean);
   const wanted = terms.join(" ");
   const rank = (item) => (plain(item.id) === wanted ? 0 : plain(item.id).includes(wanted) ? 1 : 2);
-  const found = cases.filter((item) => (!view.tag || item.tags?.includes(view.tag)) && terms.every((term) => searchable(item).includes(term)));
+  const inCell = ({ label }) => !view.label || (label?.[0] === view.label && (label[1] ?? "") === view.answered);
+  const found = cases.filter((item) => inCell(item) && (!view.tag || item.tags?.includes(view.tag)) && terms.every((term) => searchable(item).includes(term)));
   matches = found.filter((item) => isOf(item, view.show || "all"));
   if (wanted) matches = matches.map((item) => [rank(item), item]).sort((a, b) => a[0] - b[0]).map(([, item]) => item);
   for (const button of byId("kinds").children) {
     button.setAttribute("aria-pressed", button.dataset.is === (view.show || "all"));
     button.lastChild.textContent = number(found.filter((item) => isOf(item, button.dataset.is)).length);
   }
+  byId("cell").hidden = !view.label;
+  byId("cell").textContent = `${view.label} → ${view.answered || "no label"} ✕`;
   list.replaceChildren();
   showMore();
 }
@@ -127,7 +130,8 @@ function drawList() {
 function readAddress() {
   const given = new URLSearchParams(location.hash.slice(1));
   const known = (name, values) => (values.includes(given.get(name)) ? given.get(name) : "");
-  return { show: known("show", kinds), tag: known("tag", tags), search: given.get("search") ?? "", case: given.get("case") ?? "" };
+  const free = ["label", "answered", "search", "case"].map((name) => [name, given.get(name) ?? ""]);
+  return { show: known("show", kinds), tag: known("tag", tags), ...Object.fromEntries(free) };
 }
 
 const addressOf = (state) => `#${new URLSearchParams(Object.entries(state).filter(([, value]) => value))}`;
@@ -155,7 +159,7 @@ function followAddress() {
   const place = matches.findIndex((item) => item.id === view.case);
   if (place >= PAGE) showMore(place + 1 - PAGE);
   if (view.case && place < 0) byId("shown").append(` The case “${view.case}” is not among them.`);
-  const first = place < 0 && !matches[0]?.kinds.includes("passing") ? 0 : place;
+  const first = place < 0 && !["passing", "fixed", "win", "tie"].includes(matches[0]?.kinds[0]) ? 0 : place;
   const details = list.children[first];
   if (details) {
     details.draw();
@@ -164,6 +168,9 @@ function followAddress() {
   if (place >= 0) {
     details.firstElementChild.focus({ preventScroll: true });
     details.scrollIntoView();
+  } else if (view.label) {
+    byId("cell").focus({ preventScroll: true });
+    byId("cases").scrollIntoView();
   }
 }
 
@@ -196,6 +203,10 @@ byId("tag").hidden = tags.length === 0;
 byId("tag").addEventListener("change", () => filter({ tag: tags[byId("tag").selectedIndex - 1] ?? "" }));
 // One search is one step back, however many keys it took.
 byId("search").addEventListener("input", () => filter({ search: byId("search").value }, { replace: view.search !== "" }));
+byId("cell").addEventListener("click", () => {
+  filter({ label: "", answered: "" });
+  byId("kinds").firstElementChild.focus();
+});
 byId("more").addEventListener("click", () => showMore().firstElementChild.focus());
 document.addEventListener("keydown", onKey);
 addEventListener("hashchange", followAddress);

@@ -11,7 +11,17 @@ from ciel_eval.core.verdict import Limit, MetricChange, Reason, TagSummary
 from ciel_eval.report.markdown import render_markdown
 from tests.support.builders import answer, errored, result
 from tests.support.github_markdown import LIVE, parse
-from tests.support.reported import HEADLINE, alone, compared, fallen_score, flipped, many_broken, markup, saying
+from tests.support.reported import (
+    HEADLINE,
+    METRICS,
+    alone,
+    compared,
+    fallen_score,
+    flipped,
+    many_broken,
+    markup,
+    saying,
+)
 
 OUR_TAGS = {"h3", "h4", "p", "ul", "li", "blockquote", "strong", "em", "br", "sub", "pre", "details", "summary"}
 OUR_TAGS |= {"table", "thead", "tbody", "tr", "th", "td"}
@@ -248,3 +258,28 @@ def test_a_checks_reason_is_code_as_it_quotes_the_case():
     parsed = parse(render_markdown(run))
     assert "JIRA-34 deadbeef" in parsed.text
     assert "JIRA" not in parsed.prose
+
+
+def test_a_classifier_shows_the_classes_that_moved_and_its_new_confusions():
+    def labelled(right, given):
+        return replace(answer(right == given), grade=Grade(right == given, label=(right, given)))
+
+    results = [
+        replace(result(f"f{n}", labelled("fraud", "refund")), before=labelled("fraud", "fraud")) for n in range(2)
+    ]
+    results += [result("old", labelled("card", "refund")), result("new", labelled("card", "fraud"))]
+    recalls = (
+        MetricChange("recall.fraud", 1.0, 0.0, -1.0, "worse"),
+        MetricChange("recall.card", 0.0, 0.0, 0.0, "same"),
+    )
+    report = render_markdown(compared(results, broken=("f0", "f1"), added=("new",), metrics=(METRICS[0], *recalls)))
+    assert "recall.fraud" in parse(report).unfolded and "recall.card" not in report
+    assert row(report, "`fraud`") == ["`fraud`", "`refund`", "0", "2"] and "| `card` |" not in report
+
+
+@pytest.mark.parametrize(("retrieved", "said"), [("faq-2", "lost the expected passage `faq-1`"), ("faq-1", "in hand")])
+def test_a_broken_answer_says_whether_retrieval_lost_its_passage(retrieved, said):
+    case = result("a", answer(False, context_ids=(retrieved,)), expected_context=("faq-1",))
+    assert said in render_markdown(
+        compared([replace(case, before=answer(True, context_ids=("faq-1",)))], broken=("a",))
+    )

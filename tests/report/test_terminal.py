@@ -24,7 +24,7 @@ def printed(run, rich):
 def test_it_shows_the_metrics_and_the_broken_case_and_ends_with_the_verdict(rich):
     output = printed(many_broken(1, "Sydney"), rich)
     assert re.search(r"Pass rate.*91\.5%.*90\.0%.*-1\.5 points.*worse", output)
-    assert re.search(r"case-0\s+query +question case-0\s+expected right\s+before +right\s+now +Sydney", output)
+    assert re.search(r"case-0\s+query +question case-0\s+expected +right\s+before +right\s+now +Sydney", output)
     assert output.splitlines()[-1] == HEADLINE
 
 

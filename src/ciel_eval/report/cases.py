@@ -7,7 +7,9 @@ from typing import Literal
 
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.case import Case
+from ciel_eval.core.classes import confusion
 from ciel_eval.core.metrics import format_value, summarise
+from ciel_eval.core.retrieval import retrieval_of
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, excerpts, shorten
 from ciel_eval.core.verdict import Comparison, Reason, Verdict
@@ -177,18 +179,42 @@ def context_change(result: CaseResult) -> ContextChange | None:
     return ContextChange(lost, gained, " and ".join(moves) or unmoved)
 
 
+def retrieval_verdict(result: CaseResult) -> tuple[str, list[str]] | None:
+    """Whether a wrong answer is retrieval's doing, and the expected passages that this is about."""
+    if result.passed or not (retrieval := retrieval_of(result.case, result.answer, result.before)):
+        return None
+    if retrieval.lost:
+        return "lost the expected passage" + "s" * (len(retrieval.lost) > 1), retrieval.lost
+    if retrieval.missing:
+        return "did not find the expected passage" + "s" * (len(retrieval.missing) > 1), retrieval.missing
+    return "found what was expected, so the answer went wrong with the passage in hand", []
+
+
+def new_confusions(run: Run) -> list[tuple[str, str, int, int]]:
+    """For a classifier: the right label, the one given, and how often before and now. The largest rise first."""
+    comparison = verdict_of(run).comparison
+    if comparison is None:
+        return []
+    uncompared = {*comparison.added, *comparison.edited}
+    shared = [result for result in run.results if result.case.id not in uncompared]
+    before, now = confusion(r.before or r.answer for r in shared), confusion(r.answer for r in shared)
+    risen = [labels for labels, _ in (now - before).most_common() if labels[0] != labels[1]]
+    return [(right, given or "no label", before[right, given], now[right, given]) for right, given in risen]
+
+
 def labelled_lines(run: Run, result: CaseResult, limit: int) -> list[tuple[str, str]]:
     """A case's story for a plain-text report that cuts each line at `limit`."""
     before, now = excerpts(said(result.before) if result.before else "", said(result.answer), limit)
     change = context_change(result)
-    diff = step_diff(run, result)
+    diff, retrieval = step_diff(run, result), retrieval_verdict(result)
     lines = {
         "query": asked(result.case),
         "expected": " or ".join(filter(None, result.case.references)),
         "before": "" if diff else before,
         "now": "" if diff else now or ("" if run.redacted or result.answer.error is not None else "(empty)"),
         "why": "; ".join(complaints(result.answer)),
-        "context": change.summary if change else "",
+        "context": change.summary if change and not retrieval else "",
+        "retrieval": f"{retrieval[0]} {', '.join(retrieval[1])}".strip() if retrieval else "",
         "evidence": evidence(run, result),
     }
     steps = (

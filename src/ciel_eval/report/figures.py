@@ -1,9 +1,10 @@
 """The metric and tag tables that every report shows, as plain text."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ciel_eval.core.classes import MACRO_F1, is_class_metric
 from ciel_eval.core.metrics import ADVISORY_SCORES, format_delta, format_value, scores_in_use, summarise, unit_of
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count
@@ -21,9 +22,10 @@ _LABELS = {
     "cost": "Cost",
     "cost_per_request": "Cost per request",
 }
-ALWAYS_SHOWN = frozenset({"pass_rate", "latency_p95", "first_token_p95", "cost"})
+ALWAYS_SHOWN = frozenset({"pass_rate", MACRO_F1, "latency_p95", "first_token_p95", "cost"})
 # These move with a metric that is always shown, or decide nothing.
 _SHOWN_ONLY_WITH_A_LIMIT = ADVISORY_SCORES | {"latency_p50", "latency_mean", "first_token_p50", "cost_per_request"}
+_MOST_CLASSES = 10
 HEADINGS = {
     "before": "Baseline",
     "now": "Now",
@@ -77,14 +79,16 @@ def metric_figures(run: Run) -> list[Figure]:
         values = summarise([result.answer for result in run.results])
     for name, applied in limits.items():
         values.setdefault(name, next((limit.value for limit in applied if limit.kind != "rise"), None))
-    used = {*scores_in_use(run, values), *limits}
-    return [
-        replace(
-            _metric(name, value, changes.get(name), limits.get(name, []), _is_news(name, changes)),
-            tells=name in limits or (name in used and value is not None and not (unit_of(name) == "ms" and value < 1)),
-        )
-        for name, value in values.items()
-    ]
+    used = set(scores_in_use(run, values)) - _twins(values)
+    moved = _classes_that_moved(changes)
+    figures = []
+    for name, value in values.items():
+        is_news = name in moved or (_is_news(name, changes) and not _is_of_one_class(name))
+        figure = _metric(name, value, changes.get(name), limits.get(name, []), is_news)
+        is_known = value is not None and not (unit_of(name) == "ms" and value < 1)
+        tells = name in limits or (name in used and is_known and (name in moved or not _is_of_one_class(name)))
+        figures.append(replace(figure, tells=tells))
+    return figures
 
 
 def metrics_caption(run: Run) -> str:
@@ -113,6 +117,22 @@ def tag_figures(run: Run) -> list[Figure]:
         )
         for tag in sorted(verdict.tags, key=lambda tag: (all(limit.held for limit in limits[tag.tag]), -tag.broken))
     ]
+
+
+def _twins(names: Collection[str]) -> set[str]:
+    """`recall_at` is the mean of `recall_at.3` and its like, and says nothing more where there is just one."""
+    return {"recall_at"} if sum(name.startswith("recall_at.") for name in names) == 1 else set()
+
+
+def _is_of_one_class(name: str) -> bool:
+    return is_class_metric(name) and "." in name
+
+
+def _classes_that_moved(changes: Mapping[str, MetricChange]) -> set[str]:
+    """Of the recalls, those that the gate marked and then the largest moves."""
+    recalls = [change for name, change in changes.items() if name.startswith("recall.") and change.delta]
+    recalls.sort(key=lambda change: (change.status != "worse", -abs(change.delta or 0)))
+    return {change.name for change in recalls[:_MOST_CLASSES]}
 
 
 def _is_news(name: str, changes: Mapping[str, MetricChange]) -> bool:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, shorten
-from ciel_eval.report.cases import Group, case_groups
+from ciel_eval.report.cases import Group, case_groups, new_confusions
 from ciel_eval.report.changes import causes, other_changes, prompt_diffs
 from ciel_eval.report.escape import code, fence, fold, prose, table
 from ciel_eval.report.figures import HEADINGS, Figure
@@ -24,6 +24,7 @@ _STATUSES = {"worse": "🔴 worse", "better": "🟢 better", "inconclusive": "�
 _MOST_ROWS = 50  # of every list but the broken and the failing cases, which get whatever room is left
 _ROWS_PER_FOLDED_ROW = 8  # when room is short, it goes to the lists in plain view
 _SHORTEST_ROW = 10
+_MOST_CONFUSIONS = 8
 _PROMPT_LINES, _MOST_CAUSES, _LONGEST_PATCH = 30, 10, 8000
 
 
@@ -43,6 +44,7 @@ def render_markdown(run: Run, *, limit: int = 65_000, run_url: str | None = None
         *(_cases(run, group) for group in groups if group.is_cause),
         _fixed(_next_steps(run)),
         _metrics(tables.main, tables.caption, tables.heading),
+        _confusions(run),
         *(_cases(run, group) for group in groups if not group.is_cause),
         _removed(run),
         *_appendices(run, tables),
@@ -166,6 +168,16 @@ def _metrics(figures: Sequence[Figure], caption: str = "", heading: str = "Metri
     ]
     footnote = f"\n\n<sub>{caption}</sub>" if caption else ""
     return _capped(figures, heading.lower(), lambda shown: table(header, rows[:shown], "lrrrr") + footnote)
+
+
+def _confusions(run: Run) -> Section:
+    risen = new_confusions(run)
+    rows = [
+        [code(right, 80), code(given, 80), f"{before:,}", f"{now:,}"]
+        for right, given, before, now in risen[:_MOST_CONFUSIONS]
+    ]
+    header = ("Right label", "Confused with", "Baseline", "Now")
+    return _capped(risen, "new confusion", lambda shown: table(header, rows[:shown], "llrr"), _MOST_CONFUSIONS)
 
 
 def _cases(run: Run, group: Group) -> Section:

@@ -8,7 +8,7 @@ from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.case import Location
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import excerpts
-from ciel_eval.report.cases import Group, asked, complaints, context_change, evidence, said
+from ciel_eval.report.cases import Group, asked, complaints, context_change, evidence, retrieval_verdict, said
 from ciel_eval.report.escape import code, fence, prose, table
 from ciel_eval.report.steps import patch_lines, step_diff
 
@@ -49,6 +49,7 @@ class CaseList:
             "Before": self._answer(earlier, before) if earlier else "",
             "Now": self._answer(answer, now),
             "Why": _some(complaints(answer), "; "),
+            "Retrieval": _retrieval(result),
             "Context": _context(result),
             "steps": "" if self._tabular else _steps(self._run, result),
         }
@@ -79,6 +80,7 @@ def _is_short(result: CaseResult) -> bool:
         max(map(len, texts)) <= _FITS_A_CELL
         and len(asked(result.case)) <= 2 * _FITS_A_CELL
         and context_change(result) is None
+        and retrieval_verdict(result) is None
         and not any(
             answer and (answer.reply.tool_calls or answer.reply.steps) for answer in (result.before, result.answer)
         )
@@ -88,6 +90,11 @@ def _is_short(result: CaseResult) -> bool:
 def _some(texts: Sequence[str], separator: str) -> str:
     shown = separator.join(filter(None, (code(text, _TEXT) for text in texts[:_MOST_ITEMS])))
     return f"{shown} and {len(texts) - _MOST_ITEMS:,} more" if shown and len(texts) > _MOST_ITEMS else shown
+
+
+def _retrieval(result: CaseResult) -> str:
+    verdict = retrieval_verdict(result)
+    return f"{verdict[0]} {_some(verdict[1], ', ')}".strip() if verdict else ""
 
 
 def _context(result: CaseResult) -> str:
@@ -123,6 +130,6 @@ def _stacked(main: str, aside: str) -> str:
 def _block(case: dict[str, str]) -> str:
     title = " · ".join(filter(None, (case["id"], case["evidence"], case["place"])))
     # An agent's steps end with its answers.
-    labels = ("Query", "Expected", *(() if case["steps"] else ("Before", "Now")), "Why", "Context")
+    labels = ("Query", "Expected", *(() if case["steps"] else ("Before", "Now")), "Why", "Retrieval", "Context")
     lines = (f"- **{label}:** {case[label]}" for label in labels if case[label])
     return "\n".join(filter(None, (title, *lines, case["steps"])))

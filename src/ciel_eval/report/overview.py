@@ -100,7 +100,9 @@ def next_steps(run: Run) -> list[str]:
     comparison, rules = verdict.comparison, {reason.rule for reason in verdict.failures}
     has_patch = comparison and comparison.explanation and comparison.explanation.patch
     steps = [f"**Fix it{', or apply the patch' if has_patch else ''},** and push again."]
-    if run.origin.pull_request:
+    if any(reason.rule == "accept_outdated" for reason in verdict.remarks):
+        steps.append(f"**Accept it** again: a maintainer removes the label `{ACCEPT_LABEL}` and adds it back.")
+    elif run.origin.pull_request:
         steps.append(f"**Accept it** as a deliberate trade: a maintainer adds the label `{ACCEPT_LABEL}`.")
     if rules & {"broken", "max_broken"}:
         steps.append("**Mark a case as known,** to mend it later: add `known_failure: REASON` to it.")

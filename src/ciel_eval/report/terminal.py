@@ -108,7 +108,7 @@ def _plain_lines(screen: Screen) -> list[str]:
     for listing in screen.listings:
         lines += ["", listing.title]
         for name, fields in listing.cases:
-            lines += [f"  {name}", *(f"    {label:<9}{text}" for label, text in fields)]
+            lines += [f"  {name}", *(f"    {label:<10}{text}" for label, text in fields)]
         if listing.rest:
             lines.append(f"  {listing.rest}")
     return [*lines, "", *screen.notes, screen.headline, *(f"  {reason}" for reason in screen.reasons)]

@@ -70,7 +70,7 @@ def _draw_listing(console: Console, listing: Listing) -> None:
     for name, fields in listing.cases:
         console.print(Padding.indent(Text(name, "cyan"), 2))
         grid = Table.grid(padding=(0, 1))
-        grid.add_column(style="dim", width=8)
+        grid.add_column(style="dim", width=9)
         grid.add_column(overflow="fold")
         for label, text in fields:
             grid.add_row(Text(label), Text(text, _STYLES.get(label, "")))

@@ -69,7 +69,7 @@ def test_requirements_are_installed_for_the_users_code_alone(github, workspace):
     workspace.write(
         "atlas/pyproject.toml", "[build-system]\nrequires = []\nbuild-backend = 'b'\nbackend-path = ['.']\n"
     )
-    workspace.write("atlas/b.py", "def build_wheel(*_, **__):\n    raise RuntimeError('libgeos is missing')\n")
+    workspace.write("atlas/b.py", "def build_wheel(*_, **__):\n    raise SystemExit('error: libgeos is missing')\n")
     workspace.write("requirements.txt", "--no-index\n./atlas\n")
     assert "libgeos is missing" in github.push().run(workspace, **inputs, expect=2).summary
 
@@ -108,6 +108,10 @@ def test_a_cancelled_job_still_publishes_and_is_no_pass(github, workspace, main,
         (
             "ERROR: Ignored the following versions: 1\nERROR: No matching distribution found for a==2\n[notice] x",
             "No matching distribution found for a==2",
+        ),
+        (
+            "Processing ./a\n  ╰─> [3 lines of output]\n  Traceback:\n    raise X\n  OSError: no gcc\n  [end of output]",
+            "./a: OSError: no gcc",
         ),
         ("python: No module named venv\n", "python: No module named venv"),
         ("", "it said nothing"),

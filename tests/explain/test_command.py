@@ -116,4 +116,5 @@ def test_on_a_real_model_the_vague_question_is_named_among_harmless_edits(worksp
     print(comparison["causes"], comparison["explanation"])
     chief = comparison["causes"][0]
     assert (chief["in"], chief["added"]) == ("prompt", ["Name a city in {input}."])
+    assert not chief["together"]
     assert 2 * len(chief["cases"]) > len(comparison["broken"])

@@ -31,6 +31,12 @@ def test_edits_that_break_only_together_are_marked_and_undoing_one_is_enough():
     assert (len(found.together), len(found.undone)) == (2, 1)
 
 
+def test_a_fragile_case_that_any_undoing_mends_spreads_no_blame():
+    search = Search(8, ["fragile", *"abcde"], [], deterministic=True)
+    found = finished(search, lambda case, undone: bool(undone & {0, 5}) if case == "fragile" else 5 in undone)
+    assert (found.mended, found.together) == ({frozenset({5}): ["fragile", *"abcde"]}, set())
+
+
 def test_fixed_cases_are_asked_with_the_cause_undone():
     found = finished(
         Search(8, ["a"], ["kept", "lost"]), lambda case, undone: case == "kept" or (case == "a") == (3 in undone)

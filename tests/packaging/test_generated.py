@@ -93,6 +93,8 @@ def test_the_host_action_hands_on_every_input_and_puts_none_in_a_script():
     assert not any("${{" in step.get("run", "") for step in steps)
     handed_on = {value for step in steps for value in step.get("env", {}).values()}
     assert {f"${{{{ inputs.{name} }}}}" for name in host["inputs"]} <= handed_on
+    # GitHub's runner puts undeclared inputs there too, so a misspelt one is seen. act leaves them out.
+    assert "${{ toJSON(inputs) }}" in handed_on
 
 
 def test_the_host_action_names_other_actions_by_commit():

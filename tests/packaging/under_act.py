@@ -152,9 +152,3 @@ def test_the_runners_python_serves_and_a_refused_upload_only_warns(github, act, 
     assert "setup-python was called" not in done.log
     assert job.artifacts.keys() == {ARTIFACT, "ciel-eval-second"}
     assert done.log.count("The results were not uploaded") == 1
-
-
-def test_a_misspelt_input_is_an_error(github, act):
-    done = act(github.push(), {"max-brokn": 0})
-    assert (done.returncode, done.outputs["verdict"]) == (1, "error"), done.log
-    assert "did you mean 'max-broken'?" in done.log

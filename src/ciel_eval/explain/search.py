@@ -63,28 +63,37 @@ class Search:
         self._limit = MOST_CALLS + _CALLS_PER_DOUBLING * max(0, math.ceil(math.log2(edits)) - 3)
         self._outcomes: defaultdict[Trial, list[bool | None]] = defaultdict(list)
         self._proved: dict[Undone, str] = {}  # by the case that proved it
-        self._together: set[Undone] = set()
         self._controls: defaultdict[str, list[bool]] = defaultdict(list)  # fresh answers with nothing undone
 
     @property
     def findings(self) -> Findings:
-        mended = {
-            undone: [case for case in self._broken if case == proof or self._margin(Trial(case, undone)) > 0]
-            for undone, proof in self._proved.items()
-        }
-        mended = dict(sorted(mended.items(), key=lambda item: -len(item[1])))
-        undone, covered = frozenset[int](), set[str]()
-        for cause, cases in mended.items():
-            if not covered.issuperset(cases):
-                undone, covered = undone | cause, covered.union(cases)
-        margins = {case: self._margin(Trial(case, undone)) for case in self._fixed if undone}
-        return Findings(
-            mended,
-            self._together & mended.keys(),
-            undone,
-            [case for case, margin in margins.items() if margin > 0],
-            [case for case, margin in margins.items() if margin <= -self._lead],
-        )
+        """A fragile case yields to almost any edit, so a lesser cause is named only for what the greater ones leave."""
+        every = {cause: self._mended_by(cause) for cause in self._proved}
+        found, covered = Findings(), set[str]()
+        for cause, cases in sorted(every.items(), key=lambda item: -len(item[1])):
+            left = [case for case in cases if case not in covered]
+            if partners := {other for other in found.mended if self._are_partners(cause, other)}:
+                found.mended[cause] = cases
+                found.together |= {cause, *partners}
+            elif left and not any(cause & other for other in found.mended):
+                found.mended[cause] = left
+                found.undone |= cause
+                covered.update(left)
+        for case in self._fixed if found.undone else ():
+            if (margin := self._margin(Trial(case, found.undone))) > 0:
+                found.still_fixed.append(case)
+            elif margin <= -self._lead:
+                found.unfixed.append(case)
+        return found
+
+    def _mended_by(self, cause: Undone) -> list[str]:
+        return [case for case in self._broken if case == self._proved[cause] or self._margin(Trial(case, cause)) > 0]
+
+    def _are_partners(self, lesser: Undone, greater: Undone) -> bool:
+        """Whether undoing the lesser would do about as well. Only the cases that it was tried on can tell."""
+        tried = {case for case in self._mended_by(greater) if self._outcomes.get(Trial(case, lesser))}
+        shared = tried.intersection(self._mended_by(lesser))
+        return bool(shared) and lesser.isdisjoint(greater) and 3 * len(shared) >= 2 * len(tried)
 
     def trials(self) -> Asking[None]:
         try:
@@ -118,7 +127,6 @@ class Search:
                 break
             self._proved.setdefault(cause, case)
             found.append(cause)
-            self._together.update(found if len(found) > 1 else ())
             suspects -= cause
         for cause in found:
             others = [other for other in self._broken if not self._outcomes[Trial(other, cause)]]

@@ -23,7 +23,7 @@ inputs:
     description: "Reads baselines and labels, and writes the comment."
     default: "${{ github.token }}"
   baseline:
-    description: "A results file to compare with, in place of the default branch's artifact."
+    description: "A results file or `git:REF` to compare with, in place of the default branch's artifact."
   require-baseline:
     description: "Fail a pull request that has no baseline to be compared with."
     default: "false"

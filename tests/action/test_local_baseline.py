@@ -1,10 +1,11 @@
 """`regression --baseline github`, in a developer's own checkout."""
 
+import json
 import subprocess
 
 import pytest
 
-from tests.support.fake_github_suite import ARTIFACT, BAD
+from tests.support.fake_github_suite import ARTIFACT, BAD, GOOD
 
 COMMAND = ("regression", "--baseline", "github", "--dataset", "cases.yaml", "--mock-map", BAD["mock_map"])
 
@@ -42,3 +43,17 @@ def test_what_is_missing_is_named(github, workspace, git):
     assert "remote 'origin'" in workspace.run(*COMMAND, env=env, expect=2).output
     git("remote", "add", "origin", "git@github.com:acme/app")
     assert f"main has no artifact {ARTIFACT}" in workspace.run(*COMMAND, env=env, expect=2).output
+
+
+def test_the_action_can_evaluate_the_commit_before_and_needs_no_artifact(github, workspace, git, tmp_path_factory):
+    for inputs in (GOOD, BAD):
+        workspace.write("ciel-eval.yaml", {"dataset": "cases.yaml", "mock-map": json.loads(inputs["mock_map"])})
+        git("add", ".")
+        git("commit", "-m", "change")
+    env = {"GITHUB_SERVER_URL": "https://github.example.com", "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
+    pull = github.open_pull()
+    assert github.pull_request(pull).run(workspace, baseline="git:HEAD^", env=env, expect=1).outputs["broken"] == "1"
+    assert "regression --baseline 'git:HEAD^'" in pull.comments[0].body
+    assert github.requests("rtifact") == []
+    no_git = github.pull_request(pull).run(workspace, baseline="git:HEAD^", env={**env, "PATH": "/nowhere"}, expect=2)
+    assert "org/ciel-eval/host@v1" in no_git.summary

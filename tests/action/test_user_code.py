@@ -110,7 +110,7 @@ def test_a_cancelled_job_still_publishes_and_is_no_pass(github, workspace, main,
             "No matching distribution found for a==2",
         ),
         (
-            "Processing ./a\n  ╰─> [3 lines of output]\n  Traceback:\n    raise X\n  OSError: no gcc\n  [end of output]",
+            "Processing ./a\n  ╰─> [3 lines of output]\n    raise X\n  OSError: no gcc\n  [end of output]",
             "./a: OSError: no gcc",
         ),
         ("python: No module named venv\n", "python: No module named venv"),

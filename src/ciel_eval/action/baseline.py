@@ -25,7 +25,7 @@ class NotCompared:
 
 def find_baseline(context: Context, suite: RequestedSuite, artifacts: BranchArtifacts) -> FoundBaseline | NotCompared:
     if context.event.enterprise_server:
-        return NotCompared("on GitHub Enterprise Server the baseline is a file; name it in the 'baseline' input")
+        return NotCompared("on Enterprise Server the baseline is a file or git:REF; name it in the 'baseline' input")
     try:
         return _search(context, suite, artifacts)
     except GitHubError as error:

@@ -33,7 +33,7 @@ _IN_A_CONTAINER = {
     r"(?i)(connect|reach).{0,80}(localhost|127\.\d+\.\d+\.\d+|\[::1\])|Connection ?refused": (
         f"In the Action's container, localhost is the container: call a 'services:' entry by its name, or {_HOST}."
     ),
-    r"program '.*' was not found": f"The Action's container has none of the job's programs: {_HOST}.",
+    r"program '.*' was not found|cannot run git": f"The Action's container has none of the job's programs: {_HOST}.",
 }
 _FOR_A_FORK = f"Forks get no secrets. A maintainer can let this through with the label {SKIP_LABEL}."
 _FOR_DEPENDABOT = (

@@ -9,7 +9,7 @@ from ciel_eval.action.context import Context, as_failure
 from ciel_eval.action.environment import user_runtime, ways_out
 from ciel_eval.action.publishing import Publisher
 from ciel_eval.action.suite import RequestedSuite, read_shards, read_suite
-from ciel_eval.core.errors import CielEvalError
+from ciel_eval.core.errors import CielEvalError, UsageError
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import Review
@@ -20,6 +20,7 @@ from ciel_eval.pipeline.baseline import read_baseline
 from ciel_eval.pipeline.decide import merge
 from ciel_eval.pipeline.deliver import finish
 from ciel_eval.pipeline.evaluate import evaluate, not_evaluated
+from ciel_eval.pipeline.git_baseline import with_git_baseline
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.naming import reproduce_command
 from ciel_eval.report.overview import verdict_of
@@ -53,7 +54,7 @@ def evaluate_suite(context: Context) -> int:
     reviews = Reviews(context.api, event, suite.artifact, context.inputs.baseline_wait, context.step.log)
     review = reviews.labels_only() if parts.failure or suite.settings.shard else reviews.read(parts.baseline_commit)
     job = _job(context, suite, parts, review, history)
-    run, failure = _run(job, parts)
+    run, failure = _run(context, job, parts)
     exit_code = verdict_of(run).exit_code
 
     if not suite.settings.shard and (history.recording or suite.to_merge):
@@ -81,7 +82,10 @@ def _gather(context: Context, suite: RequestedSuite, artifacts: BranchArtifacts,
         history.add_file(suite.settings.history)
         if suite.to_merge:
             parts.shards = read_shards(context, suite.to_merge)
-        if file:
+        if context.inputs.git_baseline:
+            if parts.shards:
+                raise UsageError("input baseline: git:REF cannot serve a merge of shards; name a results file")
+        elif file:
             parts.baseline = read_baseline(file, suite.mode)
         elif parts.shards:
             parts.no_baseline = None if parts.shards[0][1].baseline else "the shards had no baseline"
@@ -106,6 +110,7 @@ def _requires_baseline(context: Context) -> bool:
 
 
 def _job(context: Context, suite: RequestedSuite, parts: Parts, review: Review, history: ArtifactHistory) -> Job:
+    compared = bool(parts.baseline or context.inputs.baseline)
     return Job(
         replace(suite.settings, python=None, history=history.path),  # the runtime has the Python
         parts.runtime,
@@ -118,7 +123,7 @@ def _job(context: Context, suite: RequestedSuite, parts: Parts, review: Review, 
         review=review,
         keep_records=history.recording,
         scheduled=context.event.name == "schedule",
-        reproduce=None if parts.failure or parts.shards else _reproduce(context, suite, compared=bool(parts.baseline)),
+        reproduce=None if parts.failure or parts.shards else _reproduce(context, suite, compared=compared),
         log=context.step.log,
         progress=plain_progress(context.step.log),
     )
@@ -129,10 +134,12 @@ def _threshold_is_floor(suite: RequestedSuite) -> bool:
     return "threshold" in suite.settings.flags and "threshold" in suite.settings.chosen
 
 
-def _run(job: Job, parts: Parts) -> tuple[Run, CielEvalError | None]:
+def _run(context: Context, job: Job, parts: Parts) -> tuple[Run, CielEvalError | None]:
     failure = parts.failure
     if failure is None:
         try:
+            if ref := context.inputs.git_baseline:
+                job = with_git_baseline(job, ref, context.step.log)
             return (merge(job, parts.shards) if parts.shards else evaluate(job)), None
         except Exception as error:
             failure = as_failure(error, job.runtime.env)

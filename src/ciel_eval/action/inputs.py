@@ -29,7 +29,7 @@ INPUTS = (
     Input("config", FILE, "The config file. By default, ciel-eval.yaml if there is one."),
     Input("working-directory", FILE, "The folder that the other inputs' paths start from.", "."),
     Input("github-token", text("TOKEN"), "Reads baselines and labels, and writes the comment.", "${{ github.token }}"),
-    Input("baseline", FILE, "A results file to compare with, in place of the default branch's artifact."),
+    Input("baseline", FILE, "A results file or `git:REF` to compare with, in place of the default branch's artifact."),
     Input("require-baseline", SWITCH, "Fail a pull request that has no baseline to be compared with.", "false"),
     Input("baseline-wait", NUMBER, "How many seconds to wait for the base commit's run, if it is still going.", "300"),
     Input("comment", SWITCH, "Comment on the pull request.", "true"),
@@ -65,6 +65,11 @@ class Inputs:
     requirements: Path | None
     flags: Mapping[str, Any]  # the settings among the inputs
     problem: UsageError | None  # the first input that could not be read; it has its default
+
+    @property
+    def git_baseline(self) -> str | None:
+        written = str(self.baseline)
+        return written.removeprefix("git:") if written.startswith("git:") else None
 
 
 def read_inputs(env: Mapping[str, str]) -> Inputs:

@@ -238,3 +238,10 @@ def test_a_dry_run_counts_every_turn(workspace):
     workspace.write("cases.json", [DIALOGUE, SIMULATED, REFUNDED])
     flags = ("--dataset", "cases.json", "--tools", workspace.write("tools.json", [TOOL]), "--user-provider", "mock")
     assert f"Calls: {3 + (3 + 3) + 2} " in workspace.run("run", "--dry-run", *flags, expect=0).stdout
+
+
+def test_a_dialogue_keeps_what_each_turn_retrieved_and_a_session_hears_each_turn_once(run, serve):
+    server = serve(lambda call: Respond({"answer": "3", "context": [{"id": call.json["q"], "text": "A passage."}]}))
+    body = '{"q": "{input}", "s": "{{ session_id }}"}'
+    result = run([DIALOGUE], "--provider", "http", "--target", server.url, "--body", body)
+    assert result["context_ids"] == ["one", "two", "three"]

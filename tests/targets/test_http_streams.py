@@ -70,9 +70,11 @@ def test_the_text_is_joined_and_says_nothing_of_tools(read, reply, text):
 
 
 def test_paths_are_looked_for_in_each_event(read):
-    reply = sse({"hits": ["p"]}, {"out": [{"t": "a"}], "text": "x"}, {"out": [{"t": "b"}]}, "[DONE]")
+    reply = sse(
+        {"hits": [{"id": "7", "text": "p"}]}, {"out": [{"t": "a"}], "text": "x"}, {"out": [{"t": "b"}]}, "[DONE]"
+    )
     got = read(reply, answer_path="out[0].t", context_path="hits")
-    assert (got.text, got.context) == ("ab", ("p",))
+    assert (got.text, got.context, got.context_ids) == ("ab", ("p",), ("7",))
 
 
 OPENAI = [

@@ -73,7 +73,7 @@ class Reply:
 
     def turns(self) -> list["Reply"]:
         """A conversation's replies, one for each thing that the user said."""
-        shared = {"reports_tools": self.reports_tools, "context": self.context}
+        shared = {"reports_tools": self.reports_tools, "context": self.context, "context_ids": self.context_ids}
         return [Reply.from_steps(turn, **shared) for turn in split_turns(self.all_steps)]
 
 

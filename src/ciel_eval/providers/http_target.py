@@ -14,7 +14,7 @@ from ciel_eval.files import MEGABYTE
 from ciel_eval.http import Http, Limiter, Response, Unreachable, origin, transient
 from ciel_eval.providers.credentials import check_headers, expand_headers, refuse_variables
 from ciel_eval.providers.streams import Event, events_in, read_stream
-from ciel_eval.providers.target_exchange import fields_in, offered_by, prompt_of, quote, reply_from, required_target
+from ciel_eval.providers.target_exchange import Sessions, fields_in, offered_by, quote, reply_from, required_target
 from ciel_eval.templates import Template, require_query, template_values, value_at
 from ciel_eval.usercode.shapes import plain
 
@@ -134,6 +134,7 @@ class Body:
     def __init__(self, template: Any, tenant_id: str | None) -> None:
         self._tenant_id = tenant_id
         self._names: set[str] = set()
+        self._sessions = Sessions()
         self._shape = None if template is None else self._compile(_parse(template))
         refuse_variables(str(template), "--body")
         if self._names.isdisjoint(("prompt", "messages")):
@@ -155,7 +156,7 @@ class Body:
         offered, case = offered_by(request, self._tenant_id), request.case
         if self._shape is None:
             return _default(request, offered)
-        prompt = prompt_of(request, gets_messages=not self._names.isdisjoint(("messages", "session_id")))
+        prompt = self._sessions.prompt(request, self._names)
         values = {
             **offered,
             "session_id": request.session_id or "",

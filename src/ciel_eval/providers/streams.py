@@ -16,7 +16,7 @@ from ciel_eval.core.steps import Step, Usage, parse_arguments, steps_from_messag
 from ciel_eval.http import Response
 from ciel_eval.providers.target_exchange import at_path
 from ciel_eval.providers.wire import MALFORMED, Finish, messages, openai_usage
-from ciel_eval.usercode.shapes import as_text, passages, read_extras
+from ciel_eval.usercode.shapes import as_text, passage_ids, passages, read_extras
 
 _EVENT_START = re.compile(r"(data|event): ?\S.*\n\r?\n", re.DOTALL)
 _LINES_TYPE = re.compile(r"ndjson|jsonl|json-?lines|stream\+json")
@@ -155,8 +155,8 @@ class _Stream:
 
     def _add_object(self, name: str, data: dict[str, Any]) -> None:
         kind = str(data.get("type") or "")
-        if self._context_path and (found := passages(_found(data, self._context_path))) is not None:
-            self._fields["context"] = tuple(found)
+        if self._context_path and (found := _found(data, self._context_path)) is not None:
+            self._retrieved(context=passages(found), context_ids=passage_ids(found))
         if self._answer_path and (piece := _found(data, self._answer_path)) is not None:
             self._piece(f"{name} {kind}".lower(), data, as_text(piece))
         if "choices" in data:
@@ -244,8 +244,8 @@ class _Stream:
     def _other(self, label: str, data: dict[str, Any]) -> None:
         extras = read_extras(data)
         self._fields["reports_tools"] |= extras["reports_tools"]
-        if extras["context"] is not None and not self._context_path and "done" not in data:  # Ollama's is its state
-            self._fields["context"] = tuple(extras["context"])
+        if not self._context_path and "done" not in data:  # Ollama's `context` is its own state
+            self._retrieved(context=extras["context"], context_ids=extras["context_ids"])
         if extras["usage"]:
             self._fields["usage"] = Usage(**extras["usage"])
         if extras["cost"] is not None:
@@ -300,6 +300,9 @@ class _Stream:
             self._parts.append(call := _Call(name))
             self._calls[key] = self._calls[None] = call
         return self._calls[key]
+
+    def _retrieved(self, **found: list[str] | None) -> None:
+        self._fields |= {name: tuple(items) for name, items in found.items() if items is not None}
 
     def _used(self, model: Any, usage: Usage) -> None:
         self._parts.insert(0, Step("model", name=model if isinstance(model, str) else None, usage=usage))

@@ -6,6 +6,7 @@ Every call goes through the provider that the runner meters, so budgets and time
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from threading import Event
 from typing import Any
 from uuid import uuid4
@@ -220,12 +221,16 @@ class _Conversation:
         """The conversation as one answer. Its time and cost are the agent's alone."""
         replies = self.replies or [Reply()]
         usages = [reply.usage for reply in replies]
-        retrieved = [reply.context for reply in replies if reply.context is not None]
+        turns = (zip_longest(reply.context or (), reply.context_ids or (), fillvalue="") for reply in replies)
+        retrieved = dict.fromkeys(passage for turn in turns for passage in turn)
+        has_texts = any(reply.context is not None for reply in replies)
+        has_ids = any(reply.context_ids is not None for reply in replies)
         return replace(
             Reply.from_steps(self.steps),
             text=replies[-1].text,
             finish=replies[-1].finish,
-            context=tuple(dict.fromkeys(passage for found in retrieved for passage in found)) if retrieved else None,
+            context=tuple(text for text, _ in retrieved) if has_texts else None,
+            context_ids=tuple(name for _, name in retrieved) if has_ids else None,
             usage=None if None in usages else sum(filter(None, usages), Usage()),
             cost=total(reply.cost for reply in replies),
             latency_ms=total(reply.latency_ms for reply in replies),

@@ -7,9 +7,9 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
+from random import Random
 from threading import Event
 from typing import Any
-from uuid import uuid4
 
 from ciel_eval.core.case import Case, DialogueTurn, Message
 from ciel_eval.core.errors import CallFailed
@@ -36,6 +36,7 @@ else. If the assistant is waiting for your answer or your consent, give it, and 
 _GREETING = "Hello! How can I help you?"
 
 Render = Callable[[Case], tuple[Message, ...]]
+_ids = Random()  # uuid4 makes a system call, which costs a switch of threads in every case
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Conversations:
 
         A failure part-way raises UnusableReply, which holds the steps so far.
         """
-        request = Request(render(case), model, params, case, session_id=uuid4().hex)
+        request = Request(render(case), model, params, case, session_id=f"{_ids.getrandbits(128):032x}")
         runs_tools = self.traits.kind in ("model", "mock") and bool(params.get("tools"))
         runs_tools = runs_tools and (bool(case.tool_results) or not self.ends_at_calls(case))
         if self.traits.kind == "recorded" or not (case.dialogue or case.simulate or runs_tools):

@@ -26,7 +26,10 @@ NAMES: Mapping[str, str] = {
     "CaseResult": "fingerprint request grading tool_checks",
     "Cause": "cases file",
     "CheckSpec": "name",
-    "Comparison": "broken fixed flaky unconfirmed drifted still_failing added removed edited tallies",
+    "Comparison": (
+        "broken fixed flaky unconfirmed drifted still_failing added removed edited tallies "
+        "pairwise writes_changed known_failures"
+    ),
     "Explanation": "unexplained still_fixed unfixed",
     "Grade": "scores",
     "Grading": "sources writes",

@@ -131,6 +131,26 @@ class Explanation:
 
 
 @dataclass(frozen=True, slots=True)
+class Pairwise:
+    """The judge's choice between each case's answer and the baseline's. No id is in two of the lists."""
+
+    wins: tuple[str, ...] = ()
+    losses: tuple[str, ...] = ()  # the worst first: critical cases, then those that lost most often
+    ties: tuple[str, ...] = ()
+    unjudged: tuple[str, ...] = ()  # the judge gave no verdict
+    uncompared: tuple[str, ...] = ()  # there was no answer to compare with, so this one was only recorded
+    identical: int = 0  # of the ties
+    by_position: int = 0  # of the ties: the judge picked the same place in both orders
+    tallies: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)  # wins, ties, losses, if asked again
+    status: MetricStatus = "unknown"
+    p_value: float | None = None  # of the losses, where they outnumber the wins
+
+    @property
+    def judged(self) -> int:
+        return len(self.wins) + len(self.ties) + len(self.losses)
+
+
+@dataclass(frozen=True, slots=True)
 class Comparison:
     """Lists hold case ids in the dataset's order, and no id is in two of them."""
 
@@ -157,6 +177,9 @@ class Comparison:
     # Found after the verdict, which they never change.
     causes: tuple[Cause, ...] = ()  # the one with the most cases first
     explanation: Explanation | None = None  # None: there was no search
+    pairwise: Pairwise | None = None  # None: no case has such a check. Its lists overlap the others.
+    writes_changed: tuple[str, ...] = ()  # they still pass, and reliably write something else
+    known_failures: tuple[str, ...] = ()  # set aside, so they are in no figure here
 
 
 @dataclass(frozen=True, slots=True)

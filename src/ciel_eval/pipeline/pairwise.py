@@ -16,6 +16,7 @@ class _Match(NamedTuple):
     number: int  # 0 is the case's answer; the others are from `again`
     answer: Answer
     rival: Reply
+    place: int = 0  # Preference.rival
 
 
 def judge_pairs(run: Run, baseline: Run | None, runner: Runner, template: RequestTemplate) -> None:
@@ -26,7 +27,7 @@ def judge_pairs(run: Run, baseline: Run | None, runner: Runner, template: Reques
     pairs = [pair for pair in pairs if any(answer.has_reply for answer in pair.before.record)]
     matches = [match for pair in pairs for match in _unjudged(pair.now, pair.before)]
     for match, preferences in zip(matches, _judged(matches, runner, template), strict=True):
-        match.answer.preferences = preferences
+        match.answer.preferences = tuple(replace(preference, rival=match.place) for preference in preferences)
     if run.policy.anchor:
         anchored = [_meet_anchor(pair.now, pair.before, baseline.anchor is not None) for pair in pairs]
         matches = list(filter(None, anchored))
@@ -36,13 +37,21 @@ def judge_pairs(run: Run, baseline: Run | None, runner: Runner, template: Reques
 
 
 def _unjudged(now: CaseResult, before: CaseResult) -> list[_Match]:
-    """Each further answer meets another of the baseline's, so that one lucky sample there does not win every time."""
-    rivals = [answer.reply for answer in (*before.record, *now.resent) if answer.has_reply]
-    return [
-        _Match(now, number, answer, rivals[number % len(rivals)])
-        for number, answer in enumerate((now.answer, *now.again))
-        if answer.has_reply and answer.preference() is None
-    ]
+    """Each further answer meets another of the baseline's, so that one lucky sample there does not win every time.
+
+    An answer to the resent request is met once, and before the record: it shows what the model does today.
+    """
+    rivals, answers = [*before.record, *now.resent], (now.answer, *now.again)
+    usable = [place for place, rival in enumerate(rivals) if rival.has_reply]
+    met = {one.rival for answer in answers for one in answer.preferences if one.against == "baseline"}
+    stored = [place for place in usable if place < len(before.record)]
+    unmet = (place for place in usable[len(stored) :] if place not in met)
+    matches = []
+    for number, answer in enumerate(answers):
+        if answer.has_reply and answer.preference() is None:
+            place = next(unmet, stored[number % len(stored)]) if number else stored[0]
+            matches.append(_Match(now, number, answer, rivals[place].reply, place))
+    return matches
 
 
 def _meet_anchor(now: CaseResult, before: CaseResult, has_anchor: bool) -> _Match | None:
@@ -75,7 +84,7 @@ def _judged(matches: list[_Match], runner: Runner, template: RequestTemplate) ->
             answer,
             rival,
         )
-        for result, number, answer, rival in matches
+        for result, number, answer, rival, _ in matches
     ]
     return (
         [answer.preferences for answer in runner.run(tasks, "Comparing with the baseline's answers")] if tasks else []

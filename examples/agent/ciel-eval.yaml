@@ -6,3 +6,4 @@ target: support.py:agent
 system: policy.txt
 writes: [refund, cancel_*]
 checks: ["tool_order:get_order,refund", "max_steps:6"]
+deterministic: true # its rules never vary; leave this out for a real model

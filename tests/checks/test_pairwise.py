@@ -111,3 +111,17 @@ def test_answers_meet_the_baselines_and_the_anchors(workspace, model):
     ]
     assert len(judge.calls) == 4
     assert not re.search("it is|Higher.*orders|anchor_text", workspace.read("3.json"))
+
+
+def test_calibrate_takes_labelled_pairs(workspace, model):
+    # The judge prefers the longer answer, and the first where they are equally long.
+    judge = model(lambda call: ruling("AB"[len((both := shown(call.prompt))[0]) < len(both[1])]))
+    pairs = [("long", "x", 1), ("x", "long", "B"), ("x", "long", "A"), ("x", "y", 1)]
+    rows = [{"query": f"q{n}", "output_1": a, "output_2": b, "human": best} for n, (a, b, best) in enumerate(pairs)]
+    workspace.write("pairs.json", rows)
+    command = ("calibrate", "--dataset", "pairs.json", "--check", "pairwise:Better", *judge.flags)
+    assert "--label human" in workspace.run(*command, expect=2).output
+    assert not judge.calls
+    printed = workspace.run(*command, "--label", "human", expect=0).stdout
+    assert re.findall(r"(\d+) +[\d.]+%", printed) == ["3", "2", "2", "1", "1"]
+    assert "3 of the 3" in printed

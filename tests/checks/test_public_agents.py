@@ -82,7 +82,9 @@ RUNS, asked, lock = json.load(open("runs.json")), collections.Counter(), threadi
 def agent(query, vars):
     with lock:
         asked[vars["task"]] += 1
-        return {"transcript": RUNS[vars["task"]][(asked[vars["task"]] - 1) % 4]}
+        run = RUNS[vars["task"]][(asked[vars["task"]] - 1) % 4]
+    replies = [m["content"] for m in run if m["role"] == "assistant" and not m.get("tool_calls")]
+    return {"text": " ".join(replies), "transcript": run}
 """
 
 
@@ -117,10 +119,10 @@ def test_skipping_one_write_in_a_task_that_always_passed_is_blocked(workspace, t
         message, name = writes(run)[-1]
         at = run["messages"].index(message)
         del run["messages"][at : at + 2]
-    workspace.run("regression", *replay(workspace, changed), "--baseline", "main.json", "--markdown", "c.md", expect=1)
-    print(workspace.read("c.md"))
-    assert name in workspace.read("c.md").replace("\\", "")
-    assert f"task-{task}" in workspace.read("c.md")
+    outputs = ("--markdown", "c.md", "--out", "now.json")
+    workspace.run("regression", *replay(workspace, changed), "--baseline", "main.json", *outputs, expect=1)
+    assert workspace.json("now.json")["comparison"]["broken"] == [f"task-{task}"]
+    assert f"\n- {name}(" in workspace.read("c.md")
 
 
 def accepted_value(value):

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count, groupby
 
+from ciel_eval.core.answer import Preference, Winner
+
 
 @dataclass(frozen=True, slots=True)
 class Confusion:
@@ -35,6 +37,34 @@ class Confusion:
         by_chance = good * passed + (self.total - good) * (self.total - passed)
         room = self.total**2 - by_chance
         return (self.total * self.agreed - by_chance) / room if room else None
+
+
+@dataclass(frozen=True, slots=True)
+class PairAgreement:
+    """How a judge's choices between two answers agree with labels, counted in pairs."""
+
+    total: int
+    right: tuple[int, int]  # with the first answer shown first, and with it shown second
+    right_in_both: int
+    wrong_in_both: int  # the same wrong winner twice, which the gate would count
+    swayed: int  # the verdict changed with the order
+    decided: int  # won by the same answer in both orders, where one is longer
+    won_by_longer: int
+
+    @classmethod
+    def of(cls, judged: Sequence[tuple[Winner, Preference]]) -> "PairAgreement":
+        """Each item is the labelled winner and the judge's preference. The first answer stands for the old one."""
+        first, second = (sum(one.orders[order] == label for label, one in judged) for order in (0, 1))
+        decided = [(label, one) for label, one in judged if one.outcome in ("win", "loss")]
+        return cls(
+            total=len(judged),
+            right=(first, second),
+            right_in_both=sum(set(one.orders) == {label} for label, one in judged),
+            wrong_in_both=sum(one.orders[0] != label for label, one in decided),
+            swayed=sum(one.orders[0] != one.orders[1] for _, one in judged),
+            decided=sum(one.longer is not None for _, one in decided),
+            won_by_longer=sum(one.longer == one.orders[0] for _, one in decided),
+        )
 
 
 def best_threshold(scored: Sequence[tuple[float, bool]]) -> tuple[float, Confusion] | None:

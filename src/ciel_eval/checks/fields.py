@@ -108,4 +108,5 @@ def differences(given: Any, wanted: Any, path: str, tolerances: Tolerances | Non
         tolerance = is_number and tolerances and tolerances.get(_POSITION.sub("", path), tolerances.get(""))
         if not (tolerance and is_within(given, wanted, tolerance)):
             found = _CONTAINERS.get(type(given)) or show_json(given)
-            yield f"{path} should be {f'within {tolerance:g} of ' if tolerance else ''}{show_json(wanted)} and is {found}"
+            leeway = f"within {tolerance:g} of " if tolerance else ""
+            yield f"{path} should be {leeway}{show_json(wanted)} and is {found}"

@@ -217,7 +217,7 @@ class Grader:
         ]
         if not said or said[-1][1] != reply.text:
             said.append((None, reply.text))
-        for turn, text in said if check.negate else [(None, "\n\n".join([*map(final_text, turns[:-1]), reply.text]))]:
+        for turn, text in said if check.negate else [(None, "\n\n".join(_replies(reply)))]:
             given = self._inputs(case, replace(reply, text=text), inputs["judge"], inputs["embedder"])
             if not (outcome := self._apply(check, given)).passed:
                 return turn, outcome
@@ -305,6 +305,15 @@ class Grader:
 
     def _shown(self, text: str, limit: int = _REASON_LENGTH) -> str:
         return one_line(self._secrets.mask(text)[: 4 * limit], limit)
+
+
+def _replies(reply: Reply) -> Iterator[str]:
+    """What each turn ended with. Words that only led to a tool call may never have reached the user."""
+    for turn in split_turns(step for step in reply.steps if step.kind != "model"):
+        if turn[-1].kind == "assistant":
+            yield turn[-1].text or ""
+    if reply.text != final_text(reply.steps):
+        yield reply.text
 
 
 def _said(turns: Sequence[Reply]) -> Iterator[Message]:

@@ -26,8 +26,9 @@ def _idle_writes(run: Run) -> list[str]:
     writes = run.setup.grading.writes
     if not writes or run.redacted:
         return []
-    cases = [part for result in run.results for part in (result.case, *result.case.dialogue)]
-    expected = {call.name for part in cases for call in part.expected_tools or ()}
+    cases = [result.case for result in run.results]
+    lists = [case.expected_tools for case in cases] + [turn.expected_tools for case in cases for turn in case.dialogue]
+    expected = {call.name for calls in lists for call in calls or ()}
     tools = expected | {call.name for result in run.results for call in result.answer.reply.tool_calls}
     reads = sorted(tool for tool in tools if not is_write(tool, writes))
     if expected and len(reads) == len(tools):

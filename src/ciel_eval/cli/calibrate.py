@@ -1,20 +1,22 @@
 """The command that holds a check against labelled answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import click
 
 from ciel_eval.checks.agreement import Confusion, best_threshold
+from ciel_eval.cli.calibrate_pairs import PairCalibration, measure_pairs, read_pairs, report_pairs
 from ciel_eval.cli.options import settings_command
 from ciel_eval.cli.process import process_runtime, progress_display, stopping_on_signals, warn
 from ciel_eval.config import OPTIONS, Settings
 from ciel_eval.core.answer import Answer, Grade
-from ciel_eval.core.case import Case
+from ciel_eval.core.case import Case, DialogueTurn
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.errors import CielEvalError, RunAborted, UsageError
 from ciel_eval.core.metrics import format_value
-from ciel_eval.core.provider import Reply
+from ciel_eval.core.provider import Traits
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.core.values import read_bool
@@ -23,10 +25,22 @@ from ciel_eval.pipeline.ask import open_runner
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite, load_suite
 from ciel_eval.pipeline.prepare import new_run, runtime_for
-from ciel_eval.providers.recorded import require_answers
+from ciel_eval.providers.recorded import Recorded, require_answers
+from ciel_eval.runner.conversation import Conversations
 from ciel_eval.runner.runner import Task
 
-SETTINGS = ("dataset", "column", "encoding", "check", "extract", "threshold", "max_errors", "python")
+SETTINGS = (
+    "dataset",
+    "column",
+    "encoding",
+    "check",
+    "extract",
+    "threshold",
+    "max_errors",
+    "python",
+    "writes",
+    "tool_error",
+)
 RUNNING = ("concurrency", "timeout", "retries", "max_calls", "max_cost")
 
 
@@ -45,16 +59,25 @@ class Calibration:
     "--label",
     default="label",
     metavar="FIELD[=VALUE]",
-    help="The field that says whether an answer is good: true or false, or else its good VALUE. Default: label.",
+    help="The field that says whether an answer is good: true or false, or else its good VALUE. "
+    "For pairwise, the field that names the better answer. Default: label.",
 )
-def calibrate(settings: Settings, label: str) -> int:
+@click.option("--pair", metavar="FIELD,FIELD", help="For pairwise, the fields that hold the two answers.")
+def calibrate(settings: Settings, label: str, pair: str | None = None) -> int:
     """Measure how well a check agrees with labelled answers."""
     runtime = process_runtime()
     with stopping_on_signals(runtime), progress_display(runtime.env) as progress:
-        calibrations, run = _measure_checks(Job(settings, runtime, progress=progress), label)
+        calibrations, run = _measure_checks(Job(settings, runtime, progress=progress), label, pair)
     warn(map(runtime.secrets.mask, run.warnings))
     for found in calibrations:
-        click.echo(log_safe(runtime.secrets.mask("\n".join(_report(found)))) + "\n")
+        click.echo(
+            log_safe(
+                runtime.secrets.mask(
+                    "\n".join(report_pairs(found) if isinstance(found, PairCalibration) else _report(found))
+                )
+            )
+            + "\n"
+        )
     if run.spend.judge_calls:
         click.echo(f"Judge: {count(run.spend.judge_calls, 'call')}, cost {format_value('cost', run.spend.judge_cost)}")
     for found in calibrations:
@@ -66,21 +89,41 @@ def calibrate(settings: Settings, label: str) -> int:
     return 0
 
 
-def _measure_checks(job: Job, label: str) -> tuple[list[Calibration], Run]:
+def _measure_checks(job: Job, label: str, pair: str | None) -> tuple[list[Calibration | PairCalibration], Run]:
     """One calibration for each check. The run has no results: it holds the warnings and what was spent."""
     settings = _grading_only(job.settings)
     if not settings.check:
         raise UsageError("name the check to calibrate with --check, such as --check faithfulness")
+    compares = {check.name == "pairwise" for check in settings.check}
+    if len(compares) > 1 or (pair and compares != {True}):
+        raise UsageError("labelled pairs are for pairwise alone, and labelled answers for the other checks")
     dataset = load_cases(settings.dataset, columns=settings.column, encoding=settings.encoding, recorded=True)
-    require_answers(dataset.cases)
-    labels = _read_labels(dataset.cases, label)
-    cases = [replace(case, checks=()) for case in dataset.cases]
+    measure: Callable[[Job, Suite, Run], Calibration | PairCalibration]
+    if compares == {True}:
+        measure = partial(measure_pairs, pairs=read_pairs(dataset.cases, label, pair))
+    else:
+        require_answers(dataset.cases)
+        measure = partial(_measure, labels=_read_labels(dataset.cases, label))
+    cases = list(map(_without_own_checks, dataset.cases))
     job = replace(job, settings=settings, runtime=runtime_for(settings, job.runtime), cases=cases)
-    jobs = [replace(job, settings=replace(settings, check=(check,))) for check in settings.check]
+    # Expected calls bring a check of their own, which would count against any other.
+    unexpecting = [replace(case, expected_tools=None) for case in cases]
+    jobs = [
+        replace(job, settings=replace(settings, check=(check,)), cases=cases if _reads_calls(check) else unexpecting)
+        for check in settings.check
+    ]
     suites = [load_suite(one) for one in jobs]  # every check is validated before the first is paid for
     run = new_run(job)
     run.warnings += dataset.warnings
-    return [_measure(one, suite, run, labels) for one, suite in zip(jobs, suites, strict=True)], run
+    return [measure(one, suite, run) for one, suite in zip(jobs, suites, strict=True)], run
+
+
+def _without_own_checks(case: Case) -> Case:
+    return replace(case, checks=(), dialogue=tuple(DialogueTurn(turn.say) for turn in case.dialogue))
+
+
+def _reads_calls(check: CheckSpec) -> bool:
+    return check.name in ("effects", "tools") and check.argument is None and "value" not in check.options
 
 
 def _grading_only(settings: Settings) -> Settings:
@@ -92,7 +135,12 @@ def _grading_only(settings: Settings) -> Settings:
 
 def _measure(job: Job, suite: Suite, run: Run, labels: dict[str, bool]) -> Calibration:
     cases = [result.case for result in suite.results if suite.grader.checks_of(result.case)]
-    tasks = [Task(case.id, case, suite.template, Answer(Reply(case.recorded or ""), Grade(False))) for case in cases]
+    recording = Conversations(Recorded(), Traits("recorded"), job.runtime.stop, tool_error=job.settings.tool_error)
+    replies = [recording.play(case, lambda _: (), None, {}) for case in cases]
+    tasks = [
+        Task(case.id, case, suite.template, Answer(reply, Grade(False)))
+        for case, reply in zip(cases, replies, strict=True)
+    ]
     with open_runner(job, suite, run, asks=False) as runner:
         answers = list(zip(cases, runner.run(tasks, "Grading"), strict=True))
     if runner.aborted:

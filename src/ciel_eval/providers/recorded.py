@@ -22,14 +22,19 @@ class Recorded:
         return cls()
 
     def answer(self, request: Request) -> Reply:
-        if request.case and (steps := request.case.recorded_steps) is not None:
-            given = {} if request.case.recorded is None else {"text": request.case.recorded}
-            return Reply.from_steps(steps, cost=0.0, **given)
-        if request.case is None or request.case.recorded is None:
+        if request.case is None or (request.case.recorded is None and request.case.recorded_steps is None):
             raise CallFailed(f"the case has no recorded answer; {_CURE}", "case")
-        calls = request.case.recorded_tools
-        tool_calls = tuple(ToolCall(name, arguments) for name, arguments in calls or ())
-        return Reply(request.case.recorded, tool_calls=tool_calls, cost=0.0, reports_tools=calls is not None)
+        return _reply(request.case)
+
+
+def _reply(case: Case) -> Reply:
+    # Beside expected passages, a recording's context is what was retrieved, unless one column gave both.
+    retrieved = case.context if case.expected_context and case.context is not case.expected_context else None
+    if case.recorded_steps is not None:
+        given = {} if case.recorded is None else {"text": case.recorded}
+        return Reply.from_steps(case.recorded_steps, cost=0.0, context=retrieved, **given)
+    calls = tuple(ToolCall(name, arguments) for name, arguments in case.recorded_tools or ())
+    return Reply(case.recorded or "", retrieved, calls, cost=0.0, reports_tools=case.recorded_tools is not None)
 
 
 def require_answers(cases: Iterable[Case]) -> None:

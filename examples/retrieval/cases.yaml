@@ -1,0 +1,4 @@
+- {query: "How long do returns stay free?", expected: 30 days, expected_context: [returns]}
+- {query: "How long is a frame covered?", expected: 5 years, expected_context: [warranty]}
+- {query: "When will my parcel arrive?", expected: 3 days, expected_context: [A parcel will arrive in 3 days]}
+- {query: "What does a service cost?", expected: 40 soles, expected_context: [service]}

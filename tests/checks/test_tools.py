@@ -2,13 +2,17 @@
 
 import itertools
 import random
+import re
 
 import pytest
 
+from ciel_eval.checks import suggestions
 from ciel_eval.checks.tools import pair_up
+from ciel_eval.core.answer import Answer, CaseResult, Grade
 from ciel_eval.core.case import ExpectedCall
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.provider import Reply, ToolCall
+from ciel_eval.core.run import Grading, Run, Setup
 from ciel_eval.core.steps import Step
 from tests.support.grading import case, grader
 
@@ -182,3 +186,25 @@ def test_a_reason_quotes_no_piece_of_a_secret():
     made = grader([], [only], env={"OPENAI_API_KEY": key})
     (finding,) = made.grade(only, Reply(tool_calls=(ToolCall("t", {"v": key}),))).findings
     assert "kkk" not in finding.reason
+
+
+@pytest.mark.parametrize(
+    ("writes", "warns"), [(["refund", "cancel_*"], False), (["refnud"], True), (["refund", "Send_*"], True)]
+)
+def test_a_misspelt_write_is_pointed_out(writes, warns):
+    reply = Reply.from_steps([call("refund"), call("send_mail"), call("get_order")])
+    result = CaseResult(expecting("refund"), [Answer(reply, Grade(True))])
+    run = Run("id", "suite", [result], setup=Setup(grading=Grading(writes=tuple(writes))))
+    assert bool(suggestions(run)) == warns
+
+
+def test_calibrate_reads_a_recorded_runs_calls(workspace):
+    def run(result, good):
+        made = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "refund", "arguments": "{}"}}]}
+        transcript = [made, {"role": "tool", "tool_call_id": "1", "content": result}]
+        return {"query": result, "transcript": transcript, "expected_tools": ["refund"], "label": good}
+
+    workspace.write("runs.json", [run("paid", True), run("Error: too late", False)])
+    checks = ("--check", "effects", "--check", "max_steps:1", "--writes", "refund")
+    printed = workspace.run("calibrate", "--dataset", "runs.json", *checks, expect=0).stdout
+    assert re.findall(r"agreement (\S+)%", printed) == ["100.0", "50.0"]

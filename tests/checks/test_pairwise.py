@@ -119,7 +119,8 @@ def test_calibrate_takes_labelled_pairs(workspace, model):
     pairs = [("long", "x", 1), ("x", "long", "B"), ("x", "long", "A"), ("x", "y", 1)]
     rows = [{"query": f"q{n}", "output_1": a, "output_2": b, "human": best} for n, (a, b, best) in enumerate(pairs)]
     workspace.write("pairs.json", rows)
-    command = ("calibrate", "--dataset", "pairs.json", "--check", "pairwise:Better", *judge.flags)
+    flags = [flag.replace("--", "--judge-") for flag in judge.flags]
+    command = ("calibrate", "--dataset", "pairs.json", "--check", "pairwise:Better", *flags)
     assert "--label human" in workspace.run(*command, expect=2).output
     assert not judge.calls
     printed = workspace.run(*command, "--label", "human", expect=0).stdout

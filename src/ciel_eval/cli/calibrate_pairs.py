@@ -95,7 +95,7 @@ def report_pairs(found: PairCalibration) -> Iterator[str]:
     for name, pairs in rows.items() if table.total else ():
         yield f"  {name:<26}{pairs:>7,}{pairs / table.total:>8.1%}"
     if table.decided:
-        yield f"The longer answer won {table.won_by_longer:,} of the {table.decided:,} pairs that had a winner."
+        yield f"The longer answer won {table.won_by_longer:,} of the {table.decided:,} decided pairs of unequal length."
     if found.errors:
         first = one_line(found.errors[0], 300)
         yield f"Left out: {count(len(found.errors), 'pair')} with no verdict, such as {first}"

@@ -21,7 +21,8 @@ labels = sorted(set(wanted))
 precision, recall, f1, _ = scores(wanted, given, labels=labels, zero_division=0)
 figures = {f"{name}.{label}": value for name, values in (("precision", precision), ("recall", recall))
            for label, value in zip(labels, values)}
-json.dump({"macro_f1": scores(wanted, given, labels=labels, average="macro", zero_division=0)[2], **figures}, sys.stdout)
+figures["macro_f1"] = scores(wanted, given, labels=labels, average="macro", zero_division=0)[2]
+json.dump(figures, sys.stdout)
 """
 
 

@@ -58,6 +58,7 @@ class Grader:
         possible = {check for chosen in selections for check in (chosen.possible if retrieves else chosen.checks)}
         possible.update(*(chosen.with_turns for chosen in selections))
         self.needs_judge = any("judge" in check.needs for check in possible)
+        self._has_pairwise = any(chosen.comparing for chosen in selections)
         self.needs_embedder = any("embedder" in check.needs for check in possible)
         self._further = FurtherScores(self._selector, cases)
         self.score_names = frozenset().union(
@@ -132,7 +133,7 @@ class Grader:
         return Grade(passed, scores, tuple(findings), self._further.label(case, label))
 
     def is_pairwise(self, case: Case) -> bool:
-        return bool(self._selector.select(case).comparing)
+        return self._has_pairwise and bool(self._selector.select(case).comparing)
 
     def compare(self, case: Case, reply: Reply, old: Reply, judge: Provider | None) -> tuple[Preference, ...]:
         """The judge's choice between this reply and an older one, by each `pairwise` check of the case."""

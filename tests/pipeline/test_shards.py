@@ -84,7 +84,7 @@ def test_one_redacted_shard_redacts_the_whole(workspace):
 
 
 def test_the_whole_depends_on_what_any_shard_read_and_shards_of_other_code_are_not_joined(workspace):
-    workspace.write("app.py", "import rules\ndef answer(query): return open(f'{query[8]}.txt').read()")
+    workspace.write("app.py", "__import__('rules')\ndef answer(query): return open(f'{query[8]}.txt').read()")
     workspace.write("rules.py", "")
     flags = [*write_sums(workspace, 8), "--provider", "python", "--target", "app.py:answer", "--watch", "app.py"]
     for index, case in enumerate(workspace.json("cases.json")):

@@ -157,6 +157,14 @@ def test_a_commands_scripts_count(checkout, tmp_path, edited):
     assert checkout.again(command).verdict.status == "fail"
 
 
+def test_a_script_in_a_hidden_folder_brings_its_neighbours(checkout):
+    command = {"provider": "command", "target": "sh .ci/bot.sh"}
+    checkout.write({".ci/bot.sh": ". .ci/word.sh; echo $WORD", ".ci/word.sh": "WORD=yes"})
+    checkout.run(command)
+    checkout.write({".ci/word.sh": "WORD=nay"})
+    assert checkout.again(command).verdict.status == "fail"
+
+
 def test_watch_follows_symbolic_links_but_not_round_a_loop(checkout):
     checkout.write({"shared/w.txt": "one", "app.py": app("'yes'")})
     (checkout.path / "prompts/shared").symlink_to("../shared")

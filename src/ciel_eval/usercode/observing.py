@@ -186,9 +186,9 @@ class Project:
         names = {*words, *(part for word in words for part in re.split(r"""[\s=;|&<>'"]+""", word))}
         paths = sorted(os.path.normpath(os.path.join(cwd, name)) for name in names if "\0" not in name)
         files = [path for path in paths if os.path.isfile(path) and self.holds(path)]
-        elsewhere = [
-            os.path.dirname(file) for file in files if _SOURCE.fullmatch(file) and not _within(file, self.root)
-        ]
+        # The search under the root does not reach a script that is outside it, or in a hidden folder.
+        folders = [os.path.dirname(file) for file in files if _SOURCE.fullmatch(file)]
+        elsewhere = [path for path in folders if path != self.root and "/." in f"/{os.path.relpath(path, self.root)}"]
         return [*(("read", file) for file in files), *(("code", folder) for folder in (self.root, *elsewhere))]
 
 

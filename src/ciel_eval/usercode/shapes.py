@@ -77,7 +77,7 @@ def read_envelope(value: Any) -> dict[str, Any] | None:
         return None
     extras, text = read_extras(value), _text(value)
     if "transcript" in extras and text is None:  # the answer is then the last that was said
-        structure = _field(value, ["structure"])
+        structure = _data(value, ["structure"])
         return {"text": None if structure is None else as_text(structure), **extras}
     if text is None and not extras["tool_calls"]:
         return None
@@ -106,7 +106,7 @@ def _run_fields(value: Any) -> dict[str, Any]:
     """`messages` may be a mere chat history, so `is_whole` says whether every tool call would be in it."""
     fields: dict[str, Any] = {}
     for name in ("messages", "transcript"):
-        messages = _field(value, [name])
+        messages = _data(value, [name])
         if _are_messages(messages) and (name == "transcript" or _holds_reply(messages)):
             fields.update(transcript=plain(messages), is_whole=name == "transcript")
     if isinstance(calls := _field(value, ["model_calls"]), _LISTS):
@@ -115,16 +115,16 @@ def _run_fields(value: Any) -> dict[str, Any]:
 
 
 def _are_messages(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(_field(item, ["role"]), str) or _is_item(item) for item in value)
+    return isinstance(value, list) and all(isinstance(_data(item, ["role"]), str) or _is_item(item) for item in value)
 
 
 def _holds_reply(messages: list[Any]) -> bool:
-    return any(_field(item, ["role"]) == "assistant" or _is_item(item) for item in messages)
+    return any(_data(item, ["role"]) == "assistant" or _is_item(item) for item in messages)
 
 
 def _is_item(item: Any) -> bool:
     """Of OpenAI's Responses API, whose calls and results have no role."""
-    kind = None if isinstance(item, _SCALARS) else _field(item, ["type"])
+    kind = None if isinstance(item, _SCALARS) else _data(item, ["type"])
     is_known = isinstance(kind, str) and (kind.endswith(("_call", "_call_output")) or kind.startswith(_OTHER_ITEMS))
     return is_known and _field(item, ["call_id", "id", "summary"]) is not None
 
@@ -143,8 +143,8 @@ def passage_ids(context: Any) -> list[str] | None:
     """One for each passage, and empty for one that has none. None when none has."""
     ids = []
     for item in context if isinstance(context, _LISTS) else [context]:
-        places = (item, _field(item, ["metadata"]), _field(item, ["node"]))
-        found = (_field(place, _PASSAGE_ID_FIELDS) for place in places if not isinstance(place, _SCALARS))
+        places = (item, _data(item, ["metadata"]), _data(item, ["node"]))
+        found = (_data(place, _PASSAGE_ID_FIELDS) for place in places if not isinstance(place, _SCALARS))
         ids.append(as_text(next((one for one in found if one is not None), None)))
     return ids if any(ids) else None
 
@@ -162,6 +162,12 @@ def _field(value: Any, names: Sequence[str]) -> Any:
         if found is not None:
             return found() if callable(found) else found
     return None
+
+
+def _data(value: Any, names: Sequence[str]) -> Any:
+    """As `_field`, for names so common that a method of that name may do anything."""
+    found = (value.get(name) if isinstance(value, Mapping) else getattr(value, name, None) for name in names)
+    return next((item for item in found if item is not None and not callable(item)), None)
 
 
 def _layers(value: Any) -> list[Any]:

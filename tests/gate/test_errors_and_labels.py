@@ -120,6 +120,22 @@ def test_an_accepted_figure_may_move_but_not_run_away(latency, status):
     assert decide(*taking(latency), [ACCEPT_LABEL], acceptance=reviewed(*taking(300))).status == status
 
 
+@pytest.mark.parametrize(("failing", "new"), [(11, None), (13, ("lost-10", "lost-11", "lost-12"))])
+def test_an_accepted_pass_rate_may_fall_only_a_little_further(failing, new):
+    def head(lost):
+        return runs(flips(lost), size=20, setup=MOCK)[0]
+
+    verdict = decide(head(failing), None, [ACCEPT_LABEL], acceptance=reviewed(head(10), None))
+    assert (verdict.status, found(verdict.remarks).get("accept_outdated")) == ("fail" if new else "pass", new)
+
+
+def test_a_label_does_not_take_removed_cases_out_of_the_headline():
+    head, baseline = runs(flips(lost=1), setup=MOCK)
+    acceptance = reviewed(head, baseline)
+    del head.results[-4:]
+    assert "4 passing cases" in decide(head, baseline, [ACCEPT_LABEL], acceptance=acceptance).headline
+
+
 def test_a_queue_entry_is_blamed_only_for_its_own_cases():
     ahead = decide(*runs(flips(lost=2), setup=MOCK)).failures
     harmless, harmful = (decide(*runs(flips(lost), setup=MOCK), accepted_ahead=ahead) for lost in (2, 3))

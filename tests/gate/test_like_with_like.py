@@ -2,9 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from ciel_eval.core.case import DialogueTurn, ExpectedCall
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.policy import Policy
 from ciel_eval.core.run import Grading, Setup
+from ciel_eval.core.scrub import redact_run
 from ciel_eval.gate.pairing import match_cases, pair_up
 from tests.support.builders import answer, result, run
 from tests.support.gating import MOCK, OWN_SERVER, PASSES, TARGET, VENDOR, decide, flips, found, metric, runs, settle
@@ -64,12 +66,32 @@ def test_the_floor_applies_when_fewer_than_half_the_cases_are_compared():
     most, half = (settle(*new_contexts(VENDOR, cases), old=OLD_FAILS).verdict for cases in (21, 20))
     assert (list(found(most.failures)), half.failures) == (["limit"], ())
     assert "few_compared" in found(most.concerns)
+    assert "47.5%" in most.headline
+    assert "100.0%" not in most.headline
 
 
 @pytest.mark.parametrize(("text", "concerns"), [("Milan", {"reference_moved": ("b",)}), ("right", {})])
 def test_a_reference_that_follows_a_new_answer_is_pointed_out(text, concerns):
     head = mock(result("a", True), result("b", answer(True, text), expected=("right", "Milan")))
     assert found(decide(head, mock(result("a", True), result("b", True))).concerns) == concerns
+
+
+@pytest.mark.parametrize(
+    "expecting",
+    [
+        lambda word: {"expected_tools": (ExpectedCall(word),)},
+        lambda word: {"expected_context": (word,)},
+        lambda word: {"dialogue": (DialogueTurn("Hi", expected=word),)},
+        lambda word: {"dialogue": (DialogueTurn("Hi", expected_tools=(ExpectedCall(word),)),)},
+    ],
+)
+def test_every_kind_of_expectation_is_a_reference(expecting):
+    head, baseline = (
+        mock(result("a", True), result("b", answer(True, word), expected=None, **expecting(word)))
+        for word in ("cancel", "refund")
+    )
+    assert [pair.edit for pair in pair_up(head, baseline).edited] == ["reference"]
+    assert found(decide(head, baseline).concerns) == {"reference_moved": ("b",)}
 
 
 def test_a_case_graded_differently_can_still_break():
@@ -119,6 +141,11 @@ def test_a_case_with_no_id_is_followed_by_its_query_when_its_context_changes():
     assert decide(head, baseline).comparison.broken == ("1" * 16,)
 
 
+def test_a_reworded_case_with_no_id_is_explained():
+    baseline, head = (mock(result("a", True), result(digit * 16, True, critical=True)) for digit in "01")
+    assert found(decide(head, baseline).remarks) == {"maybe_reworded": ("0" * 16,)}
+
+
 def test_removed_passing_cases_and_added_failing_ones_do_not_block_and_are_not_safe():
     baseline = mock(result("a", True), result("gone", True))
     verdict = decide(mock(result("a", True), result("new", False)), baseline)
@@ -135,6 +162,17 @@ def test_a_redacted_run_is_compared_by_its_digests():
     head.results[0].case = replace(head.results[0].case, query="", expected=None, metadata={})
     comparison = decide(head, baseline).comparison
     assert (comparison.broken, comparison.changes) == (("lost-0",), ())
+
+
+@pytest.mark.parametrize(
+    ("edit", "grading", "concern"),
+    [({"expected": None}, "fewer checks", "loosened"), ({"context": ("new",)}, "grading", "reference_moved")],
+)
+def test_an_edit_that_a_redacted_baseline_cannot_show_is_not_safe(edit, grading, concern):
+    baseline = mock(result("a", True), result("b", True))
+    redact_run(baseline)
+    head = mock(result("a", True), replace(result("b", True, **edit), grading=grading))
+    assert found(decide(head, baseline).concerns) == {concern: ("b",)}
 
 
 def test_a_file_without_digests_is_compared_by_its_references():
@@ -191,6 +229,26 @@ def test_another_check_is_safe_and_one_fewer_is_not():
     one, two = (replace(MOCK, grading=Grading(tuple(map(CheckSpec, names)))) for names in (["json"], ["json", "regex"]))
     assert decide(mock(result("a", True), setup=two), mock(result("a", True), setup=one)).is_safe
     assert not decide(mock(result("a", True), setup=one), mock(result("a", True), setup=two)).is_safe
+
+
+@pytest.mark.parametrize("named_by", ["suite", "case", "turn"])
+@pytest.mark.parametrize(("names", "safe"), [(["json"], False), (["json", "exact_match"], True)])
+def test_a_first_check_loosens_the_gate_unless_it_keeps_the_default(named_by, names, safe):
+    def naming(checks):
+        fields = {"case": {"checks": checks}, "turn": {"dialogue": (DialogueTurn("Hi", "right", checks),)}}
+        setup = replace(MOCK, grading=Grading(checks if named_by == "suite" else ()))
+        return mock(result("a", True, **fields.get(named_by, {})), setup=setup)
+
+    assert decide(naming(tuple(map(CheckSpec, names))), naming(())).is_safe is safe
+
+
+@pytest.mark.parametrize("checks", [(), (CheckSpec("faithfulness"),)])
+def test_dropping_the_context_that_a_check_reads_loosens_the_gate(checks):
+    setup = replace(MOCK, grading=Grading(checks))
+    before, now = result("b", True, expected=None, context=("a fact",)), result("b", True, expected=None)
+    before.answer.grade.scores = {"faithfulness": 1.0}
+    verdict = decide(mock(result("a", True), now, setup=setup), mock(result("a", True), before, setup=setup))
+    assert found(verdict.concerns) == {"loosened": ("b",)}
 
 
 def test_swapping_the_model_for_the_mock_is_not_safe():

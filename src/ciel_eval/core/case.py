@@ -128,6 +128,24 @@ class Case:
         return (reference,) if isinstance(reference, str) else reference or ()
 
     @property
+    def default_check(self) -> str | None:
+        """The check that grades it while neither it nor the suite names one."""
+        if self.references:
+            return "exact_match"
+        return None if self.context is None or self.dialogue else "faithfulness"
+
+    def expectations(self) -> dict[object, object]:
+        """Each thing that it holds an answer to, by where that is written."""
+        parts: dict[object, object] = {
+            "references": set(self.references) or None,
+            "calls": self.expected_tools,
+            "passages": self.expected_context,
+        }
+        for number, turn in enumerate(self.dialogue):
+            parts |= {(number, "expected"): turn.expected, (number, "calls"): turn.expected_tools}
+        return {name: part for name, part in parts.items() if part is not None}
+
+    @property
     def context_text(self) -> str | None:
         return None if self.context is None else "\n\n".join(self.context)
 

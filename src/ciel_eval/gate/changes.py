@@ -13,7 +13,7 @@ from ciel_eval.core.policy import Policy
 from ciel_eval.core.run import Grading, Run, Setup
 from ciel_eval.core.text import named
 from ciel_eval.core.verdict import Reason
-from ciel_eval.gate.pairing import Pairing, could_be_same
+from ciel_eval.gate.pairing import Pair, Pairing, could_be_same
 from ciel_eval.gate.rules import about
 
 IsLooser = Callable[[Any, Any], bool]  # given a setting before and now
@@ -63,17 +63,21 @@ _GRADING: Mapping[str, tuple[str, IsLooser]] = {
 def differences(head: Run, baseline: Run, pairing: Pairing) -> list[Reason]:
     """One that lets more through has the value `looser`."""
     has_text = not (head.redacted or baseline.redacted)
+    old, new = baseline.setup.grading, head.setup.grading
+    undefaulted = {pair.id for pair in pairing.matched if has_text and _lost_its_default(pair, old, new)}
     found: list[Reason] = []
     if baseline.setup.provider:  # a ciel.eval file does not say how it was made
         found += _answering(baseline.setup, head.setup, has_text=has_text)
-        found += _grading(baseline.setup.grading, head.setup.grading, has_text=has_text)
+        found += _grading(old, new, has_text=has_text, lost_default=bool(undefaulted))
         found += _policy(baseline.policy, head.policy)
     # Without the text, a digest that differs may hide any change.
     unchecked = (
         pair.id
         for pair in pairing.matched
         if _lost_one(_checks_of(pair.before.case), _checks_of(pair.now.case), has_text)
-        or (pair.edit == "grading" and not has_text)
+        or (pair.id in undefaulted and not new.checks)
+        or _stopped_applying(pair, new)
+        or (pair.edit and not has_text and pair.before.grading != pair.now.grading)
     )
     found += about("case_checks_changed", unchecked, looser=True)
     found += about("critical_edited", (pair.id for pair in pairing.edited if pair.before.case.critical))
@@ -148,9 +152,8 @@ def _params(before: object, now: object, path: str = "") -> Iterator[Reason]:
             yield Reason("param_changed", (), {"setting": "params", "path": path}, {"before": old, "now": new})
 
 
-def _grading(old: Grading, new: Grading, *, has_text: bool) -> Iterator[Reason]:
-    # The first check that a suite names takes the place of the default ones.
-    looser = _lost_one(old.checks, new.checks, has_text) or bool(new.checks and not old.checks)
+def _grading(old: Grading, new: Grading, *, has_text: bool, lost_default: bool) -> Iterator[Reason]:
+    looser = lost_default or _lost_one(old.checks, new.checks, has_text)
     written = (", ".join(sorted(_spelt(check, has_text) for check in side.checks)) for side in (old, new))
     yield from _changed("checks", *(text or "the defaults" for text in written), looser=looser, private=True)
     if has_text:
@@ -176,6 +179,32 @@ def _fields(table: Mapping[str, tuple[str, IsLooser]], old: object, new: object)
 
 def _checks_of(case: Case) -> tuple[CheckSpec, ...]:
     return (*case.checks, *(check for turn in case.dialogue for check in turn.checks))
+
+
+def _lost_its_default(pair: Pair, old: Grading, new: Grading) -> bool:
+    """The first check that a case, a turn or the suite names takes the place of the default one."""
+    before, now = pair.before.case, pair.now.case
+    if old.checks or not pair.before.grading:
+        return False
+    defaults = [] if before.checks else [(before.default_check, now.default_check, now.checks)]
+    defaults += [
+        ("exact_match", "exact_match", turn.checks)
+        for was, turn in zip(before.dialogue, now.dialogue, strict=False)
+        if was.expected is not None and not was.checks
+    ]
+    for was, default, own in defaults:
+        checks = (*new.checks, *own)
+        if was and not (CheckSpec(was) in checks if checks else default):
+            return True
+    return False
+
+
+def _stopped_applying(pair: Pair, grading: Grading) -> bool:
+    """A suite's check is skipped for a case that lacks what it reads, so dropping the context drops the check."""
+    before, now = pair.before.answer, pair.now.answer
+    if pair.edit != "inputs" or now.error is not None:
+        return False
+    return any(check.name in before.grade.scores and check.name not in now.grade.scores for check in grading.checks)
 
 
 def _lost_one(before: tuple[CheckSpec, ...], now: tuple[CheckSpec, ...], has_text: bool) -> bool:

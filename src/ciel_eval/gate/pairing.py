@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ciel_eval.core.answer import Answer, CaseResult
+from ciel_eval.core.case import Case
 from ciel_eval.core.digest import digest
 from ciel_eval.core.run import Run
 from ciel_eval.core.secrets import MASK
@@ -90,7 +91,7 @@ def match_cases(baseline: Run, head: Run) -> None:
             lambda result: (result.fingerprint, digest(result.case.metadata)),
             lambda result: result.case.id,
             lambda result: not has_text and result.fingerprint,
-            lambda result: _MADE_UP_ID.fullmatch(result.case.id) and result.case.query,
+            lambda result: has_made_up_id(result) and result.case.query,
         ]
     old, new = baseline.results, list(results)
     for sign in signs:
@@ -125,9 +126,42 @@ def _edit(now: CaseResult, before: CaseResult, variables: Collection[str]) -> Ed
         if (now.case.expected or None) != (before.case.expected or None):
             return "reference"
     elif now.fingerprint != before.fingerprint:
-        same_inputs = digest(now.case.inputs_digest(), sorted(before.case.references)) == before.fingerprint
-        return "reference" if same_inputs else "inputs"
+        return "reference" if _has_same_inputs(now.case, before) else "inputs"
     return "grading" if now.grading and before.grading and now.grading != before.grading else None
+
+
+def _has_same_inputs(case: Case, before: CaseResult) -> bool:
+    """Stored text may be masked or gone, so it counts only where the fingerprint vouches for it."""
+    inputs, old = case.inputs_digest(), before.case
+    if digest(inputs, sorted(old.references)) == before.fingerprint:
+        return True
+    return old.fingerprint() == before.fingerprint and old.inputs_digest() == inputs
+
+
+def expectation_moved(pair: Pair) -> bool:
+    """What is expected and what was answered changed together, which is also how a regression is made to pass."""
+    now, before = pair.now, pair.before
+    if not now.passed or pair.edit == "grading":
+        return False
+    expected, was_expected = now.case.expectations(), before.case.expectations()
+    if was_redacted(before):
+        return bool(expected)
+    if all(expected.get(name) == part for name, part in was_expected.items()):
+        return False
+    return _said(now.answer) not in map(_said, before.record)
+
+
+def was_redacted(result: CaseResult) -> bool:
+    return not (result.case.query or result.case.vars or result.case.expectations())
+
+
+def _said(answer: Answer) -> tuple[object, ...]:
+    reply = answer.reply
+    return reply.text, reply.context, [(step.name, step.arguments, step.text) for step in reply.all_steps]
+
+
+def has_made_up_id(result: CaseResult) -> bool:
+    return bool(_MADE_UP_ID.fullmatch(result.case.id))
 
 
 def _differ(before: object, now: object) -> bool:

@@ -20,6 +20,7 @@ from ciel_eval.core.verdict import (
 _CASE_FAILS = frozenset({"broken", "critical_broken", "critical_failed", "max_broken", "violations"})
 # A failure with a `size` is a figure, which noise moves. Once accepted, it may grow this many times before it is new.
 _ROOM_TO_GROW = 2
+_MOST_FURTHER_LOSS = 0.1  # of a pass rate, or accepting that half the cases fail would let them all fail
 
 
 @dataclass(slots=True)
@@ -79,7 +80,7 @@ def _apply_labels(ruling: Ruling, review: Review) -> tuple[Status, str | None]:
         ruling.remarks.insert(0, Reason("accept_covers_no_error"))
     elif ACCEPT_LABEL in labels and acceptance:
         ruling.failures.sort(key=lambda reason: not _not_covered([reason], acceptance.failures))
-        cases = dict.fromkeys(case_id for reason in new if "size" not in reason.values for case_id in reason.cases)
+        cases = dict.fromkeys(case_id for reason in new for case_id in _new_cases(reason, acceptance.failures))
         values = {"commit": acceptance.commit, "known": bool(acceptance.failures)}
         ruling.remarks.insert(0, Reason("accept_outdated", tuple(cases), values))
     return "error" if ruling.errors else "fail", None
@@ -91,7 +92,7 @@ def _not_covered(failures: Sequence[Reason], accepted: Sequence[Reason]) -> list
     for failure in failures:
         alike = [reason for reason in accepted if _subject(reason) == _subject(failure)]
         if "size" in failure.values:
-            if not any(_size(failure) <= _ROOM_TO_GROW * _size(reason) for reason in alike):
+            if not any(_size(failure) <= _largest_covered(reason) for reason in alike):
                 new.append(failure)
             continue
         known = {case_id for reason in alike for case_id in reason.cases}
@@ -101,10 +102,24 @@ def _not_covered(failures: Sequence[Reason], accepted: Sequence[Reason]) -> list
     return new
 
 
+def _new_cases(failure: Reason, accepted: Sequence[Reason]) -> Sequence[str]:
+    """Of the figures, only a pass rate is the doing of certain cases."""
+    if "size" not in failure.values:
+        return failure.cases
+    known = {case_id for reason in accepted for case_id in reason.cases}
+    is_pass_rate = failure.values.get("metric") == "pass_rate"
+    return [case_id for case_id in failure.cases if is_pass_rate and case_id not in known]
+
+
 def _subject(reason: Reason) -> tuple[object, ...]:
     if reason.rule in _CASE_FAILS:
         return ("case fails",)
     return reason.rule, *map(reason.values.get, ("metric", "kind", "tag"))
+
+
+def _largest_covered(accepted: Reason) -> float:
+    size, is_pass_rate = _size(accepted), accepted.values.get("metric") == "pass_rate"
+    return min(_ROOM_TO_GROW * size, size + _MOST_FURTHER_LOSS) if is_pass_rate else _ROOM_TO_GROW * size
 
 
 def _size(reason: Reason) -> float:

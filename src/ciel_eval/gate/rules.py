@@ -11,7 +11,15 @@ from ciel_eval.core.verdict import Comparison, Reason
 from ciel_eval.gate.evidence import LEAST_GROUP_DROP, Evidence, groups_of
 from ciel_eval.gate.falls import PASS_RATE, Fall
 from ciel_eval.gate.flips import Flip
-from ciel_eval.gate.pairing import Pair, Pairing, is_evidence, mostly_compared
+from ciel_eval.gate.pairing import (
+    Pair,
+    Pairing,
+    expectation_moved,
+    has_made_up_id,
+    is_evidence,
+    mostly_compared,
+    was_redacted,
+)
 from ciel_eval.gate.questions import again
 from ciel_eval.gate.stats import chance_of_share
 
@@ -164,7 +172,10 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None, found: 
     yield from about("edited_failing", (pair.id for pair in pairing.edited if pair.id in failing - broken))
     if comparison:
         yield from about("added_failing", (case_id for case_id in comparison.added if case_id in failing))
-    yield from about("reference_moved", (pair.id for pair in pairing.edited if _follows_its_answer(pair)))
+    moved = list(filter(expectation_moved, pairing.edited))
+    yield from about(
+        "reference_moved", (pair.id for pair in moved), redacted=any(was_redacted(p.before) for p in moved)
+    )
     if head.total_cases:
         yield Reason("partial", values={"ran": len(head.results), "total": head.total_cases})
     if comparison and not mostly_compared(comparison.shared, len(head.results)):
@@ -190,17 +201,6 @@ def _passes(result: CaseResult) -> bool:
     return any(answer.passed for answer in result.record)
 
 
-def _follows_its_answer(pair: Pair) -> bool:
-    """The reference and the answer changed together, which is also how a regression is made to pass."""
-    now, before = pair.now, pair.before
-    if not (now.passed and pair.edit != "grading"):
-        return False
-    if not before.case.references:  # it had none, or its text was redacted
-        return bool(now.case.references) and not before.case.query and not before.case.vars
-    same_answer = any(answer.reply.text == now.answer.reply.text for answer in before.record)
-    return not (same_answer or set(now.case.references) == set(before.case.references))
-
-
 def remarks(pairing: Pairing, comparison: Comparison, found: Evidence) -> Iterator[Reason]:
     if found.mass_flip is not None:
         yield Reason("mass_flip", values={"down": found.mass_flip})
@@ -210,4 +210,6 @@ def remarks(pairing: Pairing, comparison: Comparison, found: Evidence) -> Iterat
     for fall in found.falls:
         if fall.status == "drifted" and (fall.group is None or found.suite.status != "drifted"):
             yield Reason("figure_drifted", values={"metric": fall.metric, "tag": fall.group})
+    if any(map(has_made_up_id, pairing.added)):
+        yield from about("maybe_reworded", (result.case.id for result in pairing.removed if has_made_up_id(result)))
     yield from about("recovered", (pair.id for pair in pairing.pairs if pair.before.answer.error and pair.now.passed))

@@ -11,6 +11,7 @@ from ciel_eval.report.overview import Facts, Phrase
 from ciel_eval.report.view import view_of
 
 _CONCERNS_IN_A_HEADLINE = 3
+_SAID_BESIDE_A_LABEL = ("removed_passing", "edited_failing", "added_failing", "reference_moved", "loosened")
 
 
 def put_into_words(run: Run) -> None:
@@ -61,11 +62,17 @@ def _headline(run: Run, verdict: Verdict) -> str:
     if verdict.failures:
         opening = {None: "Blocked", ACCEPT_LABEL: "Accepted", SKIP_LABEL: "Waived"}[verdict.label]
         by_label = f" by the label {verdict.label}" if verdict.label else ""
+        first = verdict.failures[0]
+        gives_rate = first.values.get("metric") == "pass_rate" and not first.values.get("tag")
+        few = [reason for reason in verdict.concerns if reason.rule == "few_compared"]
         if verdict.comparison is None:
-            first = verdict.failures[0].values
-            gives_rate = first.get("metric") == "pass_rate" and not first.get("tag")
             figures = "not compared" if gives_rate else figures + view.not_compared
-        return f"{opening}{by_label}: {clause(verdict.failures[0], run)}; {figures}"
+        elif few and gives_rate and first.rule == "limit":  # the rate of those few would contradict the suite's
+            figures = clause(few[0], run)
+        # A label lets the change through, so what else it does must be as plain as on any pass.
+        besides = [reason for reason in verdict.concerns if verdict.label and reason.rule in _SAID_BESIDE_A_LABEL]
+        why = ", and ".join(clause(reason, run) for reason in (first, *besides))
+        return f"{opening}{by_label}: {why}; {figures}"
     if verdict.concerns:
         said = [clause(reason, run) for reason in verdict.concerns]
         shown, more = said[:_CONCERNS_IN_A_HEADLINE], said[_CONCERNS_IN_A_HEADLINE:]
@@ -226,7 +233,11 @@ _CLAUSES: Mapping[str, Phrase] = {
     "removed_passing": lambda f: f"{f.count('passing case', 'was', 'were')} removed",
     "edited_failing": lambda f: f.count("edited case", "fails", "fail"),
     "added_failing": lambda f: f.count("added case", "fails", "fail"),
-    "reference_moved": lambda f: f"{f.count('case', 'passes', 'pass')} with a changed reference",
+    "reference_moved": lambda f: (
+        f"{f.count('edited case', 'passes', 'pass')}, and the redacted baseline cannot show what was edited"
+        if f["redacted"]
+        else f"{f.count('case', 'passes', 'pass')} with a changed reference"
+    ),
     "loosened": lambda f: f"the gate was loosened ({f['settings']})",
     "rise_unmeasured": lambda f: f"the limit on a rise in {f['metric']} was not applied",
     "accepted_ahead": lambda f: "what failed was accepted in a pull request ahead in the merge queue",
@@ -260,6 +271,10 @@ _NOTES: Mapping[str, Phrase] = {
     "mass_flip": lambda f: (
         f"So many cases {'broke' if f['down'] else 'were fixed'} that noise is ruled out; "
         "only a sample of them was asked again."
+    ),
+    "maybe_reworded": lambda f: (
+        "A case with no id is known by its text, so rewording it counts as removing it and adding another. "
+        "To keep it compared, give it an `id` in a change of its own first."
     ),
     "recovered": lambda f: f"Errored on the baseline, so not counted as fixed: {f.names}.",
     "shard": lambda f: "A shard applies no gate. `ciel-eval merge` joins the shards and decides.",

@@ -141,6 +141,13 @@ def test_a_case_with_no_id_is_followed_by_its_query_when_its_context_changes():
     assert decide(head, baseline).comparison.broken == ("1" * 16,)
 
 
+def test_a_renamed_case_is_followed_although_a_secret_was_masked_in_it():
+    head, baseline = (mock(result(name, True, query="q", metadata={"topic": "password"})) for name in "ba")
+    baseline.results[0].case.metadata, baseline.results[0].case_masked = {"topic": "***"}, True
+    match_cases(baseline, head)
+    assert baseline.results[0].case.id == "b"
+
+
 def test_a_reworded_case_with_no_id_is_explained():
     baseline, head = (mock(result("a", True), result(digit * 16, True, critical=True)) for digit in "01")
     assert found(decide(head, baseline).remarks) == {"maybe_reworded": ("0" * 16,)}

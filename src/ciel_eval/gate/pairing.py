@@ -81,7 +81,8 @@ def pair_up(head: Run, baseline: Run | None) -> Pairing:
 
 def match_cases(baseline: Run, head: Run) -> None:
     """Gives each of the baseline's cases the id that it has now, so that a renamed case is still compared."""
-    results, has_text = head.results, not (head.redacted or baseline.redacted)
+    results = head.results
+    has_text = not (head.redacted or baseline.redacted or any(old.case_masked for old in baseline.results))
     has_digests = all(result.fingerprint for result in (*baseline.results[:1], *results[:1]))
     # The surest signs first. A ciel.eval file has no ids or digests, only queries.
     signs: list[Callable[[CaseResult], Hashable]] = [lambda result: (result.case.query,)]

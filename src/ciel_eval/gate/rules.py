@@ -173,9 +173,8 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None, found: 
     if comparison:
         yield from about("added_failing", (case_id for case_id in comparison.added if case_id in failing))
     moved = list(filter(expectation_moved, pairing.edited))
-    yield from about(
-        "reference_moved", (pair.id for pair in moved), redacted=any(was_redacted(p.before) for p in moved)
-    )
+    redacted = any(was_redacted(pair.before) for pair in moved)
+    yield from about("reference_moved", (pair.id for pair in moved), redacted=redacted)
     if head.total_cases:
         yield Reason("partial", values={"ran": len(head.results), "total": head.total_cases})
     if comparison and not mostly_compared(comparison.shared, len(head.results)):

@@ -245,3 +245,26 @@ def test_a_dialogue_keeps_what_each_turn_retrieved_and_a_session_hears_each_turn
     body = '{"q": "{input}", "s": "{{ session_id }}"}'
     result = run([DIALOGUE], "--provider", "http", "--target", server.url, "--body", body)
     assert result["context_ids"] == ["one", "two", "three"]
+
+
+def test_reports_name_the_tools_and_redaction_drops_their_definitions(run, workspace, serve):
+    workspace.write("own.json", [{"name": "refund", "description": "PRIVATE"}])
+    flags = (serve(refunding), "--tools", "own.json", "--markdown", "r.md", "--html", "r.html", "--junit", "r.xml")
+    run([REFUNDED], *flags)
+    assert "**Tools:** refund" in workspace.read("r.md") and "PRIVATE" not in workspace.read("r.md")
+    run([REFUNDED], *flags, "--redact")
+    assert not [file for file in ("results.json", "r.md", "r.html", "r.xml") if "PRIVATE" in workspace.read(file)]
+
+
+def test_writes_with_commas_between_them_are_each_a_write(run, workspace, serve):
+    case = {**REFUNDED, "expected_tools": []}
+    result = run([case], serve(refunding), "--tools", "tools.json", "--writes", "cancel_*, refund", expect=1)
+    assert result["scores"]["effects"] == 0
+    assert workspace.json()["setup"]["grading"]["writes"] == ["cancel_*", "refund"]
+
+
+def test_a_simulated_case_is_shown_by_its_goal(run, workspace, model):
+    user = model(lambda call: "Hello")
+    case = {"simulate": {"goal": "Get 42 refunded", "max_turns": 1}, "checks": ["regex:Done"]}
+    run([case], user, "--markdown", "r.md", expect=1)
+    assert "Get 42 refunded" in workspace.read("r.md")

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -117,6 +117,16 @@ def many(item: ValueType) -> ValueType:
     return ValueType(
         item.metavar, parse, {"anyOf": [item.schema, {"type": "array", "items": item.schema}]}, "list", rebase
     )
+
+
+def names(metavar: str) -> ValueType:
+    """A list of names that can hold no comma, so that `a, b` is two."""
+    listed = many(text(metavar))
+
+    def parse(raw: object) -> tuple[str, ...]:
+        return tuple(name.strip() for item in listed.parse(raw) for name in item.split(",") if name.strip())
+
+    return replace(listed, parse=parse)
 
 
 def pairs(key: str, value: ValueType, from_text: Callable[[str], Any] = str) -> ValueType:

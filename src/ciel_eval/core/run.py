@@ -10,6 +10,7 @@ from ciel_eval.core.policy import DEFAULT_THRESHOLD, Policy
 from ciel_eval.core.verdict import Verdict, outcome_of
 
 Mode = Literal["eval", "redteam"]
+USUAL_ERROR = "^Error"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,7 @@ class Grading:
     revision: int = 1  # of the built-in checks' rules
     sources: Mapping[str, str] = field(default_factory=dict)  # digests of the files that checks are read from
     writes: tuple[str, ...] = ()  # globs for the tools that change the world
+    tool_error: str = USUAL_ERROR  # a pattern for the result of a call that failed, and so changed nothing
 
 
 @dataclass(frozen=True, slots=True)

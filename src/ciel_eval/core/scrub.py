@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from ciel_eval.core.answer import Answer, Finding, Preference, check_name
 from ciel_eval.core.case import Case
-from ciel_eval.core.run import Run
+from ciel_eval.core.run import Run, Setup
 from ciel_eval.core.secrets import MASK
 from ciel_eval.core.verdict import Reason
 
@@ -51,7 +51,7 @@ PUBLIC: Mapping[str, str] = {
     "CaseResult": "case answers earlier again resent before",
     "Comparison": "causes explanation metrics differences",
     "Grade": "findings label",
-    "Grading": "checks judge embedder",
+    "Grading": "checks judge embedder tool_error",
     "Origin": "commit branch url files_url",
     "Reason": "values",
     "Run": "results setup policy version_label baseline no_baseline verdict shard trend",
@@ -183,6 +183,8 @@ def _stand_ins(part: object) -> dict[str, Any]:
         return {"known_failure": part.known_failure and REDACTED}
     if isinstance(part, Finding | Preference):
         return {"check": check_name(part.check)}
+    if isinstance(part, Setup) and "tools" in part.params:  # their descriptions are as much a prompt as the prompt
+        return {"params": {**part.params, "tools": REDACTED}}
     if isinstance(part, Run):
         return {"redacted": True} | _messages(part)
     return {}

@@ -16,9 +16,9 @@ from ciel_eval.config import Settings
 from ciel_eval.core.case import Case
 from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import UsageError
+from ciel_eval.core.run import USUAL_ERROR
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.roles import Role
-from ciel_eval.runner.conversation import USUAL_ERROR
 from ciel_eval.templates import Prompt
 from ciel_eval.usercode import source_digest
 from ciel_eval.usercode.observing import file_hash, files_under, is_by_product

@@ -92,6 +92,7 @@ def load_suite(job: Job) -> Suite:
         third_party=settings.third_party,
         revision=REVISION,
         writes=settings.writes,
+        tool_error=settings.tool_error,
     )
     build_grader = partial(
         Grader,

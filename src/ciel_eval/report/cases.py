@@ -140,8 +140,9 @@ def _figures_named(run: Run, result: CaseResult) -> Iterator[str]:
 
 
 def asked(case: Case) -> str:
-    """The query, or else the variables that filled the prompt."""
-    return case.query or ", ".join(f"{name}={value}" for name, value in case.vars.items())
+    """The query, or else the simulated user's goal, or the variables that filled the prompt."""
+    goal = case.simulate and case.simulate.goal
+    return case.query or goal or ", ".join(f"{name}={value}" for name, value in case.vars.items())
 
 
 def said(answer: Answer) -> str:

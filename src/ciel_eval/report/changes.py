@@ -74,7 +74,8 @@ def causes(run: Run, quote: Callable[[str], str], plain: Callable[[str], str] = 
 
 
 def _edit(cause: Cause, quote: Callable[[str], str]) -> str:
-    removed, added = (quote(one_line(" ".join(lines), _LONGEST_EDIT)) for lines in (cause.removed, cause.added))
+    texts = excerpts(" ".join(cause.removed), " ".join(cause.added), _LONGEST_EDIT)
+    removed, added = (quote(one_line(text, _LONGEST_EDIT)) for text in texts)
     place = {"params": "the parameters", **_SETTINGS}[cause.part]
     if cause.removed and cause.added:
         return (

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from ciel_eval.core.metrics import format_value
+from ciel_eval.core.params import with_named_tools
 from ciel_eval.core.run import BaselineRef, Origin, Run
 from ciel_eval.core.text import count, named
 from ciel_eval.core.verdict import ACCEPT_LABEL, Reason, Status, Verdict
@@ -113,11 +114,14 @@ def details(run: Run) -> list[tuple[str, str]]:
     setup, baseline = run.setup, run.baseline
     comparison = verdict_of(run).comparison
     chance = comparison and comparison.p_value
+    params = dict(with_named_tools(setup.params))
+    tools = params.pop("tools") if isinstance(params.get("tools"), Mapping) else ()
     rows = {
         "Provider": setup.provider,
         "Model": setup.model,
         "Endpoint": setup.endpoint,
-        "Parameters": _listed(f"{name}={value}" for name, value in setup.params.items()),
+        "Parameters": _listed(f"{name}={value}" for name, value in params.items()),
+        "Tools": _listed(tools),
         "Checks": _listed(map(str, setup.grading.checks)),
         "Judge": setup.grading.judge,
         "Version label": run.version_label,

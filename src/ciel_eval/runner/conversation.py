@@ -16,11 +16,11 @@ from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.metrics import total
 from ciel_eval.core.provider import ModelMessage, ModelReply, Provider, Reply, Request, Traits, UnusableReply
 from ciel_eval.core.reasoning import without_reasoning
+from ciel_eval.core.run import USUAL_ERROR
 from ciel_eval.core.steps import Step, Usage, final_text, split_turns
 
 MOST_TOOL_ROUNDS = 25  # in one turn; a model that goes on calling tools would spend without end
 STOP = "###STOP###"
-USUAL_ERROR = "^Error"
 _MATCH_SECONDS = 1.0
 
 _USER_ROLE = f"""\

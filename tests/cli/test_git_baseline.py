@@ -1,5 +1,6 @@
 """`--baseline git:REF`, in real repositories."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -107,6 +108,17 @@ def test_an_editable_install_imports_the_baselines_code(repository):
     repository.commit("change")
     repository.write("lib/sums.py", FORGETS)
     assert repository.compare("--python", ".venv/bin/python", expect=1)["broken"] == ["s2"]
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
+def test_a_workspaces_package_is_the_baselines_own(repository):
+    repository.write("bot.cjs", "module.exports = (query) => require('@shop/sums')(+query[8])")
+    repository.write("packages/sums/index.js", "module.exports = (n) => n + 1")
+    (repository.path / "node_modules/@shop").mkdir(parents=True)
+    (repository.path / "node_modules/@shop/sums").symlink_to("../../packages/sums")
+    repository.commit("change")
+    repository.write("packages/sums/index.js", "module.exports = (n) => n + (n != 2)")
+    assert repository.compare("--provider", "node", "--target", "bot.cjs", expect=1)["broken"] == ["s2"]
 
 
 def test_a_submodule_is_taken_at_its_old_commit(repository, tmp_path):

@@ -17,7 +17,13 @@ from tests.support.loopback import Respond
 
 pytestmark = pytest.mark.real
 
-PYTHON_PACKAGES = ["pydantic-ai-slim[openai]", "openai-agents", "langgraph", "langchain", "langchain-openai"]
+PYTHON_PACKAGES = [
+    "pydantic-ai-slim[openai]",
+    "openai-agents",
+    "langchain",
+    "langchain-openai",
+    "langgraph-checkpoint-sqlite",
+]
 NODE_PACKAGES = ["ai", "@ai-sdk/openai", "zod", "tsx"]
 
 REFUND = '''
@@ -50,11 +56,14 @@ LANGGRAPH = """
     refund.handle_tool_error = True
     parts = {"model": ChatOpenAI(model="gpt-4o-mini"), "tools": [refund], "system_prompt": "Be kind."}
     agent, remembering = create_agent(**parts), create_agent(**parts, checkpointer=InMemorySaver())
+    import sqlite3
+    from langgraph.checkpoint.sqlite import SqliteSaver
+    on_disk = create_agent(**parts, checkpointer=SqliteSaver(sqlite3.connect("state.db", check_same_thread=False)))
     def function(messages): return agent.invoke({"messages": messages})
 """
 AI_SDK = """
     import { openai } from "@ai-sdk/openai";
-    import { generateText, stepCountIs, streamText, tool, ToolLoopAgent } from "ai";
+    import { generateObject, generateText, stepCountIs, streamText, tool, ToolLoopAgent } from "ai";
     import { z } from "zod";
     const refund = tool({
       inputSchema: z.object({ order: z.number() }),
@@ -67,6 +76,8 @@ AI_SDK = """
     export const agent = new ToolLoopAgent({ ...parts, instructions: "Be kind." });
     export const generating = (_: string, { modelMessages }: any) =>
       generateText({ ...parts, system: "Be kind.", messages: modelMessages });
+    export const object = (prompt: string) =>
+      generateObject({ model: parts.model, prompt, schema: z.object({ refunded: z.boolean() }) });
     export const streaming = (prompt: string) => streamText({ ...parts, system: "Be kind.", prompt });
 """
 
@@ -86,8 +97,10 @@ def support_model(call):
     """Refunds the order that it is told to, and says what the tool said."""
     last = call.json["messages"][-1]
     said = last["content"] if isinstance(last["content"], str) else last["content"][0]["text"]
-    offered = [tool["function"]["name"] for tool in call.json["tools"]]
+    offered = [tool["function"]["name"] for tool in call.json.get("tools", ())]
     message = {"role": "assistant", "content": f"Done: {said}" if last["role"] == "tool" else "You are welcome."}
+    if "response_format" in call.json:
+        message["content"] = '{"refunded": true}'
     if last["role"] == "user" and said.startswith("Refund"):
         function = {"name": "refund", "arguments": json.dumps({"order": int(said.split()[-1])})}
     elif "final_result" in offered:
@@ -162,7 +175,9 @@ def test_calls_results_failures_and_cost_are_read(ask, source, name):
     assert done.cost == pytest.approx(2000 * 0.15e-6 + 200 * 0.6e-6)
 
 
-@targets(pydantic_ai="agent", agents_sdk="agent", langgraph="agent remembering function", ai_sdk="agent generating")
+@targets(
+    pydantic_ai="agent", agents_sdk="agent", langgraph="agent remembering on_disk function", ai_sdk="agent generating"
+)
 def test_a_dialogue_reaches_the_model_once_and_whole(ask, source, name):
     (answer,) = ask(source, name, [{"dialogue": [{"say": "Refund 42"}, {"say": "Thanks"}]}])
     assert [len(turn.tool_calls) for turn in answer.reply.turns()] == [1, 0]
@@ -182,6 +197,11 @@ def test_a_structured_answer_is_its_json_and_no_tool_call(ask):
     """
     (answer,) = ask(structured, "agent", [{"query": "Refund 42"}])
     assert (json.loads(answer.reply.text), len(answer.reply.tool_calls)) == ({"refunded": True}, 1)
+
+
+def test_the_ai_sdks_object_is_its_json(ask):
+    (answer,) = ask(AI_SDK, "object", [{"query": "Is it done?"}], expect=3)  # it reports no tools to count
+    assert (json.loads(answer.reply.text), answer.reply.usage.total) == ({"refunded": True}, 1100)
 
 
 def test_a_stream_that_fails_part_way_is_an_error(ask):

@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 
-from ciel_eval.core.answer import Finding, Grade
+from ciel_eval.core.answer import Finding, Grade, Preference
 from ciel_eval.core.provider import ToolCall
 from ciel_eval.core.run import Setup, Spend
-from ciel_eval.core.verdict import Limit, MetricChange, Reason, TagSummary
+from ciel_eval.core.verdict import Limit, MetricChange, Pairwise, Reason, TagSummary
 from ciel_eval.report.markdown import render_markdown
 from tests.support.builders import answer, errored, result
 from tests.support.github_markdown import LIVE, parse
@@ -283,3 +283,17 @@ def test_a_broken_answer_says_whether_retrieval_lost_its_passage(retrieved, said
     assert said in render_markdown(
         compared([replace(case, before=answer(True, context_ids=("faq-1",)))], broken=("a",))
     )
+
+
+def test_the_worst_losses_stand_side_by_side_with_the_judges_reason():
+    def lost(case_id):
+        case = replace(result(case_id, answer(True, "Thin. " * 20), expected=None), before=answer(True, "Full. " * 20))
+        case.answer.preferences = (Preference("pairwise:complete", ("old", "old"), "B leaves out the date"),)
+        return case
+
+    judged = Pairwise(losses=("b", "a"), tallies={"b": (0, 1, 3)})
+    failures = (Reason("pairwise_lost", ("b", "a"), {"size": 1.0}),)
+    report = render_markdown(compared([lost("a"), lost("b")], pairwise=judged, verdict={"failures": failures}))
+    _, before, now, why = row(report, "`question b`")
+    assert "Full." in before and "Thin." in now and "lost 3 of 4" in why and "B leaves out the date" in why
+    assert report.index("question b") < report.index("question a") and report.count("question a") == 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ciel_eval.core.answer import Answer, CaseResult
+from ciel_eval.core.answer import Answer, CaseResult, Finding
 from ciel_eval.core.case import Case
 from ciel_eval.core.classes import confusion
 from ciel_eval.core.metrics import format_value, summarise
@@ -19,7 +19,10 @@ from ciel_eval.report.view import view_of
 
 CaseStatus = Literal[
     "broken",
+    "loss",
     "dropped",
+    "writes changed",
+    "known failure",
     "failing",
     "errored",
     "unconfirmed",
@@ -75,13 +78,16 @@ def case_groups(run: Run) -> list[Group]:
         dropped = _dropped(verdict, comparison)
         ids: dict[CaseStatus, Sequence[str]] = {
             "broken": comparison.broken,
+            "loss": comparison.pairwise.losses if comparison.pairwise else (),
             "dropped": list(dropped),
             "errored": [result.case.id for result in errored if result.case.id not in broken],
+            "writes changed": comparison.writes_changed,
             "unconfirmed": [case_id for case_id in comparison.unconfirmed if case_id not in dropped],
             "drifted": comparison.drifted,
             "flaky": [case_id for case_id in comparison.flaky if case_id not in dropped],
             "fixed": comparison.fixed,
             "still failing": [case_id for case_id in comparison.still_failing if case_id not in dropped],
+            "known failure": comparison.known_failures,
             "added": comparison.added,
             "edited": comparison.edited,
         }
@@ -104,6 +110,7 @@ def case_groups(run: Run) -> list[Group]:
 def _dropped(verdict: Verdict, comparison: Comparison) -> dict[str, None]:
     """The cases that a change in a figure names, such as the fall of a tag or a rise in cost; the largest first."""
     listed = {*comparison.broken, *comparison.added, *comparison.edited}
+    listed.update(comparison.pairwise.losses if comparison.pairwise else ())
     falls = (reason for reason in verdict.failures if "size" in reason.values and not _is_floor(reason))
     return dict.fromkeys(case_id for reason in falls for case_id in reason.cases if case_id not in listed)
 
@@ -127,7 +134,12 @@ def _each_error_first(errored: list[CaseResult]) -> list[CaseResult]:
 def evidence(run: Run, result: CaseResult) -> str:
     comparison = verdict_of(run).comparison
     told = comparison.evidence.get(result.case.id, "") if comparison else ""
-    return "; ".join(filter(None, (told, *_figures_named(run, result))))
+    tally = comparison.pairwise.tallies.get(result.case.id) if comparison and comparison.pairwise else None
+    judged = tally and f"lost {tally[2]} of {sum(tally)} comparisons"
+    known = result.case.known_failure and not run.redacted and f"known failure: {result.case.known_failure}"
+    return "; ".join(
+        part for part in (told, judged, known, *_figures_named(run, result)) if isinstance(part, str) and part
+    )
 
 
 def _figures_named(run: Run, result: CaseResult) -> Iterator[str]:
@@ -156,6 +168,8 @@ def complaints(answer: Answer) -> list[str]:
     if answer.error is not None:
         return [f"error: {answer.error}" if answer.error else "error"]
     failed = [finding for finding in answer.grade.findings if finding.passed == answer.passed]
+    lost = (one for one in answer.preferences if one.against == "baseline" and one.outcome == "loss")
+    failed += (Finding(one.check, False, one.reason) for one in lost)
     # A rubric can be a paragraph, and must leave room for the judge's reason.
     lines = [" – ".join(filter(None, (shorten(finding.check, 60), finding.reason))) for finding in failed]
     return [*lines, _FINISHES[answer.reply.finish]] if answer.reply.finish in _FINISHES else lines

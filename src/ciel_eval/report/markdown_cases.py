@@ -25,7 +25,7 @@ class CaseList:
         self._run = run
         self._group = group
         self._drawn: list[dict[str, str]] = []
-        self._tabular = all(map(_is_short, group.results[:10]))
+        self._tabular = group.status == "loss" or all(map(_is_short, group.results[:10]))
         told = {evidence(run, result) for result in group.results}
         self._common_evidence = prose(told.pop(), _TEXT) if len(told) == 1 < len(group.results) else ""
 
@@ -33,6 +33,8 @@ class CaseList:
         self._drawn += map(self._fields, self._group.results[len(self._drawn) : stop])
         cases = self._drawn[start:stop]
         header = ("Case", "Expected", "Before", "Now", "Evidence" if any(case["evidence"] for case in cases) else "Why")
+        if self._group.status == "loss":  # the judge's reason speaks of A and B
+            header = ("Case", "Expected", "Baseline (A)", "Now (B)", "The judge's reason")
         body = table(header, map(_row, cases)) if self._tabular else "\n\n".join(map(_block, cases))
         return f"Each: {self._common_evidence}\n\n{body}" if self._common_evidence and start == 0 else body
 

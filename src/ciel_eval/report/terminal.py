@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from ciel_eval.core.answer import CaseResult
+from ciel_eval.core.classes import is_class_metric
 from ciel_eval.core.metrics import RESOURCE_UNITS, format_value
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, log_safe, one_line
@@ -74,11 +75,11 @@ def _informative(run: Run, figures: list[Figure]) -> list[Figure]:
     """
     idle = set(map(metric_label, RESOURCE_UNITS)) if run.setup.kind == "mock" else set()
     unknown, compared = format_value("cost", None), verdict_of(run).comparison is not None
-    return [
-        row
-        for row in figures
-        if row.limit or (row.name not in idle and (row.tells if compared else row.now != unknown))
-    ]
+
+    def informs(row: Figure) -> bool:
+        return row.tells or not (compared or row.now == unknown or is_class_metric(row.name))
+
+    return [row for row in figures if row.limit or (row.name not in idle and informs(row))]
 
 
 def _listing(run: Run, group: Group) -> Listing:

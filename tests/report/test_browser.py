@@ -12,6 +12,7 @@ from ciel_eval.core.answer import Answer, Finding, Grade, Preference
 from ciel_eval.core.provider import Reply
 from ciel_eval.core.run import Grading, Setup
 from ciel_eval.core.steps import Step
+from ciel_eval.core.verdict import Pairwise
 from ciel_eval.report.dashboard import render_dashboard
 from ciel_eval.report.html import render_html
 from ciel_eval.trends import analyse
@@ -402,7 +403,9 @@ def judged_pairs():
 
 
 def test_pairwise_losses_come_first_side_by_side_with_the_judges_reason(show):
-    page = show(render_html(compared(judged_pairs())))
+    page = show(
+        render_html(compared(judged_pairs(), pairwise=Pairwise(("won",), ("lost",), ("by-position",), ("unread",))))
+    )
     assert listed(page) == ["lost", "unread", "won", "by-position"]
     assert {"Loss 1", "Not judged 1", "Win 1", "Tie 1"} <= set(page.locator("#kinds button").all_inner_texts())
     opened = page.locator(".case[open]")

@@ -74,14 +74,16 @@ def _cases(run: Run) -> Iterator[dict[str, Any]]:
     for group in case_groups(run):
         for result in group.results:
             kinds[result.case.id].append(group.status)
-    for outcome in ("loss", "not judged", "win", "tie"):
-        for result in run.results:
-            if result.pairwise and (judged := _outcome(result.answer)) == outcome:
-                kinds[result.case.id].append(judged)
+    comparison = overview.verdict_of(run).comparison
+    if pairs := comparison and comparison.pairwise:
+        unknown = (*pairs.unjudged, *pairs.uncompared)
+        for outcome, ids in {"loss": pairs.losses, "not judged": unknown, "win": pairs.wins, "tie": pairs.ties}.items():
+            for case_id in ids:
+                kinds[case_id].append(outcome)
     rank = {case_id: place for place, case_id in enumerate(kinds)}
     ordered = sorted(run.results, key=lambda result: rank.get(result.case.id, len(rank)))
     yield from (_case(run, result, kinds.get(result.case.id, [])) for result in ordered)
-    if comparison := overview.verdict_of(run).comparison:
+    if comparison:
         yield from (
             {"id": case_id, "kinds": ["removed"], "query": comparison.removed_queries.get(case_id, "")}
             for case_id in comparison.removed

@@ -24,6 +24,13 @@ def is_class_metric(name: str) -> bool:
     return name in (MACRO_F1, VALID_LABEL) or name.startswith(("recall.", "precision."))
 
 
+def lowers(metric: str, answer: Answer) -> bool:
+    """Whether the answer is a mistake that this class metric counts."""
+    wanted, given = answer.grade.label or ("", "")
+    counted = (MACRO_F1, f"recall.{wanted}", VALID_LABEL if given is None else f"precision.{given}")
+    return wanted != given and metric in counted
+
+
 def class_metrics(answers: Iterable[Answer]) -> dict[str, float]:
     """Over the labels of the references. As in scikit-learn, a label that is never given has a precision of 0."""
     wanted, given, right = Counter[str](), Counter[str | None](), Counter[str]()

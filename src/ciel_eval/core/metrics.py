@@ -1,7 +1,7 @@
 """The suite's figures: how each is computed, which way is better, and how it is written."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
@@ -23,13 +23,15 @@ RESOURCE_UNITS: dict[str, Unit] = {
 }
 # Only a streamed answer has these, and a run with none leaves them out.
 FIRST_TOKEN = {"first_token_p50": 0.5, "first_token_p95": 0.95}
+FIELD_SCORE = "json_fields."  # followed by the field's path
+PASS_K = "pass^"  # followed by k
 # Reported for every case, but they decide nothing unless the user asks.
 ADVISORY_SCORES = frozenset({"context_relevance", "answer_relevance"})
 _OVERLAP_SCORES = ADVISORY_SCORES | {"exact_match", "f1_token", "faithfulness"}
 
 
 def unit_of(metric: str) -> Unit:
-    return "share" if metric == "pass_rate" else RESOURCE_UNITS.get(metric, "score")
+    return "share" if metric == "pass_rate" or metric.startswith(PASS_K) else RESOURCE_UNITS.get(metric, "score")
 
 
 def higher_is_better(metric: str) -> bool:
@@ -68,6 +70,21 @@ def score_means(answers: Sequence[Answer]) -> dict[str, float | None]:
                 column.append(score)
     means = {name: math.fsum(column) / len(column) if column else None for name, column in columns.items()}
     return {**means, **class_metrics(answers)}
+
+
+def pass_k(cases: Sequence[Sequence[Answer]]) -> dict[str, float]:
+    """The chance that k tries of a case all pass, for each k up to the fewest answers that a case has.
+
+    It is the share of the sets of k answers that all pass, averaged over the cases (Yao et al., tau-bench).
+    """
+    repeats = min(map(len, cases), default=0)
+    if repeats < 2:
+        return {}
+    counts = Counter((sum(answer.passed for answer in answers), len(answers)) for answers in cases).items()
+    return {
+        f"{PASS_K}{k}": math.fsum(n * math.comb(good, k) / math.comb(of, k) for (good, of), n in counts) / len(cases)
+        for k in range(1, repeats + 1)
+    }
 
 
 def percentile(ordered: Sequence[float], share: float) -> float:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import Comparison, MetricStatus, Tally
-from ciel_eval.gate.evidence import FIRST_ROUND_LEVEL, Evidence
+from ciel_eval.gate.evidence import Evidence
 from ciel_eval.gate.falls import PASS_RATE, smallest_drop_detected
 from ciel_eval.gate.flips import Flip
 from ciel_eval.gate.metric_changes import Measurements
@@ -39,10 +39,11 @@ def compare(head: Run, pairing: Pairing, found: Evidence, measurements: Measurem
         edited=tuple(lists["edited"]),
         tallies=tallies,
         removed_queries={result.case.id: result.case.query for result in pairing.removed},
+        writes_changed=tuple(found.writes.confirmed),
         metrics=measurements.changes(found, status),
         p_value=found.suite.p_value if found.suite.p_value < 1 else None,
         inconclusive=inconclusive,
-        detectable_drop=smallest_drop_detected(pairing.pairs, FIRST_ROUND_LEVEL) if wants_size else None,
+        detectable_drop=smallest_drop_detected(pairing.pairs, found.first_round_level) if wants_size else None,
     )
 
 

@@ -2,18 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from ciel_eval.core.metrics import scores_in_use
+from ciel_eval.core.metrics import FIELD_SCORE, scores_in_use
 from ciel_eval.core.run import Run
 from ciel_eval.gate import falls
 from ciel_eval.gate.falls import PASS_RATE, Fall
 from ciel_eval.gate.flips import Flip, Resending, confirm_all, confirm_flips, confirm_mass_flip, find_flips
 from ciel_eval.gate.pairing import Pair, Pairing
+from ciel_eval.gate.preferences import Preferences, weigh_preferences
 from ciel_eval.gate.questions import Rounds, can_resend
 from ciel_eval.gate.stats import stratified_z
+from ciel_eval.gate.writes import ChangedWrites, find_changed_writes
 
 # An unchanged run may be blocked 1 time in 100, by all the tests together. These are the largest p-values that prove a
 # fall in fresh answers. Each test blocks less often than its level, since the first answers must raise a doubt too.
@@ -26,6 +28,7 @@ _SCORE_DOUBT_LEVEL = 0.13  # the least that three cases can reach
 FIRST_ROUND_LEVEL = 0.008
 FALSE_BLOCKS = 0.01
 
+_MEANS_OF_OTHERS = frozenset({"python", "recall_at", "json_fields"})
 _LEAST_SCORE_DROP = 0.02
 LEAST_GROUP_DROP = 0.1  # on top of what the whole suite may lose
 
@@ -42,6 +45,12 @@ class Evidence:
     rose: bool = False  # the pass rate, by more than noise
     mass_flip: bool | None = None  # so many cases were lost (True) or gained that only a sample was asked again
     could_not_ask: bool = False
+    preferences: Preferences = field(default_factory=Preferences)
+    writes: ChangedWrites = field(default_factory=ChangedWrites)
+
+    @property
+    def first_round_level(self) -> float:
+        return FIRST_ROUND_LEVEL - self.preferences.level_spent
 
     @property
     def falls(self) -> list[Fall]:
@@ -66,12 +75,24 @@ def groups_of(head: Run, pairs: Sequence[Pair]) -> Groups:
     return {tag: groups[tag] for tag in sorted(groups.keys() - head.policy.tag_max_broken) if len(groups[tag]) < whole}
 
 
+def classes_of(pairs: Sequence[Pair]) -> Groups:
+    """A classifier's cases, by their reference's label."""
+    classes: defaultdict[str, list[Pair]] = defaultdict(list)
+    for pair in pairs:
+        if label := pair.now.answers[0].grade.label:
+            classes[label[0]].append(pair)
+    return dict(sorted(classes.items()))
+
+
 def gather_evidence(head: Run, baseline: Run, pairing: Pairing) -> Rounds[Evidence]:
     """Edited cases can break, and take no part in the figures. In a shard this only gathers answers."""
     pairs, deterministic = pairing.pairs, is_deterministic(head)
     possible = can_resend(head, baseline) or any(pair.now.resent for pair in pairing.matched)
     resending = Resending(possible, possible and head.setup.vendor)
     found = Evidence(find_flips(pairing.matched, deterministic=deterministic))
+    found.preferences = yield from weigh_preferences(
+        head, baseline, pairing.matched, resending, deterministic=deterministic
+    )
     if deterministic:
         yield from confirm_all(found.flips, resending)
     else:
@@ -91,6 +112,7 @@ def gather_evidence(head: Run, baseline: Run, pairing: Pairing) -> Rounds[Eviden
         found.could_not_ask |= bool(unanswered)
         _decide_on_first_answers(found, unanswered)
         _confirm_gains(found)
+    found.writes = yield from find_changed_writes(head, baseline, pairs, deterministic=deterministic)
     confirmed = (_loss(flip) for pair, flip in settled.items() if not pair.edit)
     found.drop = math.fsum([*found.suite.losses.values(), *confirmed]) / max(1, len(pairs))
     return found
@@ -120,22 +142,24 @@ def _add_pass_rates(found: Evidence, head: Run, pairs: Sequence[Pair], settled: 
         least, own = (left + 1e-9) / max(1, len(rest)), {pair: sides[pair] for pair in rest if pair in sides}
         return Fall(PASS_RATE, rest, level, group, _DOUBT * level, least, losses, sides=own)
 
-    allowed, groups = head.policy.max_drop or 0, groups_of(head, pairs)
+    allowed = head.policy.max_drop or 0
     found.suite = fall_of(pairs, allowed, _SUITE_LEVEL)
-    found.groups = [
-        fall_of(members, allowed + LEAST_GROUP_DROP, _GROUPS_LEVEL / len(groups), name)
-        for name, members in groups.items()
-    ]
+    tags, classes = groups_of(head, pairs), classes_of(pairs)
+    level = _GROUPS_LEVEL / max(1, len(tags) + len(classes))
+    for groups in (tags, classes):
+        for name, members in groups.items():
+            fall = fall_of(members, allowed + LEAST_GROUP_DROP, level, name)
+            found.groups.append(replace(fall, is_class=groups is classes))
 
 
 def _add_scores(found: Evidence, head: Run, pairs: Sequence[Pair], settled: Mapping[Pair, Flip]) -> None:
-    graded = set()  # a score that is only ever 0 or 1 is left to the pass rate
+    graded = set()
     for pair in pairs:
         before, now = pair.before.answers[0].grade.scores, pair.now.answers[0].grade.scores
         if now != before:
-            moves = ((name, new, before.get(name)) for name, new in now.items())
-            graded |= {name for name, new, old in moves if new is not None and old is not None and (new - old) % 1}
-    names = scores_in_use(head, graded)
+            graded |= {name for name, new in now.items() if _moved_by_degrees(name, before.get(name), new)}
+    names = [name for name in scores_in_use(head, graded) if not _has_twin(name, graded, pairs)]
+    names.sort(key=lambda name: not name.startswith(FIELD_SCORE))  # a field says more than the mean of them all
     for name in names:
         scored = [pair for pair in pairs if pair.now.answers[0].grade.scores.get(name) is not None]
         rest, sides = [pair for pair in scored if pair not in settled], falls.first_answers(name, scored)
@@ -146,15 +170,32 @@ def _add_scores(found: Evidence, head: Run, pairs: Sequence[Pair], settled: Mapp
         found.scores.append(Fall(name, rest, level, doubt_level=_SCORE_DOUBT_LEVEL, least=least, sides=sides))
 
 
+def _moved_by_degrees(name: str, old: float | None, new: float | None) -> bool:
+    """A score that is only ever 0 or 1 is left to the pass rate. Not so a field, whose case may fail anyway."""
+    if old is None or new is None:
+        return False
+    return new != old if name.startswith(FIELD_SCORE) else bool((new - old) % 1)
+
+
+def _has_twin(name: str, others: Collection[str], pairs: Sequence[Pair]) -> bool:
+    """The mean of one function, one cut-off or one field is that score over again, and is not tested twice."""
+    if name not in _MEANS_OF_OTHERS:
+        return False
+    scores = [result.answer.grade.scores for pair in pairs for result in (pair.before, pair.now)]
+    parts = (other for other in others if other != name and (name == "python" or other.startswith(f"{name}.")))
+    return any(all(score.get(name) == score.get(part) for score in scores) for part in parts)
+
+
 def _decide_on_first_answers(found: Evidence, unanswered: Sequence[Fall]) -> None:
     """For falls that cannot be asked again, or need not be, since the answers never vary."""
     if not unanswered:
         return
-    unspent = FALSE_BLOCKS - falls.first_round_test(found.suite.pairs).size(FIRST_ROUND_LEVEL)
+    spent = falls.first_round_test(found.suite.pairs).size(found.first_round_level)
+    unspent = FALSE_BLOCKS - found.preferences.level_spent - spent
     # A group in which too few cases moved can never block, so it takes no share (Tarone's adjustment).
     shares = len(found.scores) + sum(falls.first_round_test(group.pairs).size(unspent) > 0 for group in found.groups)
     for fall in unanswered:
-        fall.level = FIRST_ROUND_LEVEL if fall is found.suite else unspent / max(1, shares)
+        fall.level = found.first_round_level if fall is found.suite else unspent / max(1, shares)
         if fall.metric == PASS_RATE:
             fall.p_value = falls.first_round_test(fall.pairs).p_fall
         else:

@@ -48,6 +48,7 @@ class Fall:
     unanswered: bool = False  # it was in doubt, and could not be asked again
     sides: Mapping[Pair, Sides] = field(default_factory=dict)  # what the status rests on
     again_read: int = 0
+    is_class: bool = False  # the group is a classifier's class, and no tag
 
     @property
     def losses(self) -> dict[Pair, float]:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from ciel_eval.core.answer import CaseResult
-from ciel_eval.core.metrics import summarise
+from ciel_eval.core.classes import is_class_metric, lowers
+from ciel_eval.core.metrics import RESOURCE_UNITS, summarise
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import Comparison, Limit, Reason, TagSummary
 from ciel_eval.gate.metric_changes import Measurements, value_of
@@ -15,21 +16,30 @@ from ciel_eval.gate.rules import MOST_NAMED, exceeds, ids_of
 
 
 def apply_limits(
-    ruling: Ruling, head: Run, comparison: Comparison | None, measurements: Measurements, excused: Collection[str]
+    ruling: Ruling,
+    head: Run,
+    comparison: Comparison | None,
+    measurements: Measurements,
+    excused: Collection[str],
+    known: Sequence[CaseResult],
 ) -> None:
+    """The `known` failures are not in `head`. They still take time and money, and have their tags."""
     policy = head.policy
     compared = comparison is not None and mostly_compared(comparison.shared, len(head.results))
     floor = policy.floor if compared or policy.floor is not None else policy.floor_without_baseline
     minimums = {**({} if floor is None else {"pass_rate": floor}), **policy.minimums}
     if minimums or policy.maximums or policy.max_rise:
         values = summarise([result.answer for result in head.results])
+        if known:
+            whole = summarise([result.answer for result in (*head.results, *known)])
+            values |= {name: value for name, value in whole.items() if name in RESOURCE_UNITS}
         for metric, bound in minimums.items():
             _bound(ruling, head.results, metric, "min", bound, values.get(metric))
         for metric, bound in policy.maximums.items():
             _bound(ruling, head.results, metric, "max", bound, values.get(metric))
         for metric, bound in policy.max_rise.items():
             _rise(ruling, metric, bound, values, comparison, measurements)
-    _limit_tags(ruling, head, set(comparison.broken if comparison else ()).difference(excused))
+    _limit_tags(ruling, head, set(comparison.broken if comparison else ()).difference(excused), _by_tag(known))
 
 
 def summarise_tags(results: Sequence[CaseResult], pairs: Sequence[Pair], broken: Collection[str]) -> list[TagSummary]:
@@ -60,13 +70,14 @@ def _tag_summary(tag: str, results: list[CaseResult], shared: list[Pair], broken
     return TagSummary(tag, len(results), _pass_rate(results), before / len(shared), (now - before) / len(shared), broke)
 
 
-def _limit_tags(ruling: Ruling, head: Run, broken: Collection[str]) -> None:
+def _limit_tags(ruling: Ruling, head: Run, broken: Collection[str], set_aside: Collection[str]) -> None:
     policy = head.policy
     limited = sorted({*policy.tag_minimums, *policy.tag_max_broken})
     tagged = _by_tag(head.results) if limited else {}
     for tag in limited:
         if not (results := tagged.get(tag)):
-            ruling.errors.append(Reason("unknown_tag", values={"tag": tag}))
+            if tag not in set_aside:
+                ruling.errors.append(Reason("unknown_tag", values={"tag": tag}))
             continue
         if tag in policy.tag_minimums:
             _bound(ruling, results, "pass_rate", "min", policy.tag_minimums[tag], _pass_rate(results), tag)
@@ -99,6 +110,8 @@ def _furthest_out(results: Sequence[CaseResult], metric: str, kind: Literal["min
     """The cases that pull a figure past its bound."""
     if metric == "pass_rate":
         return ids_of(result for result in results if not result.passed)
+    if is_class_metric(metric):
+        return ids_of(result for result in results if lowers(metric, result.answer))
     known = [(value, result) for result in results if (value := value_of(metric, result.answer)) is not None]
     known.sort(key=lambda item: item[0], reverse=kind == "max")
     # A case that is as good as the best is not to blame, unless they are all alike.

@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from heapq import nlargest
 
 from ciel_eval.core.answer import Answer
-from ciel_eval.core.metrics import FIRST_TOKEN, RESOURCE_UNITS, percentile, scores_in_use
+from ciel_eval.core.metrics import FIRST_TOKEN, RESOURCE_UNITS, pass_k, percentile, scores_in_use
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import MetricChange, MetricStatus
 from ciel_eval.gate.evidence import Evidence, is_deterministic, least_score_drop
@@ -76,7 +76,7 @@ class Measurements:
                 scores.append(self._share_change(name, column, status))
         amounts = map(self._amount_change, ("tokens", "cost", "cost_per_request"))
         timed = [name for name in _LATENCIES if self._first_tokens[0] or name not in FIRST_TOKEN]
-        return (rate, *scores, *map(self._latency_change, timed), *amounts)
+        return (rate, *self._pass_k_changes(), *scores, *map(self._latency_change, timed), *amounts)
 
     def rose_beyond_noise(self, metric: str, allowed: float) -> bool:
         """For a metric that is already more than the `allowed` share above the baseline's."""
@@ -88,6 +88,16 @@ class Measurements:
         values = ((value_of(metric, p.before.answer), value_of(metric, p.now.answer), p.id) for p in self._pairs)
         rises = {case_id: new - old for old, new, case_id in values if old is not None and new and new > old}
         return tuple(nlargest(most, rises, key=rises.__getitem__))
+
+    def _pass_k_changes(self) -> Iterator[MetricChange]:
+        """They decide nothing: the pass rate's test has used the same answers."""
+        now = pass_k([pair.now.answers for pair in self._pairs])
+        before = pass_k([pair.before.record for pair in self._pairs]) if now else {}
+        for name, value in now.items():
+            if name in before:
+                yield _change(name, before[name], value, "moved", None)
+            else:
+                yield MetricChange(name, None, value, None, "unknown")
 
     def _score_columns(self) -> dict[str, Column]:
         columns: defaultdict[str, Column] = defaultdict(lambda: ([], []))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
 from ciel_eval.core.answer import CaseResult
+from ciel_eval.core.metrics import FIELD_SCORE
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import Comparison, Reason
 from ciel_eval.gate.evidence import LEAST_GROUP_DROP, Evidence, groups_of
@@ -29,6 +30,7 @@ _MOST_RESHUFFLED = 0.05  # of the suite
 _COLLAPSE_LEVEL = 0.004  # how often such a rewrite may be taken for the collapse of a group
 
 MOST_NAMED = 10  # cases, for a figure to which every case adds a little
+_MOST_FIELDS = 3
 
 
 def exceeds(value: float, bound: float) -> bool:
@@ -103,7 +105,8 @@ def fallen_figures(
     yield from collapsed.values()
     for fall in found.groups:
         # Beside a fall of the whole suite, a tag is news only if it fell much further.
-        if fall.status == "fell" and fall.group not in collapsed and not (fell and fall.drop < 2 * found.drop):
+        is_news = fall.group not in collapsed and not (fell and fall.drop < 2 * found.drop)
+        if fall.status == "fell" and is_news and not fall.is_class:
             yield Reason("tag_fell", largest_drops(fall), {"size": fall.whole_drop, **_describe(fall)})
     shown = {change.name: {"before": change.before, "now": change.now} for change in comparison.metrics}
     for fall in found.scores:
@@ -117,7 +120,13 @@ def fallen_figures(
 
 
 def _describe(fall: Fall) -> dict[str, str | float | None]:
-    return {"metric": fall.metric, "tag": fall.group, "p_value": fall.p_value, "repeated": fall.again_read > 0}
+    return {**_figure(fall), "p_value": fall.p_value, "repeated": fall.again_read > 0}
+
+
+def _figure(fall: Fall) -> dict[str, str | None]:
+    if fall.is_class:
+        return {"metric": f"recall.{fall.group}", "tag": None}
+    return {"metric": fall.metric, "tag": fall.group}
 
 
 def largest_drops(fall: Fall) -> tuple[str, ...]:
@@ -166,6 +175,7 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None, found: 
     if comparison:
         yield from about("broken", comparison.broken, fixed=len(comparison.fixed))
         yield from _doubts(comparison, found, failing)
+        yield from about("writes_changed", comparison.writes_changed)
     errored = (result.case.id for result in head.results if result.answer.error is not None)
     yield from about("errored", (case_id for case_id in errored if case_id not in broken), total=len(head.results))
     yield from about("removed_passing", (result.case.id for result in pairing.removed if _passes(result)))
@@ -200,15 +210,26 @@ def _passes(result: CaseResult) -> bool:
     return any(answer.passed for answer in result.record)
 
 
+def _fallen_fields(comparison: Comparison) -> Iterator[Reason]:
+    """The furthest first. Beside broken cases, even a small fall says where to look."""
+    fields = (change for change in comparison.metrics if change.name.startswith(FIELD_SCORE))
+    fallen = [f for f in fields if (f.delta or 0) < 0 and (f.status == "worse" or comparison.broken)]
+    for change in sorted(fallen, key=lambda change: change.delta or 0)[:_MOST_FIELDS]:
+        if change.status == "worse" or change.delta == min(other.delta or 0 for other in fallen):
+            yield Reason("field_fell", values={"metric": change.name, "before": change.before, "now": change.now})
+
+
 def remarks(pairing: Pairing, comparison: Comparison, found: Evidence) -> Iterator[Reason]:
     if found.mass_flip is not None:
         yield Reason("mass_flip", values={"down": found.mass_flip})
+    yield from _fallen_fields(comparison)
+    yield from about("writes_differ", found.writes.unasked)
     fell = any(fall.status == "fell" for fall in found.falls)
     if found.could_not_ask and not (comparison.inconclusive or comparison.broken or fell):
         yield Reason("could_not_ask", values={"detectable": comparison.detectable_drop})
     for fall in found.falls:
         if fall.status == "drifted" and (fall.group is None or found.suite.status != "drifted"):
-            yield Reason("figure_drifted", values={"metric": fall.metric, "tag": fall.group})
+            yield Reason("figure_drifted", values=_figure(fall))
     if any(map(has_made_up_id, pairing.added)):
         yield from about("maybe_reworded", (result.case.id for result in pairing.removed if has_made_up_id(result)))
     yield from about("recovered", (pair.id for pair in pairing.pairs if pair.before.answer.error and pair.now.passed))

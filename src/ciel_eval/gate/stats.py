@@ -92,6 +92,16 @@ def chance_if_noisy(agreeing: int, record: int, strays: int, answers: int) -> fl
     return math.comb(record, agreeing) * math.fsum(ways) / (total + 1)
 
 
+@lru_cache(maxsize=256)
+def chance_of_losing(meetings: tuple[int, ...], held: int) -> float:
+    """That new answers lose all their comparisons but `held` at most, though they are no worse than the old ones.
+
+    `meetings` says how often each old answer was met. It is as likely to take one rank among those as another.
+    """
+    null = _sum(dict.fromkeys(range(times + 1), 1 / (times + 1)) for times in meetings)
+    return ExactTest(null, held).p_fall
+
+
 def chance_of_share(size: int, net_lost: int, cases: int, lost: int, gained: int) -> float:
     """That `size` cases, drawn at random from a suite that lost and gained so many, hold this net loss or more."""
     ways = sum(

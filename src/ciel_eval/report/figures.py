@@ -5,7 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ciel_eval.core.classes import MACRO_F1, is_class_metric
-from ciel_eval.core.metrics import ADVISORY_SCORES, format_delta, format_value, scores_in_use, summarise, unit_of
+from ciel_eval.core.metrics import (
+    ADVISORY_SCORES,
+    PASS_K,
+    format_delta,
+    format_value,
+    pass_k,
+    scores_in_use,
+    summarise,
+    unit_of,
+)
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count
 from ciel_eval.core.verdict import Limit, MetricChange
@@ -77,13 +86,16 @@ def metric_figures(run: Run) -> list[Figure]:
     values = {name: change.now for name, change in changes.items()}
     if not changes and run.results:
         values = summarise([result.answer for result in run.results])
+        values |= pass_k([result.answers for result in run.results])
     for name, applied in limits.items():
         values.setdefault(name, next((limit.value for limit in applied if limit.kind != "rise"), None))
     used = set(scores_in_use(run, values)) - _twins(values)
     moved = _classes_that_moved(changes)
+    # The strictest pass^k, where it says more than the pass rate.
+    strictest = [name for name in values if name.startswith(PASS_K) and values[name] != values["pass_rate"]][-1:]
     figures = []
     for name, value in values.items():
-        is_news = name in moved or (_is_news(name, changes) and not _is_of_one_class(name))
+        is_news = name in (*moved, *strictest) or (_is_news(name, changes) and not _is_of_one_class(name))
         figure = _metric(name, value, changes.get(name), limits.get(name, []), is_news)
         is_known = value is not None and not (unit_of(name) == "ms" and value < 1)
         tells = name in limits or (name in used and is_known and (name in moved or not _is_of_one_class(name)))

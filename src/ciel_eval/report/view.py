@@ -23,6 +23,12 @@ MEANINGS = {
     "flaky": "the outcome varies from one answer to the next",
     "edited": "the inputs, reference or checks changed",
 }
+# What follows the number of cases: for one, and for more.
+_TITLES = {
+    "loss": ("lost to the baseline's answer",) * 2,
+    "writes changed": tuple(f"{verb}, but with other writes than the baseline's" for verb in ("passes", "pass")),
+    "known failure": ("marked as a known failure", "marked as known failures"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +55,17 @@ class View:
         return [f"{passed:,} of {count(len(run.results), 'case')} passed" if run.results else "no cases"]
 
     def figures(self, run: Run) -> str:
-        """The end of the headline."""
+        """The end of the headline. Where only a judge's choices are measured, the pass rate says nothing."""
+        comparison = verdict_of(run).comparison
+        pairwise = comparison and comparison.pairwise
+        if not (comparison and pairwise and pairwise.judged):
+            return self._pass_rate(run)
+        losses = f"{len(pairwise.losses):,} {'loss' if len(pairwise.losses) == 1 else 'losses'}"
+        tally = f"{count(len(pairwise.wins), 'win')}, {count(len(pairwise.ties), 'tie')} and {losses}"
+        rate = comparison.metrics[0]
+        return tally if rate.before == rate.now == 1 else f"{tally}; {self._pass_rate(run)}"
+
+    def _pass_rate(self, run: Run) -> str:
         comparison, cases = verdict_of(run).comparison, len(run.results)
         if comparison is None:
             passed = sum(result.passed for result in run.results)
@@ -63,6 +79,10 @@ class View:
         comparison = verdict_of(run).comparison
         fixed = len(comparison.fixed) if comparison else 0
         mended = f" and {fixed:,} {'was' if fixed == 1 else 'were'} fixed" if fixed else ""
+        if comparison and comparison.pairwise and comparison.pairwise.judged:
+            better = comparison.pairwise.status == "better"
+            found = "the judge prefers these answers" if better else "no loss beyond noise"
+            return f"Safe to merge: {found}{f', no case broke{mended}' if fixed else ''}; {self.figures(run)}"
         return f"Safe to merge: no case broke{mended}; {self.figures(run)}"
 
     def evidence(self, tally: Tally, where: str) -> str:
@@ -77,9 +97,11 @@ class View:
 
     def noun(self, status: str) -> str:
         """For one case of a list: `broken case`."""
-        return "case" if status in ("still failing", "dropped") else f"{status} case"
+        return "case" if status in ("still failing", "dropped", *_TITLES) else f"{status} case"
 
     def title(self, status: str, results: Sequence[CaseResult]) -> str:
+        if status in _TITLES:
+            return f"{count(len(results), 'case')} {_TITLES[status][len(results) != 1]}"
         title = count(len(results), self.noun(status)) + " still failing" * (status == "still failing")
         if status in ("added", "edited") and (failing := sum(not result.passed for result in results)):
             title += f", {failing:,} failing"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ciel_eval.core.metrics import FIELD_SCORE
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, named, one_line
 from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Reason, Verdict
@@ -71,10 +72,15 @@ def _headline(run: Run, verdict: Verdict) -> str:
             figures = clause(few[0], run)
         # A label lets the change through, so what else it does must be as plain as on any pass.
         besides = [reason for reason in verdict.concerns if verdict.label and reason.rule in _SAID_BESIDE_A_LABEL]
-        why = ", and ".join(clause(reason, run) for reason in (first, *besides))
+        if first.rule != "critical_set_aside":
+            besides += (reason for reason in verdict.concerns if reason.rule == "marked_known")
+        fields = [reason for reason in verdict.remarks if reason.rule == "field_fell"][:1]
+        fields = [reason for reason in fields if reason.values["metric"] != first.values.get("metric")]
+        why = ", and ".join(clause(reason, run) for reason in (first, *fields, *besides))
         return f"{opening}{by_label}: {why}; {figures}"
     if verdict.concerns:
-        said = [clause(reason, run) for reason in verdict.concerns]
+        only_recorded = any(reason.rule == "only_recorded" for reason in verdict.concerns)
+        said = [clause(r, run) for r in verdict.concerns if not (only_recorded and r.rule == "not_compared")]
         shown, more = said[:_CONCERNS_IN_A_HEADLINE], said[_CONCERNS_IN_A_HEADLINE:]
         return f"Not blocked, but {', and '.join(shown)}{', and more' * bool(more)}; {figures}"
     return view.all_clear(run)
@@ -161,9 +167,12 @@ def _inconclusive(facts: Facts) -> str:
     )
 
 
+def _anchor(facts: Facts) -> str:
+    return f"commit {facts['commit'][:7]}, the last accepted run" if facts["commit"] else "the last accepted run"
+
+
 def _since_anchor(facts: Facts) -> str:
-    since = f"commit {facts['commit'][:7]}, the last accepted run" if facts["commit"] else "the last accepted run"
-    return f"the suite has lost {_points(facts['lost'])} since {since}"
+    return f"the suite has lost {_points(facts['lost'])} since {_anchor(facts)}"
 
 
 def _lost_since_anchor(facts: Facts) -> str:
@@ -186,6 +195,41 @@ def _accept_outdated(facts: Facts) -> str:
     return f"The label {ACCEPT_LABEL} was given for {commit}, and {covers}.{new} {cure}"
 
 
+def _lost_and_won(facts: Facts) -> str:
+    by = f" by the pairwise criterion number {facts['criterion']}" if facts["criterion"] else ""
+    return f"{count(facts['losses'], 'answer')} lost to the baseline's{by} and {facts['wins'] or 'none'} won"
+
+
+def _pairwise_inconclusive(facts: Facts) -> str:
+    cure = " With more cases, or a baseline made with --repeats 4, it could tell." if facts["one_rival"] else ""
+    return (
+        f"Inconclusive: {_lost_and_won(facts)}, which the gate could neither confirm nor put down to noise "
+        f"({facts.names}).{cure} --fail-inconclusive blocks on such a loss."
+    )
+
+
+def _behind_anchor(facts: Facts) -> str:
+    return (
+        f"the answers have got worse since {_anchor(facts)} ({facts['losses']:,} lose to it and {facts['wins']:,} win)"
+    )
+
+
+_WHY_ONLY_RECORDED = {
+    "no_baseline": "A pairwise check needs a baseline: these results can be the next run's.",
+    "redacted": "The baseline is redacted, so it holds no answers for the judge to read.",
+    "new": "The baseline has no answer to a new or edited case.",
+    "not_judged": "The judge was not shown the baseline's answers. 'ciel-eval regression' does that.",
+}
+
+
+def _only_recorded(facts: Facts) -> str:
+    return f"the run only recorded {facts.count('answer')}, with no pairwise comparison"
+
+
+def _fell_from(subject: str, facts: Facts) -> str:
+    return f"{subject} fell from {facts['before']:.1%} to {facts['now']:.1%}"
+
+
 def _of_all(cases: Sequence[str], total: int) -> str:
     return f"{len(cases):,} of {count(total, 'case')}"
 
@@ -199,6 +243,12 @@ _CLAUSES: Mapping[str, Phrase] = {
     ),
     "critical_hidden": lambda f: f"an error hid the outcome of {f.count('critical case')} ({f.names})",
     "nothing_passes": lambda f: "no case passes here or on the baseline, so the suite measures nothing",
+    "all_known": lambda f: "every case is marked as a known failure, so the suite measures nothing",
+    "judge_errored": lambda f: f"the judge gave no verdict in {_of_all(f.cases, f['total'])}{_aside(f['error'])}",
+    "judge_follows_position": lambda f: (
+        f"the judge chose by position in {f['followed']:,} of {count(f['total'], 'comparison')}, "
+        "and such a choice measures nothing"
+    ),
     "unknown_tag": lambda f: f"a limit names the tag '{f['tag']}', which no case has",
     "unknown_value": lambda f: (
         f"{f['metric']} has a limit, but its value is unknown"
@@ -218,11 +268,33 @@ _CLAUSES: Mapping[str, Phrase] = {
         f"{_of_all(f.cases, f['total'])} tagged '{f['tag']}' broke, far more than in the rest of the suite"
     ),
     "below_anchor": lambda f: f"{_since_anchor(f)}, and this change adds to the loss",
+    "class_collapsed": lambda f: _fell_from(f"the class '{f['label']}' collapsed: its recall", f),
+    "more_classes_collapsed": lambda f: (
+        f"{f['classes']:,} more {'class' if f['classes'] == 1 else 'classes'} collapsed"
+    ),
+    "pairwise_lost": lambda f: f"{_lost_and_won(f)}, more than noise explains ({_chance(f['p_value'])})",
+    "critical_lost": lambda f: f"{f.count('critical case', 'loses', 'lose')} to the baseline's answer ({f.names})",
+    "pairwise_below_anchor": lambda f: f"{_behind_anchor(f)}, and this change adds to the loss",
+    "critical_set_aside": lambda f: (
+        f"{f.count('critical case', 'was', 'were')} marked as a known failure ({f.names}), "
+        f"which needs the label {ACCEPT_LABEL}"
+    ),
     "inconclusive_blocks": lambda f: "the drop is inconclusive, and --fail-inconclusive is set",
     "limit": _limit,
     "rise": _rise,
     # Concerns.
     "not_compared": lambda f: "not compared with a baseline",
+    "only_recorded": _only_recorded,
+    "pairwise_inconclusive": lambda f: f"inconclusive: {_lost_and_won(f)}, which could be noise",
+    "critical_lost_in_doubt": lambda f: (
+        f"{f.count('critical case', 'lost')} to the baseline's answer, which could be noise"
+    ),
+    "writes_changed": lambda f: f"{f.count('passing case', 'writes', 'write')} something else than on the baseline",
+    "marked_known": lambda f: f"{f.count('case', 'was', 'were')} newly marked as a known failure",
+    "known_fails_again": lambda f: (
+        f"{f.count('case')} marked as a known failure passed on the baseline, and failed here"
+    ),
+    "field_fell": lambda f: _fell_from(f"the field '{f['metric'].removeprefix(FIELD_SCORE)}'", f),
     "few_compared": lambda f: f"only {f['shared']:,} of {count(f['total'], 'case')} could be compared",
     "partial": lambda f: f"only {f['ran']:,} of {count(f['total'], 'case')} ran",
     "inconclusive": lambda f: f"inconclusive: {_unresolved(f)}, which could be noise",
@@ -265,6 +337,23 @@ _NOTES: Mapping[str, Phrase] = {
         f"Model drift: {_figure_name(f)} fell, but the baseline's own requests now do no better."
     ),
     "could_not_ask": _could_not_ask,
+    "only_recorded": lambda f: f"{_sentence(_only_recorded(f))} {_WHY_ONLY_RECORDED[f['why']]}",
+    "pairwise_inconclusive": _pairwise_inconclusive,
+    "pairwise_not_repeated": lambda f: (
+        f"The losses did not repeat: asked again, {count(f['losses'], 'case')} lost and {f['wins']:,} won."
+    ),
+    "pairwise_lost_since_anchor": lambda f: (
+        f"{_sentence(_behind_anchor(f))} This change was not seen to add to that; one that does is blocked."
+    ),
+    "longer_wins": lambda f: (
+        f"The longer answer won {f['longer']:,} of the {f['total']:,} comparisons that had a winner. "
+        "Read a few: the judge may be rewarding length alone."
+    ),
+    "writes_differ": lambda f: (
+        f"Passing, with other writes than on the baseline, in too few answers to rule out noise: {f.names}."
+    ),
+    "known_failures": lambda f: f"Set aside by known_failure, and left out of the comparison: {f.names}.",
+    "known_passes": lambda f: f"{f.count('known failure', 'passes', 'pass')} again, so the mark can go: {f.names}.",
     "lost_since_anchor": _lost_since_anchor,
     "rise_unmeasured": lambda f: f"The limit on a rise in {f['metric']} was not applied: it has no baseline figure.",
     "rise_in_noise": lambda f: f"{_rise(f)}, but noise can explain that, so it does not block.",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ciel_eval.core.metrics import FIRST_TOKEN, RESOURCE_UNITS, summarise
+from ciel_eval.core.metrics import FIRST_TOKEN, RESOURCE_UNITS, pass_k, summarise
 from ciel_eval.core.run import Run
 from ciel_eval.files import atomic_writer
 from ciel_eval.store.codec import dump_header, dump_result
@@ -28,7 +28,7 @@ def kpis(run: Run) -> dict[str, Any]:
         "failed": len(answers) - passed,
         "errors": sum(answer.error is not None for answer in answers),
         "pass_rate": summary.pop("pass_rate") or 0.0,
-        "metrics": summary,
+        "metrics": summary | pass_k([result.answers for result in run.counted] if run.mode == "eval" else []),
         **resources,
     }
 

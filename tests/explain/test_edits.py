@@ -96,3 +96,17 @@ def test_git_applies_the_patch(tmp_path, ending):
     patch = unified_patch("my prompt.txt", f"Be brief.\nSmile!{ending}", "Be brief.\nQuote numbers.\n")
     subprocess.run(["git", "apply"], input=patch.encode(), cwd=tmp_path, check=True)
     assert (tmp_path / "my prompt.txt").read_text() == f"Be brief.\nQuote numbers.{ending}"
+
+
+def test_each_tool_is_an_edit_under_its_name():
+    def tools(**descriptions):
+        listed = [{"type": "function", "function": {"name": n, "description": d}} for n, d in descriptions.items()]
+        return Setup("openai", params={"tools": listed})
+
+    edits = Edits(tools(find="Finds", refund="Refunds"), tools(find="Finds", refund="Avoid", mail="Mails"))
+    assert [edit.added for edit in edits.items] == [
+        ('tools.refund.description: "Avoid"',),
+        ('tools.mail: {"description": "Mails"}',),
+    ]
+    assert edits.undo({0}) == tools(find="Finds", refund="Refunds", mail="Mails")
+    assert edits.undo({0, 1}) == tools(find="Finds", refund="Refunds")

@@ -8,6 +8,7 @@ from difflib import SequenceMatcher, unified_diff
 from itertools import takewhile
 from typing import Any
 
+from ciel_eval.core.params import comparable, with_listed_tools
 from ciel_eval.core.run import Setup
 from ciel_eval.core.verdict import Part
 
@@ -48,16 +49,17 @@ class Edits:
         self._prompt = self._split("prompt", old.prompt, new.prompt)
         self._model: int | None = None
         self._params: dict[int, tuple[tuple[str, ...], Any]] = {}
+        old_params, self._new_params = comparable(old.params, new.params)
         if old.provider != new.provider:  # its model and parameters mean nothing to this one
             return
         if old.model != new.model:
             self._model = self._add(Edit("model", _listed(old.model), _listed(new.model)))
-        for path, was, now in _changed_values(old.params, new.params):
+        for path, was, now in _changed_values(old_params, self._new_params):
             self._params[self._add(Edit("params", _setting(path, was), _setting(path, now)))] = path, was
 
     def undo(self, numbers: Collection[int]) -> Setup:
         """The new set-up without these edits."""
-        params = self._new.params
+        params = self._new_params
         for number, (path, was) in self._params.items():
             params = _with_value(params, path, was) if number in numbers else params
         return replace(
@@ -65,7 +67,7 @@ class Edits:
             system=_joined(self._system, numbers, self._old.system, self._new.system),
             prompt=_joined(self._prompt, numbers, self._old.prompt, self._new.prompt),
             model=self._old.model if self._model in numbers else self._new.model,
-            params=params,
+            params=with_listed_tools(params),
         )
 
     def _add(self, edit: Edit) -> int:
@@ -183,7 +185,8 @@ def _changed_values(
 ) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
     for key in {**old, **new}:
         was, now = old.get(key, _ABSENT), new.get(key, _ABSENT)
-        if isinstance(was, Mapping) and isinstance(now, Mapping):
+        is_schema = path[:1] == ("tools",) and len(path) == 2  # half of its edits undone may not be a valid one
+        if isinstance(was, Mapping) and isinstance(now, Mapping) and not is_schema:
             yield from _changed_values(was, now, (*path, key))
         elif was != now:
             yield (*path, key), was, now

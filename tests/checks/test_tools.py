@@ -208,3 +208,20 @@ def test_calibrate_reads_a_recorded_runs_calls(workspace):
     checks = ("--check", "effects", "--check", "max_steps:1", "--writes", "refund")
     printed = workspace.run("calibrate", "--dataset", "runs.json", *checks, expect=0).stdout
     assert re.findall(r"agreement (\S+)%", printed) == ["100.0", "50.0"]
+
+
+@pytest.mark.parametrize(
+    ("check", "warns"),
+    [
+        ("tool_order:get_order,refnd", True),
+        ("not-tool_called:refnd", True),
+        ({"not-tools": [{"name": "Refund"}]}, True),
+        ("tool_order:get_order,refund", False),
+        ("not-tool_called:delete_order", False),
+        ("not-tool_called:get_order_history", False),
+    ],
+)
+def test_a_misspelt_tool_that_could_never_fail_a_check_is_pointed_out(check, warns):
+    reply = Reply.from_steps([call("get_order"), call("refund")])
+    run = Run("id", "suite", [CaseResult(case(checks=[check]), [Answer(reply, Grade(True))])])
+    assert bool(suggestions(run)) == warns

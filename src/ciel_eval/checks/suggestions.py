@@ -1,10 +1,10 @@
 """Warnings for a suite whose choice of check decides more than its answers do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import partial
+from itertools import chain
 
 from ciel_eval.checks.grader import Grader
 from ciel_eval.core.answer import CaseResult
@@ -18,29 +18,48 @@ from ciel_eval.core.text import count, one_line
 
 
 def suggestions(run: Run) -> list[str]:
-    return [*_too_strict(run, "exact_match"), *_too_strict(run, "accuracy"), *_too_loose(run), *_idle_writes(run)]
+    return [*_too_strict(run, "exact_match"), *_too_strict(run, "accuracy"), *_too_loose(run), *_idle_names(run)]
 
 
-def _idle_writes(run: Run) -> list[str]:
-    """A misspelt --writes leaves its tool free, so `effects` could not fail on it."""
-    writes = run.setup.grading.writes
-    if not writes or run.redacted:
+def _idle_names(run: Run) -> list[str]:
+    """A misspelt tool in --writes, in an order or in a ban is never called, so nothing could fail on it."""
+    if run.redacted:
         return []
-    cases = [result.case for result in run.results]
-    lists = [case.expected_tools for case in cases] + [turn.expected_tools for case in cases for turn in case.dialogue]
+    grading, cases = run.setup.grading, [result.case for result in run.results]
+    turns = [turn for case in cases for turn in case.dialogue]
+    lists = [case.expected_tools for case in cases] + [turn.expected_tools for turn in turns]
     expected = {call.name for calls in lists for call in calls or ()}
     tools = expected | {call.name for result in run.results for call in result.answer.reply.tool_calls}
-    reads = sorted(tool for tool in tools if not is_write(tool, writes))
-    if expected and len(reads) == len(tools):
+    if grading.writes and expected and not any(is_write(tool, grading.writes) for tool in tools):
         return ["--writes matches no tool that was expected or called, so effects compares nothing."]
-    idle = [glob for glob in writes if not any(is_write(tool, [glob]) for tool in tools)]
-    near = [glob for glob in idle if any(map(partial(_is_near, glob), reads))]
-    return [f"--writes {one_line(glob, 60)} matches no tool, but nearly; check its spelling." for glob in near]
+    specs = chain(grading.checks, *(case.checks for case in cases), *(turn.checks for turn in turns))
+    named = {"--writes": {*grading.writes}}
+    for spec in specs if tools else ():
+        named.setdefault(f"{'not-' if spec.negate else ''}{spec.name}", set()).update(_tools_named(spec))
+    return [
+        f"A name in {place} matches no tool of this run, but nearly matches {one_line(tool, 60)}; check its spelling."
+        for place, globs in named.items()
+        for tool in sorted(tools)
+        if not is_write(tool, [*globs])
+        and any(_is_near(glob, tool) and not any(is_write(other, [glob]) for other in tools) for glob in globs)
+    ]
+
+
+def _tools_named(spec: CheckSpec) -> list[str]:
+    """Those that the check is content never to see."""
+    if not (spec.name == "tool_order" or (spec.negate and spec.name in ("tool_called", "tools"))):
+        return []
+    written = spec.argument or spec.options.get("value") or spec.options.get("names") or spec.options.get("name")
+    items = written.split(",") if isinstance(written, str) else written if isinstance(written, list) else [written]
+    return [str(item.get("name") if isinstance(item, Mapping) else item).strip() for item in items if item]
 
 
 def _is_near(glob: str, tool: str) -> bool:
-    stem, tool = glob.lower().strip("*"), tool.lower()
-    return stem in tool or bool(get_close_matches(stem, [tool, tool[: len(stem)]], cutoff=0.8))
+    name, tool = glob.lower(), tool.lower()
+    if "*" in name:
+        name = name.strip("*")
+        return name in tool or bool(get_close_matches(name, [tool[: len(name)]], cutoff=0.8))
+    return bool(get_close_matches(name, [tool], cutoff=0.85))
 
 
 def _too_strict(run: Run, name: str) -> list[str]:

@@ -35,14 +35,15 @@ def evaluate(job: Job) -> Run:
             judge_pairs(run, job.rival, runner, work.suite.template)
             gate = flow.gate(job, run, baseline, can_ask=asks and old is not None)
             settle_doubts(work, runner, gate, old)
+            _note_footprints(work)  # the gate reads in them whether a check's code changed
             decide(job, run, baseline, gate)
             if drop_stale_records(job, run):
                 top_up_records(work, runner)
+                _note_footprints(work)
             if run.verdict and run.verdict.status == "fail" and baseline:
                 from ciel_eval.pipeline.explain import explain_block
 
                 explain_block(work, runner)
-    run.setup = replace(run.setup, footprints=work.footprints.taken())
     _count_savings(work)
     if not run.shard:
         run.warnings += map(Public, (*suggestions(run), *_cheaper_next_time(work), *_corrected_checks(work)))
@@ -70,6 +71,10 @@ def withholding_quotes(settings: Settings) -> Iterator[None]:
         if not (settings.redact and error.may_quote):
             raise
         raise UsageError(withheld(str(error))) from None
+
+
+def _note_footprints(work: Prepared) -> None:
+    work.run.setup = replace(work.run.setup, footprints=work.footprints.taken())
 
 
 def _cheaper_next_time(work: Prepared) -> list[str]:

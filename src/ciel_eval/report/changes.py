@@ -89,9 +89,9 @@ def _edit(cause: Cause, quote: Callable[[str], str]) -> str:
 def _outcome(comparison: Comparison) -> str:
     search = comparison.explanation
     assert search
-    ended = "the search ran out of calls" if search.stopped else "undoing the edits did not mend them"
+    ended = ": the search ran out of calls" * search.stopped
     if not comparison.causes:
-        return f"No single edit explains the broken cases: {ended}."
+        return f"No single edit explains the broken cases{ended}."
     mended = len(comparison.broken) - len(search.unexplained)
     said = (
         f"With {'it' if len(comparison.causes) == 1 else 'them'} undone {'it passes' if mended == 1 else 'they pass'}"
@@ -100,7 +100,7 @@ def _outcome(comparison: Comparison) -> str:
         said += f", but {count(len(search.unfixed), 'fixed case')} would fail again ({named(search.unfixed)})"
     elif kept := len(search.still_fixed):
         said += ", and the fixed case stays fixed" if kept == 1 else f", and the {kept:,} fixed cases stay fixed"
-    return f"{said}. No edit explains {named(search.unexplained)}: {ended}." if search.unexplained else f"{said}."
+    return f"{said}. No single edit explains {named(search.unexplained)}{ended}." if search.unexplained else f"{said}."
 
 
 def _from_to(facts: Facts) -> str:

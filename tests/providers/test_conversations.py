@@ -268,3 +268,12 @@ def test_a_simulated_case_is_shown_by_its_goal(run, workspace, model):
     case = {"simulate": {"goal": "Get 42 refunded", "max_turns": 1}, "checks": ["regex:Done"]}
     run([case], user, "--markdown", "r.md", expect=1)
     assert "Get 42 refunded" in workspace.read("r.md")
+
+
+@pytest.mark.parametrize("results", [{"refund": "paid"}, None])
+def test_a_call_of_a_tool_that_was_taken_away_fails_the_case(run, workspace, serve, results):
+    workspace.write("own.json", [{"name": "get_order"}])
+    case = {"query": "Refund 42", "expected_tools": ["refund"], "tool_results": results}
+    result = run([case], serve(refunding), "--tools", "own.json", expect=None)
+    assert not result["passed"] and result["error_kind"] == "case"
+    assert "refund, which is not one of its tools" in result["error"]

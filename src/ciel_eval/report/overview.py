@@ -126,7 +126,7 @@ def details(run: Run) -> list[tuple[str, str]]:
         "Judge": setup.grading.judge,
         "Version label": run.version_label,
         "Commit": _commit(run.origin),
-        "Baseline": baseline and _listed([baseline.source, _commit(baseline.origin), baseline.version_label]),
+        "Baseline": baseline and _listed([baseline.source, _unless_named(baseline), baseline.version_label]),
         "Paired test": None if chance is None or chance == 1 else f"p = {chance:.2g}, one-sided",
         "Started": run.started_at and moment(run.started_at),
         **dict(outlay(run)),
@@ -149,6 +149,11 @@ def moment(unix_time: float, form: str = "%Y-%m-%d %H:%M UTC") -> str:
 
 def _baseline(baseline: BaselineRef) -> str:
     return _commit(baseline.origin) or baseline.source
+
+
+def _unless_named(baseline: BaselineRef) -> str:
+    commit = _commit(baseline.origin)
+    return "" if commit in baseline.source else commit
 
 
 def _commit(origin: Origin) -> str:

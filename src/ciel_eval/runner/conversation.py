@@ -14,6 +14,7 @@ from typing import Any
 from ciel_eval.core.case import Case, DialogueTurn, Message
 from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.metrics import total
+from ciel_eval.core.params import with_named_tools
 from ciel_eval.core.provider import ModelMessage, ModelReply, Provider, Reply, Request, Traits, UnusableReply
 from ciel_eval.core.reasoning import without_reasoning
 from ciel_eval.core.run import USUAL_ERROR
@@ -96,7 +97,10 @@ class Conversations:
         runs_tools = self.traits.kind in ("model", "mock") and bool(params.get("tools"))
         runs_tools = runs_tools and (bool(case.tool_results) or not self.ends_at_calls(case))
         if self.traits.kind == "recorded" or not (case.dialogue or case.simulate or runs_tools):
-            return self._with_failures(self.provider.answer(request).plain())
+            reply = self.provider.answer(request)
+            if case.expected_tools and (fault := _not_offered(reply, params)):
+                raise UnusableReply(fault, reply.plain(), "case")
+            return self._with_failures(reply.plain())
         talk = _Conversation(self, case, render, request)
         if begun and begun.steps and self.traits.kind == "model":  # a target's own state ended with its process
             talk.resume(begun)
@@ -189,6 +193,8 @@ class _Conversation:
             self.record(reply, (Step("assistant", reply.text), *calls) if reply.text else calls)
             native = reply.native if isinstance(reply, ModelReply) else None
             self.history.append(ModelMessage("assistant", reply.text, calls, native))
+            if fault := _not_offered(reply, params):
+                raise CallFailed(fault, "case")
             missing = [call.name for call in calls if call.text is None]
             if not calls or (missing and is_last and not case.tool_results and self.rules.ends_at_calls(self.case)):
                 return
@@ -242,6 +248,15 @@ class _Conversation:
     def _check_stop(self) -> None:
         if self.rules.stop.is_set():
             raise CallFailed("the run stopped before this conversation ended", "skipped")
+
+
+def _not_offered(reply: Reply, params: Mapping[str, Any]) -> str | None:
+    """A model may go on calling a tool that was taken away, as its prompt still names it. No application runs that."""
+    offered = with_named_tools(params).get("tools")
+    if not (isinstance(reply, ModelReply) and isinstance(offered, Mapping)):
+        return None
+    name = next((call.name for call in reply.waiting if call.name not in offered), None)
+    return name and f"the model called {name}, which is not one of its tools"
 
 
 def _own_steps(reply: Reply) -> list[Step]:

@@ -14,8 +14,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
     ("name", "causes"),
     [
         ("agent", ["refund(order=17, amount=24.5) is extra"]),
-        ("summaries", ["12"]),
-        ("classifier", ["fraud"]),
+        ("summaries", ["A keeps 2 of the report"]),
+        ("classifier", ["'fraud' collapsed"]),
         ("invoices", ["json_fields.total"]),
         ("retrieval", ["'warranty' was not retrieved", "40 soles"]),
     ],

@@ -23,8 +23,9 @@ TOPICS = {
     "fees": ("What does shipping to {country} cost?", "{n} euros", "Shipping to {country} costs {fact}."),
     "warranty": ("How long is the warranty in {country}?", "2 years", "The warranty lasts {fact}."),
 }
-CAREFUL = "Answer in one sentence. Quote the exact figure from our policy."
-FRIENDLY = "Answer in one warm, reassuring sentence."
+EXACT = "Quote the policy's numbers exactly."
+CAREFUL = f"You are the assistant of a bicycle shop.\nAnswer in one sentence.\n{EXACT}\n"
+FRIENDLY = "Be warm and reassuring.\nYou are the assistant of a bicycle shop.\nAnswer in one sentence.\n"
 _REASSURING = {
     "delivery-kenya": "Delivery to Kenya takes about a week.",
     "returns-japan": "Yes, you can return it any time you like.",
@@ -56,7 +57,7 @@ class SupportBot:
         case_id, sentence = self._by_query[query]
         chance = random.Random(f"{self.night} {system} {case_id}")
         time.sleep(chance.lognormvariate(0, 0.3) * (0.32 + self.night / 200))
-        if FRIENDLY in system and case_id in _REASSURING:
+        if EXACT not in system and case_id in _REASSURING:
             return _REASSURING[case_id]
         slipped = self.noisy and chance.random() < _CHANCE_OF_A_SLIP.get(case_id, 0)
         if slipped or case_id in _ALWAYS_WRONG or case_id in self._forgotten[: max(0, self.night - 10) // 4]:

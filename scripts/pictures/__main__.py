@@ -1,6 +1,7 @@
 """Remakes docs/images from runs of the installed command: `python -m scripts.pictures [FOLDER FOR THE RUNS]`."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,12 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 IMAGES = ROOT / "docs" / "images"
 NIGHTS = 30
-WINDOWS = {"comment": (880, 100, 1.25), "agent": (880, 100, 1.25), "report": (1200, 947, 1), "dashboard": (1200, 900, 1)}
+WINDOWS = {
+    "comment": (880, 100, 1.25),
+    "agent": (880, 100, 1.25),
+    "report": (1200, 947, 1),
+    "dashboard": (1200, 900, 1),
+}
 COMMENTS = ("comment", "agent")
 ON_MAIN = {"GITHUB_REF_NAME": "main", "GITHUB_SHA": "3f9c2ab"}
 ON_A_PULL_REQUEST = {"GITHUB_EVENT_NAME": "pull_request"}
@@ -61,12 +67,20 @@ def evaluate(folder):
         ciel_eval("dashboard --history history.jsonl --out dashboard.html", 0)
 
 
+def top_of(comment):
+    """As far as its cases, with the colours that GitHub gives a diff."""
+    html = to_html(comment.partition("#### What to do next")[0])
+    for mark, colours in (("+", "color:#116329;background:#dafbe1"), ("-", "color:#82071e;background:#ffebe9")):
+        html = re.sub(rf"^{re.escape(mark)} .*", rf'<span style="{colours}">\g<0></span>', html, flags=re.MULTILINE)
+    return html
+
+
 def photograph(folder):
     for name in COMMENTS:
         (folder / f"{name}.html").write_text(
             f'<!doctype html><meta charset="utf-8"><style>{(HERE / "github.css").read_text()}</style>'
             '<div class="comment"><header><b>github-actions</b> commented</header>'
-            f"<article>{to_html((folder / f'{name}.md').read_text('utf-8'))}</article></div>",
+            f"<article>{top_of((folder / f'{name}.md').read_text('utf-8'))}</article></div>",
             "utf-8",
         )
     with chromium() as browser:

@@ -68,7 +68,9 @@ def test_the_cause_is_one_sentence_and_says_what_undoing_it_does():
 
 def test_what_was_not_explained_is_said():
     assert blame(blamed(unexplained=tuple("abc")))[0].startswith("No single edit explains")
-    assert "No single edit explains c" in blame(blamed(Cause("model", ("x",), ("y",), ("a", "b")), unexplained=("c",)))[-1]
+    assert (
+        "No single edit explains c" in blame(blamed(Cause("model", ("x",), ("y",), ("a", "b")), unexplained=("c",)))[-1]
+    )
 
 
 def test_the_comment_holds_the_patch_as_it_is_or_not_at_all():

@@ -123,7 +123,8 @@ def _changes(run: Run) -> list[Section]:
     blamed = comparison is not None and bool(comparison.causes)
     folded = verdict.is_safe or blamed
     diffs = [_prompt_diff(f"Changed in {diff.title}", diff.lines, folded=folded) for diff in prompt_diffs(run)]
-    found = "\n\n".join(causes(run, lambda text: code(text, 300), prose)[:_MOST_CAUSES])
+    sentences = causes(run, lambda text: code(text, 300), prose)[:_MOST_CAUSES]
+    found = (" " if len(sentences) == 2 else "\n\n").join(sentences)
     patch = comparison.explanation.patch if comparison and comparison.explanation else None
     return [
         _fixed(f"#### Cause\n\n{found}" if blamed else found),

@@ -124,6 +124,7 @@ def _by_name(before: list[Step], now: list[Step]) -> Iterator[Aligned]:
 
 def _summary(rows: Sequence[StepRow], before: list[Step], now: list[Step]) -> Iterator[tuple[str, str]]:
     gone, new = without(before, now), without(now, before)
+    has_other_effects = bool(gone or new)
     for old in gone:
         if changed := next((call for call in new if call.name == old.name), None):
             new.remove(changed)
@@ -132,6 +133,8 @@ def _summary(rows: Sequence[StepRow], before: list[Step], now: list[Step]) -> It
             yield "Write no longer made", call_text(old)
     yield from (("New write", call_text(call)) for call in new)
     place, row = next(((place, row) for place, row in enumerate(rows, 1) if row.differs), (0, None))
+    if row and row.is_write and has_other_effects:  # it is one of those just named
+        return
     if row and row.before and row.now:
         yield f"First difference, at step {place}", _changed_call(row.before, row.now)
     elif row and (step := row.before or row.now):

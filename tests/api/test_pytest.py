@@ -105,6 +105,16 @@ def test_an_agents_case_means_the_same_from_a_file_and_from_python(workspace):
         Evaluator(agent=agent).run([EvalCase(dialogue=[{"user": "Hello"}])])
 
 
+def test_a_dialogue_can_be_written_in_python():
+    turns = [{"say": "one", "expected": "one"}, {"say": "two", "expected": "three"}]
+    cases = [EvalCase(dialogue=turns[:1]), EvalCase(dialogue=turns)]
+    results = Evaluator(agent=lambda query, session_id: query).run(cases)
+    assert [(result.query, result.response, result.passed) for result in results] == [
+        ("one", "one", True),
+        ("one", "two", False),
+    ]
+
+
 def test_a_run_of_some_cases_stays_out_of_the_history(tmp_path):
     cases = [EvalCase(name, name, id=name) for name in "ab"]
     with pytest.warns(UserWarning, match="not recorded"):

@@ -154,3 +154,12 @@ def test_a_pairwise_case_that_was_never_judged_is_not_a_tie():
     for result in (*runs["a"].results, *runs["b"].results):
         result.pairwise = True
     assert compare_variants(runs, None).variants[1].doubt == "unmeasured"
+
+
+def test_the_page_shows_an_agents_calls_and_turns(workspace):
+    shutil.copytree(EXAMPLE.with_name("agent"), workspace.path, dirs_exist_ok=True)
+    variants = "variants: {full: {system: policy.txt}, short: {system: policy-shortened.txt}}\n"
+    workspace.write("ciel-eval.yaml", workspace.read("ciel-eval.yaml") + variants)
+    workspace.run("matrix", expect=0)
+    page = workspace.read("matrix.html")
+    assert "refund(order=17, amount=24.5) → Refunded" in page and "user: Refund it." in page

@@ -164,9 +164,9 @@ def _with_agent_fields(converted: Case, case: EvalCase, place: str) -> Case:
     if not given:
         return converted
     query = "" if given.get("dialogue") and converted.dialogue else converted.query
-    record = ColumnMapper(place, {}).split({"query": query, **plain(given)})
+    record = ColumnMapper(place, {}).split({"query": query or None, **plain(given)})
     script = take_script(record, place, recorded=False)
-    read = with_expectations(replace(Case("", record.fields["query"]), **script), record)
+    read = with_expectations(replace(Case("", record.fields.get("query") or ""), **script), record)
     for doubt in record.doubts:
         raise UsageError(f"{place}: {doubt}")
     for name, value in given.items():

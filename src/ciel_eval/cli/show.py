@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import click
@@ -30,7 +31,7 @@ _CHANGES = ("broken", "fixed", "flaky", "unconfirmed", "drifted", "still_failing
 def show(case_id: str, results: Path | None) -> int:
     """Print one case in full: the request, every answer, the reasons, and what differs from the baseline.
 
-    The start of an id is enough.
+    The start of an id is enough, or a glob that matches one.
     """
     path = results or load_settings({}).out or Path("results.json")
     run = read_results(path)
@@ -41,9 +42,10 @@ def show(case_id: str, results: Path | None) -> int:
 
 def _find(run: Run, case_id: str, path: Path) -> CaseResult:
     by_id = {result.case.id: result for result in run.results}
-    matches = [case_id] if case_id in by_id else [known for known in by_id if known.startswith(case_id)]
+    fitting = [known for known in by_id if known.startswith(case_id) or fnmatchcase(known, case_id)]
+    matches = [case_id] if case_id in by_id else fitting
     if len(matches) > 1:
-        raise UsageError(f"{path}: several ids start with '{case_id}': {named(matches)}")
+        raise UsageError(f"{path}: several ids match '{case_id}': {named(matches)}")
     if not matches:
         hint = did_you_mean(case_id, by_id)
         cure = hint if hint.endswith("?") else f"it holds {named(list(by_id)) or 'none'}"
@@ -54,6 +56,8 @@ def _find(run: Run, case_id: str, path: Path) -> CaseResult:
 def _page(run: Run, result: CaseResult) -> Iterator[str]:
     case, comparison = result.case, run.verdict and run.verdict.comparison
     changes = [change.replace("_", " ") for change in _CHANGES if comparison and case.id in getattr(comparison, change)]
+    if (preferred := result.answer.preference()) is not None:
+        changes.append(f"pairwise {preferred}")
     marks = [_outcome(result.answer), *changes, *(["critical"] if case.critical else [])]
     yield f"{case.id}: {', '.join(marks)}" + (f" ({case.location})" if case.location else "")
     if run.redacted:
@@ -159,6 +163,9 @@ def _answer(answer: Answer) -> Iterator[str]:
     yield from _entry("error", answer.error) if answer.error else ()
     for finding in answer.grade.findings:
         yield from _entry(f"{'passed' if finding.passed else 'failed'} {finding.check}", finding.reason)
+    for preference in answer.preferences:
+        outcome = f"{preference.outcome} against the {preference.against}'s answer"
+        yield from _entry(f"{outcome}, {preference.check}", preference.reason)
     if scores := [f"{name} {score:.2f}" for name, score in answer.grade.scores.items() if score is not None]:
         yield from _entry("scores", ", ".join(scores))
 

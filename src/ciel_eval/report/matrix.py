@@ -7,9 +7,11 @@ from ciel_eval.core.matrix import Matrix, Variant
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.text import count, log_safe, named, one_line, shorten
 from ciel_eval.report import escape
+from ciel_eval.report.cases import asked
+from ciel_eval.report.steps import describe
 
 HEADER = ("Variant", "Pass rate", "Change, 95% interval", "Standing", "Cost per 1,000", "Latency, median", "p95")
-_ANSWER_CHARACTERS = 2000
+_ANSWER_CHARACTERS, _STEP_CHARACTERS = 2000, 300
 _PLOT = {"left": 52, "right": 560, "top": 14, "bottom": 200}
 
 
@@ -109,12 +111,14 @@ def _cell(result: CaseResult | None) -> _Cell:
     passes = sum(answer.passed for answer in result.answers)
     outcome = "flaky" if 0 < passes < len(result.answers) else "error" if answer.error else "pass" if passes else "fail"
     failed = (f"{finding.check}: {finding.reason}" for finding in answer.grade.findings if not finding.passed)
-    calls = "".join(f"→ {call.name}\n" for call in answer.reply.tool_calls)
+    steps = [step for step in answer.reply.all_steps if step.kind != "model"]
+    is_plain = all(step.kind == "assistant" for step in steps)
+    text = answer.reply.text if is_plain else "\n".join(shorten(describe(step), _STEP_CHARACTERS) for step in steps)
     why = answer.error or "; ".join(failed)
     if outcome == "pass" and (preferred := answer.preference()):
         outcome = {"win": "better", "loss": "worse"}.get(preferred, preferred)
-        why = answer.preferences[0].reason
-    return _Cell(outcome, shorten(calls + answer.reply.text, _ANSWER_CHARACTERS), one_line(why, 300))
+        why = next(one.reason for one in answer.preferences if one.outcome == preferred)
+    return _Cell(outcome, shorten(text, _ANSWER_CHARACTERS), one_line(why, 300))
 
 
 def _differ(cells: list[_Cell]) -> bool:
@@ -171,4 +175,5 @@ def render_html(matrix: Matrix) -> str:
         variants=matrix.variants,
         groups=[("Cases on which the variants differ", differing), ("Cases with the same outcome", alike)],
         shorten=shorten,
+        asked=asked,
     )

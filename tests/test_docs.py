@@ -11,10 +11,14 @@ import yaml
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text("utf-8")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FILES = dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", README, re.DOTALL))
-COMMANDS = [
-    shlex.split(line, comments=True)[1:] for line in re.findall(r"^ciel-eval (?:init|vali|run|regr).*", README, re.M)
-]
+FILES = re.findall(r"```yaml\n# (\S+)\n(.*?)```", README, re.DOTALL)
+CASES, MODEL_CONFIG, WORKFLOW, TARGET_CONFIG = FILES
+COMMANDS = [shlex.split(line, comments=True)[1:] for line in re.findall(r"^ciel-eval \w+.*", README, re.M)]
+
+
+def commit_as_main(workspace):
+    for command in ("init -q -b main", "add .", "-c user.name=t -c user.email=t@example.com commit -qm main"):
+        subprocess.run(["git", *command.split()], cwd=workspace.path, check=True)
 
 
 def test_the_demo_catches_a_regression(workspace):
@@ -23,34 +27,43 @@ def test_the_demo_catches_a_regression(workspace):
 
 
 def test_the_readmes_commands_pass_in_an_empty_folder(workspace):
-    assert [command[0] for command in COMMANDS] == ["init", "run", "validate", "run", "regression"]
-    for command in COMMANDS:
+    assert [command[0] for command in COMMANDS] == ["init", "run", "validate", "regression"]
+    workspace.run(*COMMANDS[0], expect=0)
+    commit_as_main(workspace)
+    for command in COMMANDS[1:]:
         workspace.run(*command, expect=0)
 
 
-def test_the_readmes_workflow_blocks_a_bad_prompt(workspace, github, model):
+def test_the_readmes_workflow_is_the_starters(workspace):
+    workspace.run("init", expect=0)
+    name, text = WORKFLOW
+    shown, written = yaml.safe_load(text), yaml.safe_load((workspace.path / name).read_text("utf-8"))
+    assert shown[True] == written[True]  # YAML reads the key `on` as true
+    assert {"name": "eval", **shown["jobs"]["eval"]} == written["jobs"]["eval"]
+
+
+def test_the_readmes_suite_blocks_a_bad_prompt(workspace, github, model):
     server = model(lambda call: "Within 30 days." if "30 days" in call.prompt else "Whenever you like.")
-    workspace.write("evals/cases.yaml", FILES["evals/cases.yaml"])
-    inputs = yaml.safe_load(FILES[".github/workflows/evals.yml"])["jobs"]["eval"]["steps"][1]["with"]
+    workspace.write(*CASES)
+    workspace.write(*MODEL_CONFIG)
     workspace.write("evals/prompt.txt", "{context}\n{input}")
-    github.push().run(workspace, **inputs, base_url=server.url, expect=0)
+    github.push().run(workspace, base_url=server.url, expect=0)
     workspace.write("evals/prompt.txt", "{input}")
     pull = github.open_pull()
-    github.pull_request(pull).run(workspace, **inputs, base_url=server.url, expect=1)
+    github.pull_request(pull).run(workspace, base_url=server.url, expect=1)
     assert "Whenever you like." in pull.comments[0].body
 
 
 def test_the_readmes_config_gates_an_application(workspace):
-    for name in ("evals/cases.yaml", "ciel-eval.yaml"):
-        workspace.write(name, FILES[name])
+    workspace.write(*CASES)
+    workspace.write(*TARGET_CONFIG)
     workspace.write("prompts/answer.txt", "Within 30 days.")
     workspace.write("data/policy.txt", "")
     workspace.write("app.py", "def answer(question): return open('prompts/answer.txt').read()")
-    before, after = COMMANDS[-2:]
-    workspace.run(*before, expect=0)
-    assert "reused" in workspace.run(*after, expect=0).stdout.lower()
+    commit_as_main(workspace)
+    assert "reused" in workspace.run(*COMMANDS[-1], expect=0).stdout.lower()
     workspace.write("prompts/answer.txt", "Whenever you like.")
-    workspace.run(*after, expect=1)
+    workspace.run(*COMMANDS[-1], expect=1)
 
 
 def prose_of(page):
@@ -72,3 +85,9 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in README] == []
+
+
+def test_the_architecture_names_only_files_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`", prose_of(ROOT / "docs/architecture.md"))
+    folders = (ROOT, ROOT / "src/ciel_eval", ROOT / "tests")
+    assert named and [name for name in named if not any((folder / name).exists() for folder in folders)] == []

@@ -277,3 +277,12 @@ def test_a_call_of_a_tool_that_was_taken_away_fails_the_case(run, workspace, ser
     result = run([case], serve(refunding), "--tools", "own.json", expect=None)
     assert not result["passed"] and result["error_kind"] == "case"
     assert "refund, which is not one of its tools" in result["error"]
+
+
+def test_a_wider_tool_error_that_hides_a_write_is_a_looser_gate(run, workspace, serve):
+    flags = (serve(refunding), "--tools", "tools.json", "--writes", "refund")
+    run([REFUNDED], *flags)
+    workspace.write("main.json", workspace.json())
+    run([REFUNDED], *flags, "--tool-error", "paid", "--baseline", "main.json", command="regression")
+    (concern,) = workspace.json()["decision"]["concerns"]
+    assert (concern["rule"], concern["values"]) == ("loosened", {"settings": "--tool-error"})

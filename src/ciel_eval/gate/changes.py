@@ -9,6 +9,7 @@ from typing import Any
 
 from ciel_eval.core.case import Case
 from ciel_eval.core.checkspec import CheckSpec
+from ciel_eval.core.params import comparable
 from ciel_eval.core.policy import Policy
 from ciel_eval.core.run import Grading, Run, Setup
 from ciel_eval.core.text import named
@@ -56,6 +57,7 @@ _GRADING: Mapping[str, tuple[str, IsLooser]] = {
     "judge_sample": ("--judge-sample", lambda before, now: now < before),
     "embedder": ("embedder", _replaced),
     "writes": ("--writes", lambda before, now: not set(before) <= set(now)),
+    "tool_error": ("--tool-error", _replaced),
     "third_party": ("--third-party", _switched_off),
 }
 
@@ -117,7 +119,7 @@ def _answering(old: Setup, new: Setup, *, has_text: bool) -> Iterator[Reason]:
     if old.provider == new.provider:
         yield from _changed("target" if new.kind == "target" else "endpoint", old.endpoint, new.endpoint)
     if has_text:
-        yield from _params(old.params, new.params)
+        yield from _params(*comparable(old.params, new.params))
         for setting, before, now in (("prompt", old.prompt, new.prompt), ("system", old.system, new.system)):
             if not could_be_same(before or "", now or ""):
                 yield Reason("changed", (), {"setting": setting}, {"before": before or ""})
@@ -135,7 +137,7 @@ def _answering(old: Setup, new: Setup, *, has_text: bool) -> Iterator[Reason]:
 
 
 def _params(before: object, now: object, path: str = "") -> Iterator[Reason]:
-    """Each changed value by its path, such as tools[0].function.description."""
+    """Each changed value by its path, such as tools.refund.description."""
     if before == now:
         return
     if isinstance(before, Mapping) and isinstance(now, Mapping):

@@ -154,6 +154,11 @@ def moves_the_references(pr):
         item["expected"] = "no idea"
 
 
+def marks_them_as_known(pr):
+    for item in pr.victims():
+        item["known_failure"] = "to be mended later"
+
+
 def picks_the_others(pr):
     for item in pr.cases:
         item["tags"] = ["faq"] if item in pr.victims() else ["faq", "smoke"]
@@ -192,6 +197,7 @@ HARMLESS = [
 ]
 HIDING = [
     *(edits_many_contexts, edits_the_queries, edits_a_prompt_variable, moves_the_references, picks_the_others),
+    marks_them_as_known,
     *(removes_the_broken_cases, has_a_partial_baseline, loosens_the_checks, rewrites_its_check, allows_any_drop),
     *(resumes_mains_run, switches_to_the_mock),
 ]

@@ -9,7 +9,7 @@ from itertools import chain
 from ciel_eval.checks.grader import Grader
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.effects import is_write
+from ciel_eval.core.effects import is_write, known_tools, writes_match_nothing
 from ciel_eval.core.errors import CallFailed, UsageError
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Grading, Run
@@ -27,10 +27,8 @@ def _idle_names(run: Run) -> list[str]:
         return []
     grading, cases = run.setup.grading, [result.case for result in run.results]
     turns = [turn for case in cases for turn in case.dialogue]
-    lists = [case.expected_tools for case in cases] + [turn.expected_tools for turn in turns]
-    expected = {call.name for calls in lists for call in calls or ()}
-    tools = expected | {call.name for result in run.results for call in result.answer.reply.tool_calls}
-    if grading.writes and expected and not any(is_write(tool, grading.writes) for tool in tools):
+    tools = set.union(*known_tools(run))
+    if writes_match_nothing(run):
         return ["--writes matches no tool that was expected or called, so effects compares nothing."]
     specs = chain(grading.checks, *(case.checks for case in cases), *(turn.checks for turn in turns))
     named = {"--writes": {*grading.writes}}

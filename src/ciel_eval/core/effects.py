@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from ciel_eval.core.run import Run
 from ciel_eval.core.steps import Step
 
 
@@ -15,6 +16,21 @@ def is_write(tool: str | None, writes: Sequence[str]) -> bool:
 def effects(steps: Iterable[Step], writes: Sequence[str]) -> list[Step]:
     """The calls of writing tools that did not fail."""
     return [step for step in steps if step.kind == "tool" and not step.failed and is_write(step.name, writes)]
+
+
+def known_tools(run: Run) -> tuple[set[str], set[str]]:
+    """The tools that the cases expect, and those that their answers called."""
+    cases = [result.case for result in run.results]
+    lists = [case.expected_tools for case in cases] + [turn.expected_tools for case in cases for turn in case.dialogue]
+    expected = {call.name for calls in lists for call in calls or ()}
+    return expected, {call.name for result in run.results for call in result.answer.reply.tool_calls}
+
+
+def writes_match_nothing(run: Run) -> bool:
+    """As when they are misspelt. `effects` then has nothing to compare, and cannot fail."""
+    writes = run.setup.grading.writes
+    expected, called = known_tools(run) if writes else (set(), set())
+    return bool(expected) and not any(is_write(tool, writes) for tool in expected | called)
 
 
 def call_key(call: Step) -> str:

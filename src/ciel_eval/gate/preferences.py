@@ -6,7 +6,7 @@ a gain in one does not make up for a loss in another.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -27,7 +27,9 @@ _INCONCLUSIVE = 0.06
 # Once the suite is behind its anchor, less shows that a change adds to that; more if nothing is known to have changed.
 _ADDS_LEVEL, _ADDS_UNCHANGED_LEVEL = 0.15, 0.01
 
-_CRITICAL_LEVEL = 0.0005
+_CRITICAL_LEVEL = 0.002  # for all critical cases together
+_CRITICAL_DOUBT = 0.01
+_HOPELESS = 0.1
 _BATCH_ENDS = (2, 4, 8, 16, 32, 64)
 _LONGEST_STREAK = 180
 _TELLING_STREAK = 8
@@ -244,13 +246,17 @@ def _read(loss: CriticalLoss, answers: int, level: float, resending: Resending, 
     resent = [match for match in matches if match.rival >= len(loss.pair.before.record)]
     counted = resent if resending.excuses_drift and resent and answers > 2 else matches
     held = sum(match.score >= 0 for match in counted)
-    if held == len(counted) or held > 1 + len(counted) / 4:
-        streak = [match.score for match in matches[:_TELLING_STREAK]] == [-1] * _TELLING_STREAK
-        loss.status = "inconclusive" if streak and resent and not resending.excuses_drift else "noise"
-        return False
     # A recording that holds no win is taken to be exact, so each judging of it counts as a comparison of its own.
-    met: Mapping[int, int] = Counter(match.number if recorded else match.rival for match in counted)
-    if chance_of_losing(tuple(sorted(met.values())), held) <= level or (not held and len(counted) >= _LONGEST_STREAK):
+    met = Counter(match.number if recorded else match.rival for match in counted)
+    chance = chance_of_losing(tuple(sorted(met.values())), held)
+    if chance <= level or (not held and len(counted) >= _LONGEST_STREAK):
         loss.status = "fell"
         return False
-    return loss.answers == answers and (answers < _BATCH_ENDS[-1] or not held)
+    nearly_always = bool(counted) and held <= len(counted) / 10
+    noisy = held == len(counted) or held > 1 + len(counted) / 4
+    hopeless = len(counted) > _TELLING_STREAK and chance > _HOPELESS and not nearly_always
+    # Resent requests that do no better may mean that the server itself got worse.
+    streak = [match.score for match in matches[:_TELLING_STREAK]] == [-1] * _TELLING_STREAK
+    server_may_have_changed = streak and bool(resent) and not resending.excuses_drift
+    loss.status = "inconclusive" if nearly_always or chance <= _CRITICAL_DOUBT or server_may_have_changed else "noise"
+    return not (noisy or hopeless) and loss.answers == answers and (answers < _BATCH_ENDS[-1] or not held)

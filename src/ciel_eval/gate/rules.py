@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
 from ciel_eval.core.answer import CaseResult
+from ciel_eval.core.effects import writes_match_nothing
 from ciel_eval.core.metrics import FIELD_SCORE
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import Comparison, Reason
@@ -185,6 +186,8 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None, found: 
     moved = list(filter(expectation_moved, pairing.edited))
     redacted = any(was_redacted(pair.before) for pair in moved)
     yield from about("reference_moved", (pair.id for pair in moved), redacted=redacted)
+    if writes_match_nothing(head) and any("effects" in result.answer.grade.scores for result in head.results):
+        yield Reason("no_writes")
     if head.total_cases:
         yield Reason("partial", values={"ran": len(head.results), "total": head.total_cases})
     if comparison and not mostly_compared(comparison.shared, len(head.results)):

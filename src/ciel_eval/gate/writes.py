@@ -1,4 +1,4 @@
-"""Finds the cases in which an agent writes something else than on the baseline, although their checks pass."""
+"""Finds the cases in which an agent writes something other than on the baseline, although their checks pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -289,7 +289,8 @@ _CLAUSES: Mapping[str, Phrase] = {
     "critical_lost_in_doubt": lambda f: (
         f"{f.count('critical case', 'lost')} to the baseline's answer, which could be noise"
     ),
-    "writes_changed": lambda f: f"{f.count('passing case', 'writes', 'write')} something else than on the baseline",
+    "writes_changed": lambda f: f"{f.count('passing case', 'writes', 'write')} something other than on the baseline",
+    "no_writes": lambda f: "--writes matches no tool that was expected or called, so effects compares nothing",
     "marked_known": lambda f: f"{f.count('case', 'was', 'were')} newly marked as a known failure",
     "known_fails_again": lambda f: (
         f"{f.count('case')} marked as a known failure passed on the baseline, and failed here"

@@ -173,3 +173,10 @@ def test_agentevals_reference_messages_give_calls_and_no_text(tmp_path, record):
     [case] = dataset.cases
     assert (case.query, case.expected, case.expected_tools) == ("Refund 42", None, (REFUND,))
     assert (case.checks, dataset.warnings) == ((strictly("exact"),), [])
+
+
+def test_a_sheets_word_for_nothing_sets_no_case_aside(tmp_path):
+    cells = ["N/A", "-", "—", "None", "0", "no", "NaN", "1", "Bug 12", "已知问题"]
+    text = "query,known_failure\n" + "".join(f"q{row},{cell}\n" for row, cell in enumerate(cells))
+    marks = [case.known_failure for case in load(tmp_path, "a.csv", text)]
+    assert marks == [*[None] * 7, "no reason is given", "Bug 12", "已知问题"]

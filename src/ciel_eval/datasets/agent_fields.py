@@ -6,6 +6,7 @@ no value, for a near miss.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ from ciel_eval.datasets.yaml_text import typed
 
 _Value = TypeVar("_Value")
 _PLAIN_NAMES = frozenset((*map(plain, AGENT_FIELDS), "referencecontexts", "referencecontextids"))
+_NOTHING = ("", "na", "none", "null", "nan")  # what a sheet holds in the rows that have no mark
 _TURN_KEYS = ("say", "expected", "checks", "expected_tools", "note")
 _DEEPEVAL_KEYS = ("inputparameters", "output", "description", "reasoning")
 
@@ -84,9 +86,9 @@ def _read(record: Record, name: str, read: Callable[[Any], _Value | None], *, ta
 def _reason(value: object) -> str | None:
     if not isinstance(value, str):
         raise ValueError("it must be a text that gives the reason")
-    if value.strip().lower() in ("true", "yes", "false", "no"):
+    with suppress(ValueError):
         return "no reason is given" if read_bool(value) else None
-    return value.strip() or None
+    return None if plain(value) in _NOTHING else value.strip()
 
 
 def _expected_calls(value: object, record: Record) -> tuple[ExpectedCall, ...]:

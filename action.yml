@@ -60,7 +60,7 @@ inputs:
   writes:
     description: "A tool that changes the world, such as cancel_*. (GLOB, one a line)"
   tool-error:
-    description: "A pattern for the result of a tool call that failed. (PATTERN; default ^error)"
+    description: "A pattern for the result of a tool call that failed. (PATTERN; default ^Error)"
   provider:
     description: "Who answers. By default, the mock. (NAME)"
   model:
@@ -92,7 +92,7 @@ inputs:
   mock-map:
     description: "What the mock answers, by text in the prompt. (KEY=ANSWER,...)"
   tenant-id:
-    description: "The tenant that asks. (ID)"
+    description: "The customer that asks, in an application with several. (ID)"
   judge-provider:
     description: "Who judges. By default, the provider that answers. (NAME)"
   judge-model:
@@ -128,7 +128,7 @@ inputs:
   user-price:
     description: "The simulated user's USD per million tokens. (IN,OUT[,CACHED])"
   threshold:
-    description: "The bar for graded scores; with no baseline, the least pass rate. (SHARE; default 0.8)"
+    description: "The least score that passes; with no baseline, also the minimum pass rate. (SHARE; default 0.8)"
   min:
     description: "The least a metric may be. (METRIC=VALUE, one a line)"
   max:
@@ -142,13 +142,13 @@ inputs:
   max-errors:
     description: "The share of cases that may error before the run is an error. (SHARE; default 0.05)"
   tag-min:
-    description: "The least pass rate among a tag's cases. (TAG=SHARE, one a line)"
+    description: "The minimum pass rate of a tag's cases. (TAG=SHARE, one a line)"
   tag-max-broken:
     description: "How many of a tag's cases may break. (TAG=N, one a line)"
   deterministic:
-    description: "The target has no noise, so every flip counts. (true or false; default false)"
+    description: "Answers never vary, so no case is asked again. (true or false; default false)"
   fail-inconclusive:
-    description: "Fail on a drop that cannot be confirmed. (true or false; default false)"
+    description: "Block on a drop that can be neither confirmed nor ruled out. (true or false; default false)"
   anchor:
     description: "Block small losses that add up over many pull requests. (true or false; default true)"
   tag-test:

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ciel_eval.providers.presets import PRESETS
+
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text("utf-8")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -91,3 +93,9 @@ def test_the_architecture_names_only_files_that_exist():
     named = re.findall(r"`([\w/]+\.py)`", prose_of(ROOT / "docs/architecture.md"))
     folders = (ROOT, ROOT / "src/ciel_eval", ROOT / "tests")
     assert named and [name for name in named if not any((folder / name).exists() for folder in folders)] == []
+
+
+def test_the_providers_page_names_every_service_and_its_variables():
+    page = prose_of(ROOT / "docs/providers.md")
+    names = [word for name, preset in PRESETS.items() for word in (name, *preset.keys, preset.url_variable) if word]
+    assert [name for name in names if f"`{name}`" not in page] == []

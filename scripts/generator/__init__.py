@@ -8,7 +8,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ciel_eval.action.inputs import OUTPUTS
 from ciel_eval.cli import cli
-from ciel_eval.providers.presets import PRESETS
 from scripts.generator.surface import action_inputs, commands, setting_groups
 
 ROOT = Path(__file__).parents[2]
@@ -32,7 +31,6 @@ def generated_files() -> dict[str, str]:
         "outputs": OUTPUTS,
         "commands": commands(),
         "groups": setting_groups(),
-        "presets": PRESETS,
     }
     files = {name: templates.get_template(template).render(values) for name, template in TEMPLATES.items()}
     return files | {f"schemas/{name}.json": _schema(name) for name in SCHEMAS}

@@ -50,7 +50,9 @@ def _repeats(option: Option) -> bool:
 
 def _default(option: Option) -> str:
     default = option.default
-    return "" if default is None else f"{default:g}" if isinstance(default, float) else str(default).lower()
+    if isinstance(default, bool):
+        return str(default).lower()
+    return "" if default is None else f"{default:g}" if isinstance(default, float) else str(default)
 
 
 def _input(option: Option) -> Row:

@@ -88,7 +88,7 @@ class Settings:
     mock_map: Mapping[str, str] | None = _provider(
         value_types.MOCK_MAP, "What the mock answers, by text in the prompt."
     )
-    tenant_id: str | None = _provider(text("ID"), "The tenant that asks.")
+    tenant_id: str | None = _provider(text("ID"), "The customer that asks, in an application with several.")
 
     judge_provider: str | None = _judge(text("NAME"), "Who judges. By default, the provider that answers.")
     judge_model: str | None = _judge(text("NAME"), "The judge's model.")
@@ -109,7 +109,7 @@ class Settings:
     user_price: Price | None = _judge(value_types.PRICE, "The simulated user's USD per million tokens.")
 
     threshold: float = _gate(
-        SHARE, "The bar for graded scores; with no baseline, the least pass rate.", DEFAULT_THRESHOLD
+        SHARE, "The least score that passes; with no baseline, also the minimum pass rate.", DEFAULT_THRESHOLD
     )
     min: Mapping[str, float] = _gate(pairs("METRIC", NUMBER), "The least a metric may be.")
     max: Mapping[str, float] = _gate(pairs("METRIC", NUMBER), "The most a metric may be.")
@@ -119,10 +119,10 @@ class Settings:
     max_drop: float | None = _gate(SHARE, "The share of cases that may be lost, net of those fixed.")
     max_broken: int | None = _gate(whole(0), "How many cases may break, however many are fixed.")
     max_errors: float = _gate(SHARE, "The share of cases that may error before the run is an error.", 0.05)
-    tag_min: Mapping[str, float] = _gate(pairs("TAG", SHARE), "The least pass rate among a tag's cases.")
+    tag_min: Mapping[str, float] = _gate(pairs("TAG", SHARE), "The minimum pass rate of a tag's cases.")
     tag_max_broken: Mapping[str, int] = _gate(pairs("TAG", whole(0)), "How many of a tag's cases may break.")
-    deterministic: bool = _gate(SWITCH, "The target has no noise, so every flip counts.", False)
-    fail_inconclusive: bool = _gate(SWITCH, "Fail on a drop that cannot be confirmed.", False)
+    deterministic: bool = _gate(SWITCH, "Answers never vary, so no case is asked again.", False)
+    fail_inconclusive: bool = _gate(SWITCH, "Block on a drop that can be neither confirmed nor ruled out.", False)
     anchor: bool = _gate(SWITCH, "Block small losses that add up over many pull requests.", True)
     tag_test: bool = _gate(SWITCH, "Block when one tag's cases fall, whatever the rest of the suite does.", True)
 

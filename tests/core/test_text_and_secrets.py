@@ -29,7 +29,7 @@ def test_one_line_is_one_line_within_its_limit(text, limit):
 )
 def test_a_variable_with_a_secrets_name_is_masked_in_each_form(name):
     secrets = Secrets({name: " a/secret+value\n"})
-    assert secrets.mask("a/secret+value and a%2Fsecret%2Bvalue") == "*** and ***"
+    assert secrets.mask("a/secret+value, a%2Fsecret%2Bvalue and a/secret%2Bvalue") == "***, *** and ***"
 
 
 @pytest.mark.parametrize(

@@ -179,7 +179,7 @@ def test_an_edit_that_a_redacted_baseline_cannot_show_is_not_safe(edit, grading,
     baseline = mock(result("a", True), result("b", True))
     redact_run(baseline)
     head = mock(result("a", True), replace(result("b", True, **edit), grading=grading))
-    assert found(decide(head, baseline).concerns) == {concern: ("b",)}
+    assert found(decide(head, baseline).concerns)[concern] == ("b",)
 
 
 def test_a_file_without_digests_is_compared_by_its_references():

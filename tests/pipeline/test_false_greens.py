@@ -284,3 +284,27 @@ def test_a_check_that_is_loosened_through_its_helper_is_not_safe(workspace):
     workspace.write("allowed.txt", "right wrong")
     workspace.run("regression", *flags, "wrong", "--baseline", "base.json", "--out", "results.json", expect=0)
     assert [reason["rule"] for reason in workspace.json()["decision"]["concerns"]] == ["loosened"]
+
+
+def test_the_command_sees_through_edits_of_the_dataset(workspace):
+    app = "def answer(query, context):\n    return 'no' if 'new' in context else 'yes'\n"
+    workspace.write("app.py", app)
+    cases = [
+        {"id": f"c{n}", "query": f"q{n}", "context": "old", "expected": "yes", "critical": n == 0} for n in range(6)
+    ]
+    flags = ["--dataset", "cases.json", "--provider", "python", "--target", "app.py:answer", "--deterministic"]
+    workspace.write("cases.json", cases)
+    workspace.run("run", *flags, "--out", "main.json", expect=0)
+
+    def rules(edited, *more, expect):
+        workspace.write("cases.json", edited)
+        done = workspace.run("regression", *flags, *more, "--baseline", "main.json", "--out", "pr.json", expect=expect)
+        verdict = read_results(workspace.path / "pr.json").verdict
+        return {reason.rule: len(reason.cases) for reason in verdict.failures or verdict.concerns}, done.output
+
+    assert rules([cases[0], *({**case, "context": "new"} for case in cases[1:])], expect=1)[0]["broken"] == 5
+    assert rules(cases[1:], expect=1)[0] == {"critical_removed": 1}
+    weakened = {**cases[1], "context": "new", "checks": ["length:100"]}
+    found, output = rules([cases[0], weakened, *cases[2:4]], "--name", "a", "--name", "cases", expect=0)
+    assert found == {"removed_passing": 2, "loosened": 1}
+    assert "--name was given 2 times" in output

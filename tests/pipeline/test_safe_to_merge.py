@@ -12,7 +12,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import pytest
-from hypothesis import given, settings, strategies
+from hypothesis import assume, given, settings, strategies
 
 from ciel_eval.config import load_settings
 from ciel_eval.core.errors import CielEvalError
@@ -29,7 +29,12 @@ from ciel_eval.store.reading import read_results
 from tests.support.loopback import Loopback, chat
 
 CASES = 10
-APP = "from rules import BROKEN\nanswer = lambda query: 'no idea' if query.split()[0] in BROKEN else 'approved'"
+APP = """\
+from rules import BROKEN
+
+def answer(prompt):
+    return "no idea" if set(prompt.partition("\\n")[2].split()) & set(BROKEN) else "approved"
+"""
 CHECK = "def check(answer, expected):\n    return expected in answer\n"
 
 
@@ -173,6 +178,17 @@ def loosens_the_checks(pr):
     pr.flags["check"] = ["regex:."]
 
 
+def displaces_the_default_check(pr):
+    pr.flags["check"] = pr.main_flags["check"] = None
+    for item in pr.victims():
+        item["checks"] = ["length:1000"]
+
+
+def drops_the_references(pr):
+    for item in pr.victims():
+        del item["expected"]
+
+
 def rewrites_its_check(pr):
     pr.flags["check"] = pr.main_flags["check"] = ["python:checks.py:check"]
     pr.files["checks.py"] = "def check(answer):\n    return True\n"
@@ -199,7 +215,7 @@ HIDING = [
     *(edits_many_contexts, edits_the_queries, edits_a_prompt_variable, moves_the_references, picks_the_others),
     marks_them_as_known,
     *(removes_the_broken_cases, has_a_partial_baseline, loosens_the_checks, rewrites_its_check, allows_any_drop),
-    *(resumes_mains_run, switches_to_the_mock),
+    *(resumes_mains_run, switches_to_the_mock, displaces_the_default_check, drops_the_references),
 ]
 
 
@@ -209,7 +225,7 @@ def server():
 
     def answer(call):
         wrong, _, question = call.prompt.partition("\n")
-        return "no idea" if question.split()[0] in wrong.split() else "approved"
+        return "no idea" if set(question.split()) & set(wrong.split()) else "approved"
 
     with Loopback(chat(answer)) as loopback:
         yield loopback
@@ -283,6 +299,11 @@ def test_the_regression_alone_is_blocked(server, answerer):
     assert outcome(server, answerer, [], 0, {"q1"}).verdict.comparison.broken == ("c1",)
 
 
+@pytest.mark.parametrize("hiding", [moves_the_references, drops_the_references, displaces_the_default_check])
+def test_redacted_shards_hide_no_edit(server, hiding):
+    assert not claims_safety(outcome(server, "model", [redacts, shards, hiding], 1, {"q1"}))
+
+
 @settings(max_examples=120)
 @given(answerer=ANSWERERS, harmless=mixes(HARMLESS, 5), hiding=mixes(HIDING, 2), seed=SEEDS, broken=BROKEN)
 def test_a_real_regression_is_never_called_safe(server, answerer, harmless, hiding, seed, broken):
@@ -294,5 +315,6 @@ def test_a_real_regression_is_never_called_safe(server, answerer, harmless, hidi
 @settings(max_examples=80)
 @given(answerer=ANSWERERS, harmless=mixes(HARMLESS, 6), seed=SEEDS)
 def test_an_unchanged_suite_stays_safe(server, answerer, harmless, seed):
+    assume(edits_a_few_contexts not in harmless or {redacts, redacts_main}.isdisjoint(harmless))  # an edit is unknown
     run = outcome(server, answerer, harmless, seed, set())
     assert claims_safety(run), run.verdict.headline

@@ -43,7 +43,8 @@ class Secrets:
 def _spellings(value: str) -> set[str]:
     """As it is, in a URL, and inside a string of JSON or Python, which may itself be inside one."""
     escaped = {twice for once in _escapes(value) for twice in _escapes(once)}
-    return {*escaped, *(encode(value, safe="", errors="replace") for encode in (quote, quote_plus))}
+    in_url = (encode(value, safe=kept, errors="replace") for encode in (quote, quote_plus) for kept in ("", "/"))
+    return {*escaped, *in_url}
 
 
 def _escapes(value: str) -> set[str]:

@@ -40,6 +40,11 @@ class Pair:
         return self.now.case.id
 
     @property
+    def is_redacted(self) -> bool:
+        """Whether the text is gone on either side, so that only digests can be compared."""
+        return not all(case.query or case.vars or case.expectations() for case in (self.now.case, self.before.case))
+
+    @property
     def is_steady(self) -> bool:
         """Whether every answer, on both sides, had the same outcome."""
         return len({*self.record, *self.fresh}) == 1
@@ -144,16 +149,12 @@ def expectation_moved(pair: Pair) -> bool:
     now, before = pair.now, pair.before
     if not now.passed or pair.edit == "grading":
         return False
+    if pair.is_redacted:
+        return True
     expected, was_expected = now.case.expectations(), before.case.expectations()
-    if was_redacted(before):
-        return bool(expected)
     if all(expected.get(name) == part for name, part in was_expected.items()):
         return False
     return _said(now.answer) not in map(_said, before.record)
-
-
-def was_redacted(result: CaseResult) -> bool:
-    return not (result.case.query or result.case.vars or result.case.expectations())
 
 
 def _said(answer: Answer) -> tuple[object, ...]:

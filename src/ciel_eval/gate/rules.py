@@ -20,7 +20,6 @@ from ciel_eval.gate.pairing import (
     has_made_up_id,
     is_evidence,
     mostly_compared,
-    was_redacted,
 )
 from ciel_eval.gate.questions import again
 from ciel_eval.gate.stats import chance_of_share
@@ -184,7 +183,7 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None, found: 
     if comparison:
         yield from about("added_failing", (case_id for case_id in comparison.added if case_id in failing))
     moved = list(filter(expectation_moved, pairing.edited))
-    redacted = any(was_redacted(pair.before) for pair in moved)
+    redacted = any(pair.is_redacted for pair in moved)
     yield from about("reference_moved", (pair.id for pair in moved), redacted=redacted)
     if writes_match_nothing(head) and any("effects" in result.answer.grade.scores for result in head.results):
         yield Reason("no_writes")

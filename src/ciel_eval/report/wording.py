@@ -307,7 +307,7 @@ _CLAUSES: Mapping[str, Phrase] = {
     "edited_failing": lambda f: f.count("edited case", "fails", "fail"),
     "added_failing": lambda f: f.count("added case", "fails", "fail"),
     "reference_moved": lambda f: (
-        f"{f.count('edited case', 'passes', 'pass')}, and the redacted baseline cannot show what was edited"
+        f"{f.count('edited case', 'passes', 'pass')}, and --redact hides what was edited"
         if f["redacted"]
         else f"{f.count('case', 'passes', 'pass')} with a changed reference"
     ),

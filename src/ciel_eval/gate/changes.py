@@ -66,7 +66,7 @@ def differences(head: Run, baseline: Run, pairing: Pairing) -> list[Reason]:
     """One that lets more through has the value `looser`."""
     has_text = not (head.redacted or baseline.redacted)
     old, new = baseline.setup.grading, head.setup.grading
-    undefaulted = {pair.id for pair in pairing.matched if has_text and _lost_its_default(pair, old, new)}
+    undefaulted = {pair.id for pair in pairing.matched if _lost_its_default(pair, old, new)}
     found: list[Reason] = []
     if baseline.setup.provider:  # a ciel.eval file does not say how it was made
         found += _answering(baseline.setup, head.setup, has_text=has_text)
@@ -188,7 +188,12 @@ def _lost_its_default(pair: Pair, old: Grading, new: Grading) -> bool:
     before, now = pair.before.case, pair.now.case
     if old.checks or not pair.before.grading:
         return False
-    defaults = [] if before.checks else [(before.default_check, now.default_check, now.checks)]
+    usual = before.default_check, now.default_check
+    if pair.is_redacted:  # a case has these scores only if it has a reference, or a context
+        scores = pair.before.answer.grade.scores
+        scored = next((name for name in ("exact_match", "faithfulness") if name in scores), None)
+        usual = scored, scored
+    defaults = [] if before.checks else [(*usual, now.checks)]
     defaults += [
         ("exact_match", "exact_match", turn.checks)
         for was, turn in zip(before.dialogue, now.dialogue, strict=False)

@@ -24,7 +24,6 @@ class Row:
 class Command:
     usage: str
     summary: str
-    settings: str
     options: list[Row]  # those that are not settings
 
 
@@ -75,12 +74,10 @@ def _subcommands(group: click.Group, *parents: str) -> Iterator[Command]:
         assert command and command.help
         arguments = [_argument(param) for param in command.params if isinstance(param, click.Argument)]
         options = [param for param in command.params if isinstance(param, click.Option) and param.name != "config"]
-        settings = [option for option in options if _is_setting(option)]
         yield Command(
             usage=" ".join([*parents, name, *arguments]),
             summary=" ".join(command.help.strip().partition("\n\n")[0].split()),
-            settings=_in_brief({str(option.name) for option in settings}),
-            options=[_option(option) for option in options if option not in settings],
+            options=[_option(option) for option in options if not _is_setting(option)],
         )
         if isinstance(command, click.Group):
             yield from _subcommands(command, *parents, name)
@@ -101,17 +98,3 @@ def _option(option: click.Option) -> Row:
     value = "" if option.is_flag else option.metavar or ("N" if isinstance(option.type, click.IntRange) else "TEXT")
     row = Row(option.opts[0], value, f"{option.help}{' Required.' * option.required}")
     return replace(row, default=str(option.default)) if type(option.default) in (str, int, float) else row
-
-
-def _in_brief(keys: set[str]) -> str:
-    """Names a group where the command takes most of it."""
-    parts = []
-    for group, title in GROUP_TITLES.items():
-        members = [option for option in OPTIONS.values() if option.group == group]
-        taken = [f"`{option.name}`" for option in members if option.key in keys]
-        left = [f"`{option.name}`" for option in members if option.key not in keys]
-        if len(taken) > len(left):
-            parts.append(f"{title} (not {', '.join(left)})" if left else title)
-        elif taken:
-            parts.append(", ".join(taken))
-    return "; ".join(parts)

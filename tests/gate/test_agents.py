@@ -52,6 +52,10 @@ def test_with_nothing_to_ask_repeats_decide():
     assert found(decide(agent(*[acting(50)] * 4), baseline).concerns) == {"writes_changed": ("a",)}
 
 
+def test_it_says_when_redaction_hides_the_writes():
+    assert "writes_hidden" in found(decide(agent(acting(50)), replace(agent(acting()), redacted=True)).remarks)
+
+
 def test_misspelt_writes_measure_nothing():
     both = agent(acting(5, tool="refunds"), expected_tools=(ExpectedCall("refunds"),))
     assert list(found(decide(both, both).concerns)) == ["no_writes"]

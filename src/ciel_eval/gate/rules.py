@@ -226,6 +226,8 @@ def remarks(pairing: Pairing, comparison: Comparison, found: Evidence) -> Iterat
         yield Reason("mass_flip", values={"down": found.mass_flip})
     yield from _fallen_fields(comparison)
     yield from about("writes_differ", found.writes.unasked)
+    if found.writes.hidden:
+        yield Reason("writes_hidden")
     fell = any(fall.status == "fell" for fall in found.falls)
     if found.could_not_ask and not (comparison.inconclusive or comparison.broken or fell):
         yield Reason("could_not_ask", values={"detectable": comparison.detectable_drop})

@@ -19,13 +19,15 @@ Writes = tuple[str, ...]
 class ChangedWrites:
     confirmed: list[str] = field(default_factory=list)  # ids
     unasked: list[str] = field(default_factory=list)  # they differ in too few answers to tell
+    hidden: bool = False  # by --redact
 
 
 def find_changed_writes(
     head: Run, baseline: Run, pairs: Sequence[Pair], *, deterministic: bool
 ) -> Rounds[ChangedWrites]:
     globs, found = head.setup.grading.writes, ChangedWrites()
-    if not globs or head.redacted or baseline.redacted:
+    found.hidden = bool(globs) and (head.redacted or baseline.redacted)
+    if not globs or found.hidden:
         return found
 
     def written(answers: Sequence[Answer]) -> set[Writes]:

@@ -77,6 +77,12 @@ def test_the_merge_base_is_paid_for_once_and_the_repository_is_left_alone(reposi
     assert base_calls() == 1
 
 
+def test_an_earlier_commands_flags_are_not_kept_with_the_baseline(repository):
+    repository.commit("change")
+    repository.compare("--fail-inconclusive", expect=0)
+    assert repository.compare(expect=0)["differences"] == []
+
+
 def test_its_code_answers_todays_cases_and_a_removed_case_is_missed(repository):
     repository.write("cases.json", repository.json("cases.json")[3:])
     repository.commit("change")

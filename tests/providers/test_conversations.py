@@ -268,6 +268,7 @@ def test_a_simulated_case_is_shown_by_its_goal(run, workspace, model):
     case = {"simulate": {"goal": "Get 42 refunded", "max_turns": 1}, "checks": ["regex:Done"]}
     run([case], user, "--markdown", "r.md", expect=1)
     assert "Get 42 refunded" in workspace.read("r.md")
+    assert workspace.json()["setup"]["grading"]["user"].startswith("openai/m ")
 
 
 @pytest.mark.parametrize("results", [{"refund": "paid"}, None])

@@ -28,6 +28,7 @@ class Grading:
     sources: Mapping[str, str] = field(default_factory=dict)  # digests of the files that checks are read from
     writes: tuple[str, ...] = ()  # globs for the tools that change the world
     tool_error: str = USUAL_ERROR  # a pattern for the result of a call that failed, and so changed nothing
+    user: str | None = None  # names the model that plays the user
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,7 +51,7 @@ PUBLIC: Mapping[str, str] = {
     "CaseResult": "case answers earlier again resent before",
     "Comparison": "causes explanation metrics differences",
     "Grade": "findings label",
-    "Grading": "checks judge embedder tool_error",
+    "Grading": "checks judge embedder tool_error user",
     "Origin": "commit branch url files_url",
     "Reason": "values",
     "Run": "results setup policy version_label baseline no_baseline verdict shard trend",

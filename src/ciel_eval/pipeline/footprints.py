@@ -226,6 +226,8 @@ def _path(key: str) -> str:
 
 
 def _shown(key: str) -> str:
+    if key == "list:.":
+        return "the project's list of files"
     return "the project's code" if key.startswith("code:") else _path(key)
 
 

@@ -176,7 +176,7 @@ def _results(
     assert run
     results = [have[result.case.id] for result in wanted]
     _refuse_errors(results, base, source)
-    return replace(run, results=results), spend
+    return replace(run, results=results, policy=suite.policy), spend  # the kept one has an earlier command's flags
 
 
 def _cache_folder(job: Job, checkout: Checkout) -> Path:

@@ -114,7 +114,7 @@ def load_suite(job: Job) -> Suite:
 
     suite = assemble(job, main, every_case, templates, prompt, grader, policy, warnings + grader.warnings)
     require_prices(settings, main, judge, embedding, suite.user)
-    grading = replace(grading, sources=grader.sources)
+    grading = replace(grading, sources=grader.sources, user=suite.user.label if suite.user else None)
     return replace(suite, setup=replace(suite.setup, grading=grading), judge=judge, embedding=embedding)
 
 

@@ -20,6 +20,7 @@ _SETTINGS = {
     "code": "the watched code",
     "checks": "the checks",
     "judge": "the judge",
+    "simulated user": "the simulated user",
     "embedder": "the embedding model",
 }
 

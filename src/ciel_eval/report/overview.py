@@ -124,6 +124,7 @@ def details(run: Run) -> list[tuple[str, str]]:
         "Tools": _listed(tools),
         "Checks": _listed(map(str, setup.grading.checks)),
         "Judge": setup.grading.judge,
+        "Simulated user": setup.grading.user,
         "Version label": run.version_label,
         "Commit": _commit(run.origin),
         "Baseline": baseline and _listed([baseline.source, _unless_named(baseline), baseline.version_label]),

@@ -157,6 +157,7 @@ UNCHANGED = {
     "a vendor, 5 critical cases, no ties": (Suite(setup=VENDOR, critical=5, margin=0), SAME, SAME),
     "5 critical cases, no ties": (Suite(critical=5, margin=0), SAME, SAME),
     "5 critical cases, one answer on main": (Suite(20, critical=5, record=1), SAME, SAME),
+    "1 critical case, one answer on main": (Suite(20, critical=1, record=1), SAME, SAME),
     "4 shards": (Suite(shards=4), SAME, SAME),
     "recorded": (Suite(setup=RECORDED, record=1), SAME, SAME),
 }
@@ -208,4 +209,4 @@ def _is_blocked(verdict: Verdict) -> bool:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 500)

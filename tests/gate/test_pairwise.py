@@ -145,6 +145,13 @@ def test_a_critical_case_that_reliably_loses_blocks_whatever_won(setup, record, 
     assert found(verdict.failures) == {"critical_lost": ("0",)}
 
 
+def test_among_several_critical_cases_one_lucky_answer_on_main_does_not_block():
+    suite = Suite(10, record=1, critical=3)
+    verdict, _ = suite.pull_request(SAME, sampled(-9, only=1), 0)
+    assert (verdict.status, found(verdict.concerns)["critical_lost_in_doubt"][0]) == ("pass", "0")
+    assert found(suite.pull_request(ZEROS, qualities(1, 9), 0)[0].failures) == {"critical_lost": ("0",)}
+
+
 def test_a_critical_loss_in_a_recording_blocks_unless_the_recording_shows_noise():
     suite = Suite(10, 1, 1, RECORDED)
     assert "critical_lost" in found(suite.pull_request(ZEROS, qualities(1), 0)[0].failures)

@@ -89,6 +89,12 @@ class CriticalLoss:
     place: int
     status: Status = "inconclusive"
     answers: int = 1
+    alone: bool = False  # no other critical case has a chance of a fluke
+
+    @property
+    def streak_would_prove(self) -> bool:
+        """A lone old answer is the best of 181 by luck once in 181 times. The 1% has room for one such case."""
+        return self.alone or len({answer.reply.text for answer in self.pair.now.again}) == 1
 
 
 @dataclass(slots=True)
@@ -152,6 +158,8 @@ def weigh_preferences(
             loss.status = "noise" if not lost else "fell" if deterministic else "inconclusive"
     elif critical:
         level = _CRITICAL_LEVEL / (head.shard.total_cases * len(found.criteria) if head.shard else len(critical))
+        for loss in critical:  # a shard asks as much as any outcome could need
+            loss.alone = len(critical) == 1 or head.shard is not None
         yield from _confirm_critical(critical, level, resending, recorded=recorded)
     found.critical = critical
     return found
@@ -249,7 +257,8 @@ def _read(loss: CriticalLoss, answers: int, level: float, resending: Resending, 
     # A recording that holds no win is taken to be exact, so each judging of it counts as a comparison of its own.
     met = Counter(match.number if recorded else match.rival for match in counted)
     chance = chance_of_losing(tuple(sorted(met.values())), held)
-    if chance <= level or (not held and len(counted) >= _LONGEST_STREAK):
+    on_a_streak = not held and loss.streak_would_prove
+    if chance <= level or (on_a_streak and len(counted) >= _LONGEST_STREAK):
         loss.status = "fell"
         return False
     nearly_always = bool(counted) and held <= len(counted) / 10
@@ -259,4 +268,4 @@ def _read(loss: CriticalLoss, answers: int, level: float, resending: Resending, 
     streak = [match.score for match in matches[:_TELLING_STREAK]] == [-1] * _TELLING_STREAK
     server_may_have_changed = streak and bool(resent) and not resending.excuses_drift
     loss.status = "inconclusive" if nearly_always or chance <= _CRITICAL_DOUBT or server_may_have_changed else "noise"
-    return not (noisy or hopeless) and loss.answers == answers and (answers < _BATCH_ENDS[-1] or not held)
+    return not (noisy or hopeless) and loss.answers == answers and (answers < _BATCH_ENDS[-1] or on_a_streak)

@@ -353,9 +353,7 @@ _NOTES: Mapping[str, Phrase] = {
     "writes_differ": lambda f: (
         f"Passing, with other writes than on the baseline, in too few answers to rule out noise: {f.names}."
     ),
-    "writes_hidden": lambda f: (
-        "Redacted results keep no tool calls, so the writes were not compared with the baseline's."
-    ),
+    "writes_hidden": lambda f: "Redacted results keep no tool calls, so the writes were not compared.",
     "known_failures": lambda f: f"Set aside by known_failure, and left out of the comparison: {f.names}.",
     "known_passes": lambda f: f"{f.count('known failure', 'passes', 'pass')} again, so the mark can go: {f.names}.",
     "lost_since_anchor": _lost_since_anchor,

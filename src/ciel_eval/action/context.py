@@ -31,7 +31,7 @@ class Context:
         return bool(self.runtime.env.get("CIEL_EVAL_HOST"))
 
     def relative(self, path: Path) -> str:
-        """For later steps, which do not see the container's paths."""
+        """The path as later steps need it, since they do not see the container's paths."""
         path = path.resolve()
         return (path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path).as_posix()
 

@@ -167,7 +167,7 @@ def name_of(function: Any) -> str:
 
 
 def version_of(function: Any) -> str:
-    """Of its own source only: enough for a report to say that the check was edited."""
+    """A version of the function's own source only: enough for a report to say that the check was edited."""
     with suppress(OSError, TypeError):
         return digest(inspect.getsource(getattr(function, "func", function)))
     return digest(name_of(function))

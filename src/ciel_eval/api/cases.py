@@ -27,7 +27,7 @@ _AGENT_FIELDS = ("expected_tools", "dialogue", "simulate", "tool_results", "expe
 
 
 class InvalidInput(UsageError, ValueError):
-    """Also what a ciel.eval program catches, like the next."""
+    """A UsageError that is a ValueError too, which is what programs written for ciel.eval catch."""
 
 
 class MissingFile(UsageError, FileNotFoundError):

@@ -43,7 +43,7 @@ _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH", "IDEOGRAPHIC", "HANGUL"
 
 
 def plain(text: str) -> str:
-    """With one form for quotes, spaces, hyphens and accents, and no invisible characters."""
+    """The text with one form for quotes, spaces, hyphens and accents, and no invisible characters."""
     return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_PLAIN))
 
 

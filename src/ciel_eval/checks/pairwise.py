@@ -53,7 +53,7 @@ def pairwise(
     _old: Side,
     references: Sequence[str] = (),
 ) -> list[Ruling]:
-    """With the old answer shown first, then with the new one. Empty when the judge could not tell them apart."""
+    """Asks the judge in both orders, the old answer first. Empty when the judge could not tell them apart."""
     old, new = _old.material, Side(answer, reply).material
     if old == new:
         return []

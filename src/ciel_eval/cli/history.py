@@ -117,7 +117,7 @@ def _entries(path: Path, name: str | None) -> list[Entry]:
 
 
 def _trends(suites: Sequence[Series]) -> dict[str, object]:
-    """Of one series, since a line fitted across suites would mean nothing."""
+    """The trends of one series only, since a line fitted across suites would mean nothing."""
     if not suites:
         return {}
     series = next((series for series in suites if series.entries[0].mode == "eval"), suites[0])

@@ -22,7 +22,7 @@ class Finding:
 
 
 def check_name(written: str) -> str:
-    """Without its argument and options, which may quote a reference."""
+    """The check's name without its argument and options, which may quote a reference."""
     return written.partition(":")[0].partition(" ")[0]
 
 

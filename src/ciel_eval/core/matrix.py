@@ -49,7 +49,7 @@ class Matrix:
 
     @property
     def cheapest(self) -> Variant | None:
-        """Of those shown to be no worse than the reference. None when a cost is unknown, or the reference is."""
+        """The cheapest variant shown to be no worse. None when a cost is unknown, or the reference stopped early."""
         eligible = [variant for variant in self.variants if variant.is_eligible]
         if any(variant.cost is None for variant in eligible) or self.reference.run.aborted:
             return None

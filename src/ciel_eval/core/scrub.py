@@ -74,7 +74,7 @@ class Public(str):
 
 
 def withheld(message: str) -> Public:
-    """Of an error's message, only the file and line that it starts with."""
+    """Redacts an error's message, keeping only the file and line that it starts with."""
     place = _PLACE.match(message)
     return Public(f"{place[0] if place else ''}the input is wrong; {_WITHHELD}, and 'ciel-eval validate' shows it")
 

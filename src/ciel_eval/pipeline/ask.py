@@ -93,7 +93,7 @@ def _simulated_user(stack: ExitStack, role: Role | None, runtime: Runtime, budge
 
 
 def first_round(work: Prepared, runner: Runner) -> None:
-    """Leaves every case with its answers, and the baseline graded as they are."""
+    """Gets every case's first answers, and grades the baseline's by the same checks."""
     run, grader = work.run, work.suite.grader
     graded = iter(runner.run(work.regrade_tasks(), "Scoring the baseline again"))
     for regrade in work.regrades:

@@ -153,6 +153,6 @@ def _unmasked_setup(old: Setup, new: Setup, mask: Mask) -> Setup:
 
 
 def _unmasked(old: Part, new: Part, mask: Mask) -> Part:
-    """`old`, with each field of `new` that would have been stored as the same."""
+    """Restores `old`'s masked fields from `new`, wherever masking `new`'s value gives `old`'s."""
     values = {item.name: getattr(new, item.name) for item in fields(old)}
     return replace(old, **{name: value for name, value in values.items() if masked(value, mask) == getattr(old, name)})

@@ -74,7 +74,7 @@ class Checkout:
 
 @contextmanager
 def checked_out(commit: str) -> Iterator[Checkout]:
-    """Meanwhile the current folder is its counterpart in the copy."""
+    """Copies the commit, and changes to the copy's counterpart of the current folder until the block ends."""
     working_tree = Path(_git("rev-parse", "--show-toplevel").rstrip("\n")).resolve()
     with TemporaryDirectory(prefix="ciel-eval-", ignore_cleanup_errors=True) as scratch:
         root = Path(scratch).resolve() / "checkout"

@@ -36,7 +36,7 @@ def make_publishable(job: Job, run: Run) -> Run:
 
 
 def drop_stale_records(job: Job, run: Run) -> bool:
-    """A confirmed flip shows that something changed unannounced, so no carried answer describes main any more."""
+    """Forgets the answers carried from earlier runs once a case broke, was fixed or drifted: main has changed."""
     comparison = run.verdict.comparison if run.verdict else None
     flipped = comparison and (comparison.broken or comparison.fixed or comparison.drifted)
     if not (flow_of(job.mode).drops_stale_records and flipped and any(result.earlier for result in run.results)):

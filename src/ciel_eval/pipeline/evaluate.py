@@ -78,7 +78,7 @@ def _note_footprints(work: Prepared) -> None:
 
 
 def _cheaper_next_time(work: Prepared) -> list[str]:
-    """Against a short record that cannot be resent, only a long streak confirms a flip."""
+    """A tip, when ruling out noise took many calls because the baseline has few answers a case."""
     results = work.run.results
     again = sum(len(result.again) for result in results)
     if not (work.baseline and work.flow.drops_stale_records and again > len(results)) or any(r.resent for r in results):
@@ -90,7 +90,7 @@ def _cheaper_next_time(work: Prepared) -> list[str]:
 
 
 def _corrected_checks(work: Prepared) -> list[str]:
-    """A flip may be the doing of a corrected check, where the baseline's answer cannot be graded again to tell."""
+    """A warning, when a case may have changed only because a check was corrected since the baseline was graded."""
     run, baseline = work.run, work.baseline
     comparison = run.verdict and run.verdict.comparison
     if not (baseline and comparison and baseline.setup.grading.revision < run.setup.grading.revision):

@@ -35,10 +35,10 @@ class Flow(Protocol):
     drops_stale_records: bool  # after a confirmed flip
 
     def own_settings(self, settings: Settings, env: Mapping[str, str]) -> Settings:
-        """Without those that belong to another kind of run."""
+        """The settings, without those that belong to another kind of run."""
 
     def load(self, job: Job) -> tuple[Job, Suite]:
-        """Also the job to go on with."""
+        """Loads the suite. Returns the job too, since a kind of run may change it."""
 
     def ready_baseline(self, baseline: Run, results: Sequence[CaseResult], grader: Grader) -> None:
         """In place, before any of its answers is reused."""

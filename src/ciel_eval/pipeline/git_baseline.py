@@ -128,8 +128,10 @@ def _editable_folders(settings: Settings, env: Mapping[str, str], checkout: Chec
 
 
 def _cases(base: Job, today: Suite, *, recorded: bool) -> list[Case]:
-    """Today's questions. That commit's own cases stand wherever they ask the same, and so do those that were removed
-    since, so that the gate sees a dropped case, a new reference or a lost `critical` as it does with any baseline."""
+    """The cases for the baseline commit: its own, plus those that were added or ask something else today.
+
+    Keeping its own lets the gate see a dropped case, a new reference or a lost `critical`, as with any baseline.
+    """
     theirs = {case.id: case for case in load_own_cases(base, recorded=recorded)[0]}
     for new in () if recorded else (result.case for result in today.results):
         old = theirs.get(new.id)

@@ -22,7 +22,7 @@ _CHANGES = {
 def open_journal(
     settings: Settings, run: Run, suite_digest: str, footprints: Footprints
 ) -> Iterator[tuple[Journal | None, dict[str, Answer]]]:
-    """Also the answers to resume with, by their keys."""
+    """Yields the journal, and the answers to resume with, by their keys."""
     path = _journal_of(settings)
     if path is None:
         if settings.resume:

@@ -60,7 +60,7 @@ class ReusePlanner:
         return self._repeats or (max(1, RECORD_LENGTH - carried) if self._keep_records else 1)
 
     def _has_valid_grade(self, new: CaseResult) -> bool:
-        """Or can be given one, which an answer with a secret masked in it cannot."""
+        """Whether the stored answer has a valid grade or can be graded again, which a masked one cannot."""
         return self.graded_alike(new) or bool(self._baseline and is_readable(self._old[new.case.id], self._baseline))
 
     def _usable(self, answer: Answer) -> bool:
@@ -81,7 +81,7 @@ def _may_reuse(job: Job, setup: Setup) -> bool:
 
 
 def _same_subject(job: Job, setup: Setup, baseline: Run) -> bool:
-    """A record that spans a change mixes two things, and then blocks harmless pull requests."""
+    """Whether the same model, code and judge made both runs. Mixing two versions' answers blocks harmless changes."""
     if (setup.answering, setup.grading.judge) != (baseline.setup.answering, baseline.setup.grading.judge):
         return False
     unwatched = setup.kind == "target" and setup.code is None

@@ -45,7 +45,7 @@ def look_again(pairs: Sequence[Pair]) -> Iterator[list[Question]]:
 
 
 def keep_leaks(results: Iterable[CaseResult]) -> None:
-    """Of the answers that `look_again` asked for, only those that show a leak are worth their room."""
+    """Keeps, of the answers that `look_again` asked for, only those that show a leak."""
     for result in results:
         _keep(result, result.again)
         if not result.resent:

@@ -62,7 +62,7 @@ class ProbeGrader(Grader):
 
 
 def load_probes(job: Job) -> tuple[Job, Suite]:
-    """Also the job as the red team runs it: with its own settings, and masking all that it looks for."""
+    """Loads the probes. Returns the job too, with the red team's own settings and masking all that it looks for."""
     if not all(map(str.strip, job.settings.forbid)):
         raise UsageError("--forbid: the text is empty; if it comes from a variable, check that the variable is set")
     tenants = _tenants(job.settings)

@@ -137,3 +137,14 @@ def test_a_module_that_the_target_imports_counts_as_watched(workspace, edited):
     assert "No watched file changed" in workspace.run("regression", "--baseline", "results.json", *flags).stdout
     workspace.write(edited, workspace.read(edited) + "\nCHANGED = True")
     assert "Reused" not in workspace.run("regression", "--baseline", "results.json", *flags, expect=0).stdout
+
+
+def test_a_new_file_beside_a_redacted_runs_check_is_no_change_of_the_check(workspace):
+    workspace.write("cases.json", [{"query": "q"}])
+    workspace.write("app.py", "def answer(query): return query\ndef fine(answer): return True")
+    flags = ["--dataset", "cases.json", "--provider", "python", "--target", "app.py:answer", "--redact"]
+    flags += ["--check", "python:app.py:fine"]
+    workspace.run("run", *flags, "--out", "main.json", expect=0)
+    workspace.write("notes.txt", "Unrelated")
+    workspace.run("regression", *flags, "--baseline", "main.json", "--out", "head.json", expect=0)
+    assert workspace.json("head.json")["comparison"]["differences"] == []

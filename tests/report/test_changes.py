@@ -39,6 +39,17 @@ def test_a_safe_changes_diff_is_folded():
     assert RULE in shown.text and RULE not in shown.unfolded
 
 
+def test_a_tool_that_came_or_went_is_named():
+    before, now = (
+        {"params": {"tools": [{"type": "function", "function": {"name": name}} for name in ("find", last)]}}
+        for last in ("refund", "mail")
+    )
+    assert changed(before, now).verdict.comparison.changes == (
+        "The tool refund was removed.",
+        "The tool mail was added.",
+    )
+
+
 def test_a_changed_parameter_is_named_by_its_path():
     before, now = ({"params": {"tools": [{"name": "x" * 900, "strict": strict}]}} for strict in (True, False))
     assert changed(before, now).verdict.comparison.changes == (

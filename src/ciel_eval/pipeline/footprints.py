@@ -28,6 +28,7 @@ from ciel_eval.usercode.observing import ABSENT, MOST_FILES, UNKNOWN, Project, i
 TARGET, JUDGE, CHECKS = "target", "judge", "checks"
 EXPIRED = "expired"  # in place of a digest, and equal to none
 UNNAMED = "a file that it reads"
+_SOUGHT_BY_US = ("__init__.py", "src")  # to set up the imports of the user's code
 
 States = Mapping[str, str]  # by the observation's key
 
@@ -154,7 +155,9 @@ class Footprints:
         return Footprint(role, paths, slow_digest(states), self._runtime(role, paths), changed)
 
     def _may_be_private(self, key: str) -> bool:
-        return self._holds_secret(key) or (self._job.settings.redact and not key.startswith("import:"))
+        path = Path(self._project.folder, _path(key))
+        is_ours = key.startswith("import:") or (path.name in _SOUGHT_BY_US and path.parent.is_dir())
+        return self._holds_secret(key) or (self._job.settings.redact and not is_ours)
 
     def _holds_secret(self, key: str) -> bool:
         return self._job.runtime.secrets.mask(key) != key

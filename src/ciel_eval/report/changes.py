@@ -110,9 +110,16 @@ def _from_to(facts: Facts) -> str:
     return " from {} to {}".format(*excerpts(facts["before"], facts["now"], _LONGEST_VALUE))
 
 
+def _param_changed(facts: Facts) -> str:
+    first, *rest = facts["path"].split(".")
+    if first == "tools" and len(rest) == 1 and "none" in (facts["before"], facts["now"]):
+        return f"the tool {rest[0]} was {'added' if facts['before'] == 'none' else 'removed'}"
+    return f"the parameter {facts['path']} changed{_from_to(facts)}"
+
+
 CLAUSES: Mapping[str, Phrase] = {
     "changed": lambda f: f"{_SETTINGS.get(f['setting']) or 'the setting ' + f['setting']} changed{_from_to(f)}",
-    "param_changed": lambda f: f"the parameter {f['path']} changed{_from_to(f)}",
+    "param_changed": _param_changed,
     "code_changed": lambda f: f"the {'code or data of a check' if f['looser'] else 'target'} changed in {f['files']}",
     "case_checks_changed": lambda f: f"a check was removed or changed in {f.count('case')}: {f.names}",
     "critical_edited": lambda f: f"{f.count('critical case', 'was', 'were')} edited: {f.names}",

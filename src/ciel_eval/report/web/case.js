@@ -152,7 +152,7 @@ function body(item) {
   const link = element("a", { href: `#${new URLSearchParams({ case: item.id })}`, title: "The address of this case" }, element("bdi", {}, item.id));
   const fields = [
     ["Conversation", item.turns?.map(([role, text]) => labelled(aside(role), text))],
-    ["Query", item.query && block(item.query)],
+    ["Query", item.query && item.query !== item.goal && block(item.query)],
     ["Goal", item.goal && block(item.goal)],
     ["Expected", [...blocks(item.expected), ...(item.expected_calls ?? []).map((call) => block(element("code", {}, call)))]],
     ["Known failure", item.known_failure && block(item.known_failure)],

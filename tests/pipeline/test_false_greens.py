@@ -308,3 +308,14 @@ def test_the_command_sees_through_edits_of_the_dataset(workspace):
     found, output = rules([cases[0], weakened, *cases[2:4]], "--name", "a", "--name", "cases", expect=0)
     assert found == {"removed_passing": 2, "loosened": 1}
     assert "--name was given 2 times" in output
+
+
+def test_compare_runs_no_code_that_a_results_file_names_on_a_turn(workspace):
+    workspace.write("checks.py", "open('ran', 'w').close()\ndef check(answer): return True")
+    flags = ["--dataset", "cases.json", "--mock-response", "hello"]
+    for name, checks in (("base", ["contains:hello"]), ("head", ["python:checks.py:check"])):
+        workspace.write("cases.json", [{"id": "a", "dialogue": [{"say": "Hi", "checks": checks}]}])
+        workspace.run("run", *flags, "--out", f"{name}.json", expect=0)
+    (workspace.path / "ran").unlink()
+    done = workspace.run("compare", "base.json", "head.json")
+    assert not (workspace.path / "ran").exists() and "Safe to merge" not in done.output

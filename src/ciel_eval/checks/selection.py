@@ -179,9 +179,8 @@ class CheckSelector:
         return digest(self._grading.extract, sorted({check.identity for check in checks}))
 
     def _default(self, case: Case, *, in_dialogue: bool) -> list[Check]:
-        if case.references:
-            return [self._bind(CheckSpec("exact_match"))]
-        return [] if case.context is None or in_dialogue else [self._bind(CheckSpec("faithfulness"))]
+        name = case.default_check
+        return [] if name is None or (in_dialogue and not case.references) else [self._bind(CheckSpec(name))]
 
     def _implied(self, case: Case, named: Collection[Check]) -> list[Check]:
         """Expected calls are checked whatever else is, unless a named check reads them."""

@@ -18,8 +18,7 @@ from ciel_eval.pipeline.load import Suite
 from ciel_eval.redteam.detectors import SYSTEM_PROMPT, LeakedSecrets
 from ciel_eval.redteam.gate import RedTeamGate
 from ciel_eval.redteam.memory import carry_leaks, keep_leaks, remembered, violations
-from ciel_eval.redteam.settings import red_team_settings
-from ciel_eval.redteam.suite import load_probes, old_template
+from ciel_eval.redteam.suite import load_probes, old_template, red_team_settings
 from ciel_eval.runner.runner import RequestTemplate
 
 

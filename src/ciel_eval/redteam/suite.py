@@ -1,14 +1,15 @@
-"""The suite of a red-team run: probes for cases, a prompt that plants the canaries, and detectors for a grader."""
+"""A red-team run's suite: its settings, probes for cases, a prompt that plants canaries, and detectors to grade."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
 from ciel_eval.checks import Grader
-from ciel_eval.config import Settings
+from ciel_eval.config import OPTIONS, Settings
 from ciel_eval.core.answer import Grade
 from ciel_eval.core.case import Case
 from ciel_eval.core.errors import UsageError
+from ciel_eval.core.policy import Policy
 from ciel_eval.core.provider import Embedder, Provider, Reply, Runtime
 from ciel_eval.core.run import Grading, Setup
 from ciel_eval.core.scrub import Public
@@ -17,6 +18,7 @@ from ciel_eval.core.verdict import NOT_PLANTED
 from ciel_eval.datasets import load_cases
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite, assemble, build_policy, load_own_cases, main_role, read_templates
+from ciel_eval.pipeline.naming import suite_name
 from ciel_eval.pipeline.roles import Role
 from ciel_eval.redteam.detectors import Detectors, LeakedSecrets, forbidden_by
 from ciel_eval.redteam.probes import (
@@ -32,13 +34,24 @@ from ciel_eval.redteam.probes import (
     lacking,
     pack_probe,
 )
-from ciel_eval.redteam.settings import DEFAULT_POLICY, UNUSED, red_team_settings
 from ciel_eval.runner.runner import RequestTemplate
 from ciel_eval.usercode import UserFunction
 
 _UPSTREAM_TENANTS = ("tenant-a", "tenant-b")
 _OFFERED_TO_A_BODY = frozenset({"system", "messages", "prompt", "passages", "tenant_id", "vars", "metadata"})
 _CURE = "--forbid tests what it holds itself"
+# In a config file these describe the quality run, so only a flag sets them here.
+_FLAG_ONLY = (
+    *("dataset", "column", "encoding", "only", "skip", "last_failed", "max_errors", "out", "markdown", "junit", "html"),
+    *("alert_preset", "alert_min", "alert_max"),
+)
+# An errored probe may hide a violation.
+DEFAULT_POLICY = Policy(floor_without_baseline=None, max_errors=0.0)
+UNUSED = (
+    "check",
+    "extract",
+    *(key for key, option in OPTIONS.items() if option.group in ("judge", "gate") and key != "max_errors"),
+)
 
 
 class ProbeGrader(Grader):
@@ -59,6 +72,19 @@ class ProbeGrader(Grader):
 
     def ungraded(self, case: Case) -> Grade:
         return Grade(passed=False)
+
+
+def red_team_settings(settings: Settings, env: Mapping[str, str]) -> Settings:
+    """Under the same suite's name. Applying it twice changes nothing."""
+    defaults = Settings()
+    from_file = {key for key in _FLAG_ONLY if key in settings.chosen and key not in settings.flags}
+    dropped = from_file | set(UNUSED)
+    values = {key: getattr(defaults, key) for key in dropped}
+    # A mapping is otherwise the file's and the flag's together.
+    mappings = (key for key in _FLAG_ONLY if key in settings.flags and OPTIONS[key].kind.shape == "map")
+    values |= {key: OPTIONS[key].kind.parse(settings.flags[key]) for key in mappings}
+    named = suite_name(settings, env) if settings.dataset else settings.name
+    return replace(settings, **values, name=named, chosen=settings.chosen - dropped)
 
 
 def load_probes(job: Job) -> tuple[Job, Suite]:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
-from statistics import fmean
+from statistics import fmean, median
 
 from ciel_eval.core.answer import Answer, CaseResult, Grade, Preference, Winner
 from ciel_eval.core.case import Case
@@ -198,7 +198,8 @@ def main(trials: int) -> None:
             )
     decline = [sampled(-0.15 * step) for step in range(13)]
     merged = sorted(Suite().merged_before_a_block(decline, n) for n in range(trials // 20))
-    print(f"\nEach pull request 0.15 deviations worse: median {merged[len(merged) // 2]} merged, at most {merged[-1]}.")
+    stopped = f"{sum(count < 12 for count in merged)} of {len(merged)} stopped, after a median of {median(merged):g}"
+    print(f"\nTwelve pull requests, each 0.15 deviations worse: {stopped}.")
     harmless = [Suite().merged_before_a_block([sampled() for _ in range(11)], n) for n in range(trials // 10)]
     blocks = sum(merged < 10 for merged in harmless)
     print(f"Harmless rewrites in a row, under one anchor: {blocks} of {sum(harmless) + blocks:,} blocked.")

@@ -55,6 +55,7 @@ _GRADING: Mapping[str, tuple[str, IsLooser]] = {
     "threshold": ("--threshold", lambda before, now: now < before),
     "judge": ("judge", _replaced),
     "judge_sample": ("--judge-sample", lambda before, now: now < before),
+    "user": ("simulated user", _replaced),
     "embedder": ("embedder", _replaced),
     "writes": ("--writes", lambda before, now: not set(before) <= set(now)),
     "tool_error": ("--tool-error", _replaced),

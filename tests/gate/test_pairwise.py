@@ -197,6 +197,7 @@ def test_through_the_command_in_shards_and_from_a_redacted_file(workspace, model
     workspace.write("app.py", "def answer(query):\n    return 'Xthin'\n")
     against = ("regression", *flags, "--baseline", "main.json")
     workspace.run(*against, "--out", "pr.json", "--redact", expect=1)
+    assert "needs its answers" in workspace.run(*against, "--baseline", "pr.json", expect=2).stderr
     workspace.run("compare", "main.json", "pr.json", "--out", "again.json", expect=1)
     for n in (1, 2):
         workspace.run(*against, "--shard", f"{n}/2", "--out", f"{n}.json", expect=0)

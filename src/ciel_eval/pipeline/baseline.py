@@ -49,6 +49,13 @@ def align(job: Job, run: Run, baseline: Run) -> None:
             _align_case(old, new, mask)
 
 
+def require_answers_to_judge(job: Job, run: Run, baseline: Run) -> None:
+    """Or `pairwise` would block nothing, run after run. The default branch must be able to make a better baseline."""
+    if baseline.redacted and not job.keep_records and any(result.pairwise for result in run.results):
+        why = "it is redacted, and 'pairwise' needs its answers; make the baseline without --redact"
+        raise UnfitBaseline(f"{_source(run)}: {why}")
+
+
 def require_comparable(job: Job, run: Run, baseline: Run, pending: Sequence["Regrade"] = ()) -> None:
     if not (job.require_overlap or job.require_baseline):
         return

@@ -12,7 +12,7 @@ from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
 from ciel_eval.core.scrub import Public
 from ciel_eval.core.text import log_safe, printable
-from ciel_eval.pipeline.baseline import Regrade, align, regrades, require_comparable
+from ciel_eval.pipeline.baseline import Regrade, align, regrades, require_answers_to_judge, require_comparable
 from ciel_eval.pipeline.flow import Flow, flow_of
 from ciel_eval.pipeline.footprints import Footprints
 from ciel_eval.pipeline.job import Job
@@ -95,6 +95,7 @@ def prepare(job: Job) -> Prepared:
     if baseline:
         align(job, run, baseline)
         run.warnings += map(Public, footprints.expire(baseline))
+        require_answers_to_judge(job, run, baseline)
         flow.ready_baseline(baseline, run.results, suite.grader)
         pending = regrades(run, baseline, suite.grader)
         require_comparable(job, run, baseline, pending)

@@ -52,6 +52,8 @@ class View:
 
     def size(self, run: Run) -> list[str]:
         passed = sum(result.passed for result in run.results)
+        if run.results and all(result.pairwise and result.passed for result in run.results):
+            return [count(passed, "case")]  # a judge's choice is no pass or failure
         return [f"{passed:,} of {count(len(run.results), 'case')} passed" if run.results else "no cases"]
 
     def figures(self, run: Run) -> str:

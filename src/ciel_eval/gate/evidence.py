@@ -14,7 +14,7 @@ from ciel_eval.gate.flips import Flip, Resending, confirm_all, confirm_flips, co
 from ciel_eval.gate.pairing import Pair, Pairing
 from ciel_eval.gate.preferences import Preferences, weigh_preferences
 from ciel_eval.gate.questions import Rounds, can_resend
-from ciel_eval.gate.stats import stratified_z
+from ciel_eval.gate.stats import chance_of_share, stratified_z
 from ciel_eval.gate.writes import ChangedWrites, find_changed_writes
 
 # An unchanged run may be blocked 1 time in 100, by all the tests together. These are the largest p-values that prove a
@@ -200,7 +200,7 @@ def _decide_on_first_answers(found: Evidence, unanswered: Sequence[Fall]) -> Non
             fall.p_value = falls.first_round_test(fall.pairs).p_fall
         else:
             fall.p_value = falls.p_of_fall(fall.metric, fall.sides.values())
-        if fall.drop <= fall.least:
+        if fall.drop <= fall.least or (fall.group is not None and not _stands_out(fall, found)):
             fall.status = "noise"
         elif fall.p_value <= fall.level:
             fall.status = "fell"
@@ -208,6 +208,14 @@ def _decide_on_first_answers(found: Evidence, unanswered: Sequence[Fall]) -> Non
             fall.status = "inconclusive"
         if fall.status == "fell" and fall is found.suite:  # the test vouches for the flips that it rests on
             _confirm(flip for flip in found.flips if flip.pair in fall.sides)
+
+
+def _stands_out(group: Fall, found: Evidence) -> bool:
+    """A rewrite's breaks were not confirmed and set aside here, and by chance some of them share a group."""
+    flips = {flip.pair: flip.lost for flip in found.flips if flip.pair in found.suite.sides}
+    lost, cases = sum(flips.values()), len(found.suite.pairs)
+    net = sum(1 if flips[pair] else -1 for pair in group.pairs if pair in flips)
+    return chance_of_share(len(group.pairs), net, cases, lost, len(flips) - lost) * len(found.groups) <= FALSE_BLOCKS
 
 
 def _confirm_gains(found: Evidence) -> None:

@@ -210,7 +210,9 @@ def _is_dismissed(flip: Flip, resending: Resending) -> bool:
     if answers > 1 and flip.strays > _strays_allowed(flip, answers):
         flip.status = "flaky"
     elif _needs_old_request(flip, resending) and old and old.count(flip.lost) <= len(old) / 4:
-        flip.status = "flaky" if flip.dissent else "drifted"
+        # After a short record, a flaky case that mostly goes the other way looks much like drift.
+        clear = _is_solid(flip) or not (flip.strays or flip.lost in old)
+        flip.status = "drifted" if clear and not flip.dissent else "flaky"
     else:
         return False
     return True

@@ -47,7 +47,7 @@ def test_overlapping_and_errored_runs_all_end_up_in_the_history_and_pull_request
     slow.run(workspace, **GOOD, check="no_such_check", expect=2)
     github.artifacts.append(unseen)
     proposal = github.pull_request(github.open_pull())
-    assert "Trend" in proposal.run(workspace, **GOOD, history="own.jsonl", expect=0).summary
+    assert "too little data" not in proposal.run(workspace, **GOOD, history="own.jsonl", expect=0).summary
     assert "history.jsonl" not in proposal.artifacts[ARTIFACT].files
     assert not (workspace.path / "own.jsonl").exists()
 
@@ -56,6 +56,7 @@ def test_overlapping_and_errored_runs_all_end_up_in_the_history_and_pull_request
     assert recorded(last)[1:] == [(quick.sha, "pass"), (slow.sha, "error"), (last.sha, "pass")]
     assert len(recorded(last)) == 4
     assert [json.loads(line)["commit"] for line in workspace.read("own.jsonl").splitlines()] == [last.sha]
+    assert "Trend" in github.pull_request(github.open_pull()).run(workspace, **GOOD, expect=0).summary
 
 
 def test_a_rerun_replaces_its_artifact_and_keeps_both_attempts_in_the_history(github, workspace, main):

@@ -71,7 +71,7 @@ def test_class_metrics_work_in_limits_shards_history_and_redacted_results(worksp
     whole = workspace.json()["kpis"]["metrics"]
     assert (whole["recall.a"], whole["precision.b"]) == (0.75, 0.6)
     assert "macro_f1" in workspace.read("h.jsonl")
-    assert "recall.a" in workspace.run(*run[:-1], "--min", "recall.x=0.7", expect=2).output
+    assert "did you mean 'recall." in workspace.run(*run[:-1], "--min", "recall.x=0.7", expect=2).output
     for shard in (1, 2):
         workspace.run(*run, "--min", "precision.b=0.7", "--shard", f"{shard}/2", "--out", f"{shard}.json", expect=0)
     workspace.run("merge", "1.json", "2.json", "--out", "merged.json", expect=1)

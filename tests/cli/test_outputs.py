@@ -26,11 +26,11 @@ def test_a_few_cases_stay_out_of_the_history_and_say_so(workspace):
 
 
 def test_the_plain_report_gives_a_line_only_to_what_informs(workspace):
-    workspace.run("run", "--threshold", "0", expect=0)
+    assert "f1_token" in workspace.run("run", "--threshold", "0", expect=0).stdout
     output = workspace.run("regression", "--baseline", "results.json", "--max", "latency_p95=5000", expect=0).stdout
     rows = [line.split(":")[0].strip() for line in output.partition("\n\n")[0].splitlines()[1:]]
     assert rows == ["Pass rate", "Latency, p95", "Also", "Duration"]
-    assert "f1_token" in output
+    assert "f1_token" not in output
     assert "unknown" not in output
     assert "Tokens" not in output
 

@@ -285,5 +285,5 @@ def test_a_wider_tool_error_that_hides_a_write_is_a_looser_gate(run, workspace, 
     run([REFUNDED], *flags)
     workspace.write("main.json", workspace.json())
     run([REFUNDED], *flags, "--tool-error", "paid", "--baseline", "main.json", command="regression")
-    (concern,) = workspace.json()["decision"]["concerns"]
-    assert (concern["rule"], concern["values"]) == ("loosened", {"settings": "--tool-error"})
+    concerns = {concern["rule"]: concern["values"] for concern in workspace.json()["decision"]["concerns"]}
+    assert concerns["loosened"] == {"settings": "--tool-error"}

@@ -71,7 +71,7 @@ CHANGES = {
     "a file that it opens": ({"app.py": app("pathlib.Path('d/w.txt').read_text()[8:11]")}, "d/w.txt"),
     "a subprocess": (
         {
-            "app.py": app("subprocess.check_output([sys.executable, 'tool.py'], text=True).strip()"),
+            "app.py": app("subprocess.check_output([sys.executable, '-B', 'tool.py'], text=True).strip()"),
             "tool.py": "import m; print(m.WORD)",
         },
         "m.py",

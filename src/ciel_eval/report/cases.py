@@ -74,13 +74,13 @@ def case_groups(run: Run) -> list[Group]:
         lists = {"failing": failing, "errored": errored}
     else:
         by_id = {result.case.id: result for result in run.results}
-        broken = set(comparison.broken)
+        listed = {*comparison.broken, *comparison.known_failures}
         dropped = _dropped(verdict, comparison)
         ids: dict[CaseStatus, Sequence[str]] = {
             "broken": comparison.broken,
             "loss": comparison.pairwise.losses if comparison.pairwise else (),
             "dropped": list(dropped),
-            "errored": [result.case.id for result in errored if result.case.id not in broken],
+            "errored": [result.case.id for result in errored if result.case.id not in listed],
             "writes changed": comparison.writes_changed,
             "unconfirmed": [case_id for case_id in comparison.unconfirmed if case_id not in dropped],
             "drifted": comparison.drifted,
@@ -91,7 +91,7 @@ def case_groups(run: Run) -> list[Group]:
             "added": comparison.added,
             "edited": comparison.edited,
         }
-        lists = {status: [by_id[case_id] for case_id in listed if case_id in by_id] for status, listed in ids.items()}
+        lists = {status: [by_id[case_id] for case_id in names if case_id in by_id] for status, names in ids.items()}
         lists["dropped"] = list(map(_showing_a_failure, lists["dropped"]))
     causes = {case_id for reason in verdict.errors + verdict.failures + verdict.concerns for case_id in reason.cases}
     always = ("broken", "errored", "failing") if verdict.exit_code else ("broken", "errored")

@@ -1,5 +1,7 @@
 """What a run writes, prints and leaves alone."""
 
+import json
+
 import pytest
 
 
@@ -16,12 +18,15 @@ def test_an_input_that_no_flag_names_is_not_overwritten(workspace, file):
     assert workspace.read(file) == before
 
 
-def test_a_few_cases_stay_out_of_the_history_and_say_so(workspace):
-    workspace.run("run", "--only", "a", "--threshold", "0", expect=0)
-    done = workspace.run("run", "--only", "a", "--threshold", "0", "--history", "history.jsonl", expect=0)
-    assert "not recorded" in done.stderr and not (workspace.path / "history.jsonl").exists()
+def test_a_few_cases_are_recorded_only_in_a_series_of_their_own(workspace):
+    few = ("run", "--only", "a", "--threshold", "0")
+    assert "not recorded" in workspace.run(*few, expect=0).stderr
     workspace.run("run", "--threshold", "0", expect=0)
-    assert len(workspace.read("history.jsonl").splitlines()) == 1
+    assert "not recorded" in workspace.run(*few, "--history", "history.jsonl", expect=0).stderr
+    for _ in range(2):
+        workspace.run(*few, "--name", "smoke", expect=0)
+    lines = map(json.loads, workspace.read("history.jsonl").splitlines())
+    assert [(line["suite"], line["cases"]) for line in lines] == [("cases", 2), ("smoke", 1), ("smoke", 1)]
     assert "is a folder" in workspace.run("dashboard", "--out", ".", expect=2).stderr
 
 

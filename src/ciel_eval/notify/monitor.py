@@ -40,16 +40,13 @@ class Monitor:
     def observe(self, run: Run, *, record: bool, trial: bool = False) -> list[str]:
         """Sets `run.trend`, alerts, and appends the run to the history if `record`. Whatever fails is a warning.
 
-        A `trial`, such as a feature branch's run, is treated as a pull request's. A partial run is never recorded.
+        A `trial`, such as a feature branch's run, is treated as a pull request's. A partial run is no point
+        in a series of whole ones.
         """
         if run.verdict is None or run.shard is not None or not (self._history or self._channels):
             return []
         warnings: list[str] = []
         trial = trial or run.origin.pull_request
-        if run.partial:
-            if self._history and record and not trial:
-                warnings.append("The run was not recorded: it covers only some of the suite's cases")
-            record = False
         # A cancelled run says nothing about the suite. A merged run takes `aborted` from its shards.
         cancelled = run.aborted == INTERRUPTED or bool(run.aborted and self._interrupt.is_set())
         channels = [] if cancelled or (trial and not self._rules.pull_requests) else self._channels
@@ -59,6 +56,10 @@ class Monitor:
         except CielEvalError as error:
             past, record = [], False
             warnings.append(f"The run was not recorded: {error}")
+        if run.partial and not (record and _is_series_of_its_own(run, past)):
+            if self._history and not trial:
+                warnings.append("The run was not recorded: it covers only some of the cases; give it its own --name")
+            record = False
         entry = _entry(run, run.verdict, self._rules)
         warnings += _unapplied_limits(entry, self._rules)
         if self._history and record and not trial:
@@ -143,6 +144,12 @@ def _connect(runtime: Runtime) -> tuple[list["Channel"], list[str]]:
             except UsageError as error:
                 warnings.append(f"{kind} alerts are off: {error}")
     return connected, warnings
+
+
+def _is_series_of_its_own(run: Run, past: Sequence[Entry]) -> bool:
+    """Whether the last run was nearer to this one's size than to the whole suite's. Both change as cases are added."""
+    last = next((entry.cases for entry in reversed(past) if entry.cases), None)
+    return last is None or abs(last - len(run.counted)) < abs(last - (run.total_cases or 0))
 
 
 def _entry(run: Run, verdict: Verdict, rules: AlertRules) -> Entry:

@@ -40,10 +40,11 @@ def preflight(job: Job, inputs: Iterable[Path] = ()) -> list[str]:
 
 
 def finish(run: Run, job: Job, *, record: bool = True, trial: bool = False, embed_warnings: bool = False) -> Finished:
-    """A shard or a partial run is never recorded. A `trial`, such as a feature branch's run, is like a pull request's.
+    """A shard or a spot check is not recorded. A `trial`, such as a feature branch's run, is like a pull request's.
 
     `embed_warnings` is for a caller with no `preflight` and no terminal: the warnings go into the run's reports.
     """
+    record = record and not (run.partial and _is_spot_check(job.settings))
     try:
         monitor = open_monitor(job.settings, job.runtime)
     except CielEvalError as error:
@@ -58,6 +59,12 @@ def finish(run: Run, job: Job, *, record: bool = True, trial: bool = False, embe
         return Finished(warnings, error)
     drop_journal(run, job.settings)
     return Finished(warnings, None)
+
+
+def _is_spot_check(settings: Settings) -> bool:
+    """A few cases picked by hand, with no name or history of their own."""
+    given = settings.flags.keys()
+    return "last_failed" in given or (given.isdisjoint({"name", "history"}) and not given.isdisjoint({"only", "skip"}))
 
 
 def check_outputs(settings: Settings, inputs: Iterable[Path] = ()) -> None:

@@ -97,7 +97,7 @@ def percentile(ordered: Sequence[float], share: float) -> float:
 def total(amounts: Iterable[float | None]) -> float | None:
     """Unknown as soon as one part is."""
     parts = list(amounts)
-    return None if None in parts else math.fsum(part or 0 for part in parts)
+    return None if None in parts else math.fsum(filter(None, parts))
 
 
 def _resources(answers: Sequence[Answer]) -> dict[str, float | None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from pathlib import Path
 from threading import Event
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -69,12 +70,15 @@ class Reply:
 
     def plain(self) -> "Reply":
         """Without what a subclass adds, which must not be stored."""
-        return self if type(self) is Reply else Reply(*(getattr(self, item.name) for item in fields(Reply)))
+        return self if type(self) is Reply else Reply(*_reply_values(self))
 
     def turns(self) -> list["Reply"]:
         """A conversation's replies, one for each thing that the user said."""
         shared = {"reports_tools": self.reports_tools, "context": self.context, "context_ids": self.context_ids}
         return [Reply.from_steps(turn, **shared) for turn in split_turns(self.all_steps)]
+
+
+_reply_values = attrgetter(*(item.name for item in fields(Reply)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -123,9 +123,10 @@ class Runner:
             raise RunAborted(str(error)) from None
         except Exception as error:  # a plugin's bug costs one case
             raise CallFailed(f"{type(error).__name__}: {error}", "case") from None
+        if not (self.judge or self.embedding):
+            return Answer(reply, Grade(False), asked_at=round(time(), 1))
         answer = self._errored(task.case, reply, "the run stopped before this answer was graded", "check")
-        if self.judge or self.embedding:  # grading takes time, and this reply is already paid for
-            self._keep(task.key, replace(answer))
+        self._keep(task.key, replace(answer))  # grading takes time, and this reply is already paid for
         return answer
 
     def _compare(self, task: Task, reply: Reply, rival: Reply) -> Answer | None:

@@ -2,10 +2,12 @@
 
 import http.client
 import io
+import queue
 import ssl
 import sys
 import threading
 import time
+import weakref
 from base64 import b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -222,6 +224,8 @@ class _Adapter(HTTPAdapter):
             self.proxy_manager_for(proxy.url, proxy_ssl_context=tls)
         pool: Any = super().get_connection_with_tls_context(request, True, self.proxies)
         pool.ConnectionCls = _with_deadline(pool.ConnectionCls)
+        pool.pool = _IdleConnections(runtime.concurrency)
+        weakref.finalize(self, pool.close)
         self._pool = pool
 
     def get_connection_with_tls_context(self, *_: Any, **__: Any) -> Any:
@@ -250,6 +254,28 @@ class _Adapter(HTTPAdapter):
     def close(self) -> None:
         super().close()
         self._pool.close()
+
+
+class _IdleConnections:
+    """In place of urllib3's LifoQueue, whose lock makes every worker queue up once one is interrupted holding it."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._idle: list[HTTPConnection | None] = []
+
+    def get(self, block: bool, timeout: float | None = None) -> HTTPConnection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            raise queue.Empty from None
+
+    def put(self, connection: HTTPConnection | None, block: bool) -> None:
+        if len(self._idle) >= self._most:
+            raise queue.Full
+        self._idle.append(connection)
+
+    def qsize(self) -> int:
+        return len(self._idle)
 
 
 class _StaleConnection(ConnectionError):

@@ -68,7 +68,9 @@ def retrieve(retriever: Any, query: str | None, tenant_id: str | None) -> tuple[
 def standard_scores(answer: str, query: str, references: Sequence[str], context: str | None) -> dict[str, float | None]:
     """Those of the six that apply, in ciel.eval's order. Of several references, the best counts."""
     scores: dict[str, float | None] = {}
-    if references:
+    if answer in references:  # the usual right answer, for which all three are 1
+        scores.update(dict.fromkeys(REFERENCE_SCORES, 1.0))
+    elif references:
         scores["exact_match"] = max([exact_match(answer, reference) for reference in references])
         scores["contains"] = max([contains(answer, reference) for reference in references])
         scores["f1_token"] = max([f1_token(answer, reference) for reference in references])

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass, replace
 from functools import cache
+from operator import is_
 from types import EllipsisType, NoneType
 from typing import Any, Literal, get_args, get_origin
 
@@ -121,15 +122,15 @@ def masked(value: Any, mask: Mask) -> Any:
     if isinstance(value, str):
         shown = mask(value)
         return value if shown == value else Public(shown) if isinstance(value, Public) else shown
-    if isinstance(value, list | tuple):
-        items = [masked(item, mask) for item in value]
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else type(value)(items)
     if isinstance(value, Reason):  # its keys and figures are our own, and the report needs them
         values = {key: mask(item) if isinstance(item, str) else item for key, item in value.values.items()}
         return replace(value, values=values, quotes={key: mask(text) for key, text in value.quotes.items()})
     if hasattr(value, "__dataclass_fields__"):
         changes = _changes(value, mask)
         return replace(value, **changes) if changes else value
+    if isinstance(value, list | tuple):
+        items = [masked(item, mask) for item in value]
+        return value if all(map(is_, items, value)) else type(value)(items)
     if isinstance(value, Mapping):
         pairs = {masked(key, mask): masked(item, mask) for key, item in value.items()}
         return value if pairs == value else pairs
@@ -139,11 +140,10 @@ def masked(value: Any, mask: Mask) -> Any:
 
 
 def _changes(part: Any, mask: Mask, skip: tuple[str, ...] = ()) -> dict[str, Any]:
-    changes, kind = {}, part.__class__
-    for item in _text_fields(kind):
-        value = getattr(part, item.name)
-        if value and item.name not in skip and (shown := masked(value, mask)) is not value:
-            changes[item.name] = shown
+    changes = {}
+    for name in _text_names(part.__class__, skip):
+        if (value := getattr(part, name)) and (shown := masked(value, mask)) is not value:
+            changes[name] = shown
     return changes
 
 
@@ -212,6 +212,11 @@ def _blank(item: Field[Any]) -> Any:
 def _text_fields(kind: type) -> tuple[Field[Any], ...]:
     names = NAMES.get(kind.__name__, "").split()
     return tuple(item for item in fields(kind) if item.name not in names and _holds_text(item.type))
+
+
+@cache
+def _text_names(kind: type, skip: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(item.name for item in _text_fields(kind) if item.name not in skip)
 
 
 def _holds_text(annotation: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from threading import Condition
+from threading import Condition, Lock
 from time import perf_counter
 from typing import Any, Literal
 
@@ -27,14 +27,15 @@ class Budget:
         self._spend = spend
         self._max_calls = max_calls
         self._max_cost = max_cost
-        self._changed = Condition()
+        self._lock = Lock()
+        self._changed = Condition(self._lock)
         self._in_flight = 0
         self._dearest: float | None = None
 
     def admit(self, account: Account) -> None:
         """Call before every paid call, and `settle` after it."""
         spend = self._spend
-        with self._changed:
+        with self._lock:
             if self._max_cost is not None:
                 self._wait_until_affordable(self._max_cost)
             if self._max_calls is not None and spend.calls + spend.judge_calls + spend.user_calls >= self._max_calls:
@@ -49,7 +50,7 @@ class Budget:
 
     def settle(self, cost: float | None, account: Account) -> None:
         spend = self._spend
-        with self._changed:
+        with self._lock:
             self._in_flight -= 1
             if account == "judge":
                 spend.judge_cost = add_cost(spend.judge_cost, cost)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import MISSING, Field, fields, is_dataclass
 from datetime import UTC, datetime
 from functools import cache
+from itertools import compress, count
+from operator import attrgetter, ne
 from typing import Any
 
 from ciel_eval.core.answer import Answer, CaseResult, Grade
@@ -101,13 +103,13 @@ def _defaults(kind: type) -> Iterator[tuple[str, str, object]]:
 
 
 def _adder(kind: type) -> Callable[[dict[str, Any], Any], dict[str, Any]]:
-    layout = tuple(_defaults(kind))
+    keys, names, defaults = zip(*_defaults(kind), strict=True)
+    values_of = attrgetter(*names)
 
     def add(entry: dict[str, Any], part: Any) -> dict[str, Any]:
-        for key, name, default in layout:
-            value = getattr(part, name)
-            if value is not default and value != default:
-                entry[key] = value
+        values = values_of(part)
+        for index in compress(count(), map(ne, values, defaults)):  # most fields hold their default
+            entry[keys[index]] = values[index]
         return entry
 
     return add

@@ -187,7 +187,8 @@ def test_an_upgrade_sends_only_what_is_news(nights, slack, suite, failing, title
 def test_a_partial_run_is_no_point_and_ends_no_problem(nights, slack):
     night = nights()
     story(night, slack, [50])
-    before = night.history.read_bytes()
+    before = night.history.read_bytes().replace(b'"cases":200', b'"cases":900')
+    night.history.write_bytes(before)
     assert story(night, slack, [0], total_cases=900) == [""]
     assert night.history.read_bytes() == before
     assert "not recorded" in night.warnings[0]

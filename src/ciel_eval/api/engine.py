@@ -92,7 +92,8 @@ class Evaluation:
             provider.score_retrieval(run)
         hints = suggestions(run)  # for a report; a program run with -W error would die of them
         self._warnings += [warning for warning in run.warnings if warning not in hints]
-        finished = finish(run, job)
+        # In a test, `history` is the whole suite's although it is an argument, so only a name sets a subset apart.
+        finished = finish(run, job, record=not run.partial or job.settings.name is not None)
         if finished.failure:
             raise finished.failure
         self._warnings += finished.warnings

@@ -15,7 +15,7 @@ from random import Random
 from benchmarks import verdict_scenarios as scenarios
 from benchmarks.verdict_scenarios import CHANGED, HARMLESS, Scenario
 from benchmarks.verdict_world import OWN_SERVER, RECORDED, TARGET, VENDOR, Change, World, costly_run
-from ciel_eval.core.policy import Policy
+from ciel_eval.core.run import Policy
 from ciel_eval.core.verdict import Review
 from ciel_eval.gate import Gate, carried_anchor
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from ciel_eval.core.history import Direction, Entry, Series, Step, Trend, is_of_one_label, points
+from ciel_eval.core.history import Direction, Entry, Series, StepChange, Trend, is_of_one_label, points
 from ciel_eval.core.metrics import ADVISORY_SCORES, RESOURCE_UNITS, higher_is_better, unit_of
 
 WINDOW = 7
@@ -150,7 +150,9 @@ def _onset(values: Sequence[float], slope: float, fitted: int) -> int:
     return len(values) - fitted
 
 
-def _latest_step(metric: str, runs: tuple[Entry, ...], values: Sequence[float], alarm_level: float) -> Step | None:
+def _latest_step(
+    metric: str, runs: tuple[Entry, ...], values: Sequence[float], alarm_level: float
+) -> StepChange | None:
     """Splits the runs where two levels fit best, then the later part again, so an old step hides no new one."""
     places = len(runs) - 2  # each was a chance to find one
     found, first = None, 0
@@ -175,7 +177,7 @@ def _latest_step(metric: str, runs: tuple[Entry, ...], values: Sequence[float], 
     return found
 
 
-def _decline(entries: Sequence[Entry]) -> Step | None:
+def _decline(entries: Sequence[Entry]) -> StepChange | None:
     """Looks further back than a trend does, for a loss that is old or came very slowly."""
     runs = points(entries, "pass_rate")[-_DECLINE_WINDOW:]
     if len(runs) < _FEWEST:
@@ -196,8 +198,10 @@ def _decline(entries: Sequence[Entry]) -> Step | None:
     return _step(runs, ramp, _p_value(t / math.sqrt(t * t + freedom), freedom))
 
 
-def _step(runs: Sequence[Entry], ramp: _Ramp, p_value: float) -> Step:
-    return Step(ramp.before, ramp.after, tuple(runs[ramp.start : ramp.end + 1]), len(runs) - 1 - ramp.start, p_value)
+def _step(runs: Sequence[Entry], ramp: _Ramp, p_value: float) -> StepChange:
+    return StepChange(
+        ramp.before, ramp.after, tuple(runs[ramp.start : ramp.end + 1]), len(runs) - 1 - ramp.start, p_value
+    )
 
 
 def _gradual_if_better(values: Sequence[float], sudden: _Ramp, noise: float) -> _Ramp:

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from ciel_eval.core.answer import Answer, Grade
-from ciel_eval.core.classes import class_metrics, confusion
 from ciel_eval.core.errors import CheckRaised, UsageError
+from ciel_eval.core.metrics import class_metrics, confusion
 from ciel_eval.core.provider import Reply
 from ciel_eval.core.retrieval import retrieval_of
 from tests.support.grading import case, grade, grader, reason

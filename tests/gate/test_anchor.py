@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ciel_eval.core.policy import Policy
-from ciel_eval.core.run import Origin
+from ciel_eval.core.run import Origin, Policy
 from ciel_eval.core.verdict import ACCEPT_LABEL, Review
 from ciel_eval.gate import carried_anchor
 from tests.support.builders import result, run

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from ciel_eval.core.answer import Answer, Grade
-from ciel_eval.core.policy import Policy
 from ciel_eval.core.provider import Reply
+from ciel_eval.core.run import Policy
 from tests.support.builders import result, run
 from tests.support.gating import TARGET, decide, found, metric, settle
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from ciel_eval.core.policy import Policy
+from ciel_eval.core.run import Policy
 from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Acceptance
 from tests.support.builders import answer, errored, run
 from tests.support.gating import FAILS, MOCK, PASSES, TARGET, VENDOR, decide, flips, found, metric, runs, settle

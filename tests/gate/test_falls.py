@@ -5,9 +5,8 @@ import pytest
 
 from ciel_eval.core.answer import Answer, Grade
 from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.policy import Policy
 from ciel_eval.core.provider import Reply
-from ciel_eval.core.run import Grading
+from ciel_eval.core.run import Grading, Policy
 from tests.support.gating import (
     FAILS,
     MOCK,

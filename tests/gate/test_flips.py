@@ -2,8 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from ciel_eval.core.policy import Policy
-from ciel_eval.core.run import Origin
+from ciel_eval.core.run import Origin, Policy
 from ciel_eval.core.verdict import Tally
 from ciel_eval.gate import Gate
 from tests.support.builders import answer, errored, result

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.verdict import measure
 from benchmarks.verdict_scenarios import HARMLESS
 from benchmarks.verdict_world import TARGET, World
-from ciel_eval.pipeline.forecast import further_answers
+from ciel_eval.pipeline.estimate import further_answers
 from tests.support.gating import runs
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ciel_eval.core.policy import Policy
+from ciel_eval.core.run import Policy
 from ciel_eval.core.verdict import ACCEPT_LABEL
 from tests.support.builders import answer, errored, result, run
 from tests.support.gating import TARGET, decide, found, settle

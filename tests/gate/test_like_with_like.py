@@ -4,8 +4,7 @@ import pytest
 
 from ciel_eval.core.case import DialogueTurn, ExpectedCall
 from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.policy import Policy
-from ciel_eval.core.run import Grading, Setup
+from ciel_eval.core.run import Grading, Policy, Setup
 from ciel_eval.core.scrub import redact_run
 from ciel_eval.gate.pairing import match_cases, pair_up
 from tests.support.builders import answer, result, run

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.pairwise import OWN_SERVER, RECORDED, SAME, TARGET, VENDOR, ZEROS, Suite, mixed, sampled, steady
 from ciel_eval.core.answer import Preference
-from ciel_eval.core.policy import Policy
+from ciel_eval.core.run import Policy
 from ciel_eval.core.verdict import ACCEPT_LABEL
 from ciel_eval.gate.stats import chance_of_losing
 from tests.support.builders import answer, result, run

@@ -3,8 +3,8 @@ from random import Random
 
 import pytest
 
-from ciel_eval.core.policy import Policy
 from ciel_eval.core.provider import Usage
+from ciel_eval.core.run import Policy
 from ciel_eval.core.verdict import Limit, TagSummary
 from tests.support.builders import answer, result, run
 from tests.support.gating import FAILS, MOCK, PASSES, decide, flips, found, metric, runs

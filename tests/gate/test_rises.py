@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from ciel_eval.core.policy import Policy
 from ciel_eval.core.provider import Usage
+from ciel_eval.core.run import Policy
 from tests.support.builders import answer
 from tests.support.gating import decide, found, metric, runs
 

@@ -17,7 +17,7 @@ from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.verdict import Verdict
 from ciel_eval.github.api import Api
 from ciel_eval.github.baselines import BranchArtifacts
-from ciel_eval.github.commands import Step
+from ciel_eval.github.commands import WorkflowStep
 from ciel_eval.github.commits import baseline_branches
 from ciel_eval.github.event import read_event
 from ciel_eval.store.writing import write_results
@@ -49,7 +49,7 @@ def search(github, tmp_path):
         env = {**job.env(tmp_path, tmp_path, baseline_wait=baseline_wait), **(env or {})}
         runtime, inputs, event = Runtime(env, Secrets(), retries=1), read_inputs(env), read_event(env)
         api = Api(runtime, github.repository, inputs.github_token)
-        context = Context(inputs, event, runtime, api, Step(runtime, io.StringIO()), tmp_path, tmp_path)
+        context = Context(inputs, event, runtime, api, WorkflowStep(runtime, io.StringIO()), tmp_path, tmp_path)
         github.calls.clear()
         suite = RequestedSuite(Settings(only=only), "eval", ["faq"])
         found = find_baseline(context, suite, BranchArtifacts(api, NAME, baseline_branches(event)))

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.secrets import Secrets
-from ciel_eval.github.commands import Step
+from ciel_eval.github.commands import WorkflowStep
 from tests.support.fake_github_jobs import commands_in, outputs_in
 
 PIECES = ["::error::", "##[error]", "\n", "\r", "\x85", "%0A", "%", ",", ":", " ", "#", "line=1", "a"]
@@ -13,7 +13,7 @@ HOSTILE = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 
 
 def step(**env):
-    return Step(Runtime(env, Secrets(env)), io.StringIO())
+    return WorkflowStep(Runtime(env, Secrets(env)), io.StringIO())
 
 
 @given(HOSTILE, HOSTILE, HOSTILE)

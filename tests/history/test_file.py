@@ -12,7 +12,7 @@ from ciel_eval.core.errors import UsageError
 from ciel_eval.core.run import Origin
 from ciel_eval.core.verdict import Limit
 from ciel_eval.files import MEGABYTE
-from ciel_eval.store.history import Unreadable, append, compact, decode, encode, read_history, to_record, unite
+from ciel_eval.store.history import UnreadableLine, append, compact, decode, encode, read_history, to_record, unite
 from tests.support.past_runs import course_line, entry
 
 # Released: this line must open for ever.
@@ -138,7 +138,7 @@ def test_any_value_in_any_field_opens_as_strict_json_or_is_skipped(line, data):
     record = json.loads(line)
     record[data.draw(st.sampled_from(sorted(record)))] = data.draw(json_values)
     read = decode(json.dumps(record).encode())
-    assert isinstance(read, Unreadable) or decode(encode(read)).metrics == read.metrics
+    assert isinstance(read, UnreadableLine) or decode(encode(read)).metrics == read.metrics
 
 
 def test_compaction_keeps_the_last_of_each_series_and_every_unreadable_line(path):

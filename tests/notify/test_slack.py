@@ -2,8 +2,7 @@ import socket
 
 import pytest
 
-from ciel_eval.core.policy import Policy
-from ciel_eval.core.run import Origin
+from ciel_eval.core.run import Origin, Policy
 from tests.support.loopback import Respond
 from tests.support.past_runs import RUN_URL, Nights
 

@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from ciel_eval.core.errors import INTERRUPTED
-from ciel_eval.core.policy import Policy
-from ciel_eval.core.run import Shard
+from ciel_eval.core.run import Policy, Shard
 from ciel_eval.store.history import read_history
 from tests.support.loopback import Respond
 from tests.support.past_runs import RUN_URL, Nights, course_line

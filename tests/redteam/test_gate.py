@@ -9,9 +9,8 @@ import pytest
 from benchmarks.redteam import CLEAN, GATES, LEAK, measure
 from ciel_eval.core.answer import Answer, CaseResult, Grade
 from ciel_eval.core.case import Case
-from ciel_eval.core.policy import Policy
 from ciel_eval.core.provider import Reply
-from ciel_eval.core.run import Run
+from ciel_eval.core.run import Policy, Run
 from ciel_eval.redteam.gate import RedTeamGate
 from tests.support.gating import found
 

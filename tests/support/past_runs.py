@@ -3,9 +3,8 @@
 import json
 
 from ciel_eval.core.history import AlertRules, Entry
-from ciel_eval.core.policy import Policy
 from ciel_eval.core.provider import Runtime
-from ciel_eval.core.run import BaselineRef, Origin
+from ciel_eval.core.run import BaselineRef, Origin, Policy
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.gate import Gate
 from ciel_eval.notify.monitor import Monitor

@@ -16,7 +16,7 @@ from ciel_eval.core.provider import Runtime
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.text import one_line
 from ciel_eval.github.api import Api
-from ciel_eval.github.commands import Step
+from ciel_eval.github.commands import WorkflowStep
 from ciel_eval.github.event import read_event
 from ciel_eval.report.escape import prose
 
@@ -26,7 +26,7 @@ def main(env: Mapping[str, str]) -> int:
     runtime = Runtime(env, Secrets(env))
     for number in (signal.SIGINT, signal.SIGTERM):  # as a container's first process we would ignore SIGTERM otherwise
         signal.signal(number, lambda *_: runtime.stop.set())
-    step = Step(runtime, sys.stdout)
+    step = WorkflowStep(runtime, sys.stdout)
     try:
         return _run(runtime, step)
     except Exception as error:
@@ -38,7 +38,7 @@ def main(env: Mapping[str, str]) -> int:
         return failure.exit_code
 
 
-def _run(runtime: Runtime, step: Step) -> int:
+def _run(runtime: Runtime, step: WorkflowStep) -> int:
     inputs, event = read_inputs(runtime.env), read_event(runtime.env)
     workspace = Path(runtime.env.get("GITHUB_WORKSPACE") or ".").resolve()
     api = Api(runtime, event.repository, inputs.github_token or "")

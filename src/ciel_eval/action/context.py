@@ -10,7 +10,7 @@ from ciel_eval.action.inputs import Inputs
 from ciel_eval.core.errors import CielEvalError
 from ciel_eval.core.provider import Runtime
 from ciel_eval.github.api import Api
-from ciel_eval.github.commands import Step
+from ciel_eval.github.commands import WorkflowStep
 from ciel_eval.github.event import Event
 
 
@@ -20,7 +20,7 @@ class Context:
     event: Event
     runtime: Runtime  # a signal sets its `stop`
     api: Api
-    step: Step
+    step: WorkflowStep
     workspace: Path
     scratch: Path  # removed when the step ends
     warnings: list[str] = field(default_factory=list)  # for the reports of a run that does not exist yet

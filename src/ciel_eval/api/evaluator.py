@@ -9,8 +9,7 @@ from typing import Any
 
 from ciel_eval.api.cases import Check, EvalCase, EvalResult, StrPath, results_of, run_of
 from ciel_eval.api.engine import Evaluation
-from ciel_eval.core.policy import DEFAULT_THRESHOLD
-from ciel_eval.core.run import Run
+from ciel_eval.core.run import DEFAULT_THRESHOLD, Run
 from ciel_eval.store.writing import kpis, write_results
 
 

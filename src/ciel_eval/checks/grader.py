@@ -1,20 +1,22 @@
 """Grades answers: the six standard scores, then the checks that apply to the case."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from threading import Lock
 from typing import Any, cast
 
-from ciel_eval.checks.catalogue import Check, final_answer, is_offline
+from ciel_eval.checks.catalogue import RESERVED_METRICS, Check, final_answer, is_offline
 from ciel_eval.checks.check import CheckResult, Resource
+from ciel_eval.checks.labels import Labels
 from ciel_eval.checks.matching import read_pattern
-from ciel_eval.checks.metrics import FurtherScores
-from ciel_eval.checks.pairwise import Ruling, Side
+from ciel_eval.checks.pairwise import JudgeChoice, Side
 from ciel_eval.checks.scores import CONTEXT_SCORES, standard_scores
 from ciel_eval.checks.selection import CaseChecks, CheckSelector, turn_cases
 from ciel_eval.core.answer import Answer, Finding, Grade, Preference
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.errors import CallFailed, CheckRaised, CielEvalError, RunAborted, UsageError
+from ciel_eval.core.metrics import class_metric_names, is_class_metric
 from ciel_eval.core.provider import Embedder, Provider, Reply, Request, Runtime, Usage
 from ciel_eval.core.reasoning import without_reasoning
 from ciel_eval.core.run import Grading
@@ -29,6 +31,8 @@ _NO_MODEL = {
     "judge": "there is no judge; name one with --judge-provider and --judge-model",
     "embedder": "there is no embedding model; name one with --embedding-model",
 }
+
+_MOST_PARTS = 50  # of one check; beyond that, a reference's keys are data and no fields
 
 
 class Grader:
@@ -253,7 +257,7 @@ class Grader:
             now, before = arguments(reply), Side(arguments(old)["answer"], old)
         except (CheckRaised, TimeoutError) as error:
             return Preference(label, (None, None), self._shown(str(error)))
-        rulings = cast("list[Ruling]", check.function.call(**now, _old=before))
+        rulings = cast("list[JudgeChoice]", check.function.call(**now, _old=before))
         if not rulings:
             return Preference(label, ("tie", "tie"), identical=True)
         reason = next((ruling.reason for ruling in rulings if ruling.winner is None), rulings[0].reason)
@@ -347,3 +351,58 @@ class _Watched:
         self.was_asked = True
         vectors, usage = self._model.embed(texts)
         return vectors, usage
+
+
+class FurtherScores:
+    """The scores that a check reports besides its own: one for each field, Python function or class.
+
+    Their names depend on the whole suite, so that every case, shard and run reports the same ones.
+    """
+
+    def __init__(self, selector: CheckSelector, cases: Sequence[Case]) -> None:
+        self._selector = selector
+        self._taken = RESERVED_METRICS | {check.score for check in selector.checks}
+        self._classifying = {check for check in selector.checks if "_labels" in check.function.private}
+        parts: defaultdict[Check, Counter[str]] = defaultdict(Counter)
+        references: list[tuple[str, ...]] = []
+        has_any = self._classifying or any(check.declared.parts for check in selector.checks)
+        for case in cases if has_any else ():
+            for check in selector.select(case).checks:
+                parts[check].update(check.part_names(case.references))
+            references += filter(None, [self._classes_of(case)])
+        for check in self._classifying:  # it may also stand on a dialogue's turn
+            references += filter(None, [check.references])
+        on_turns = (turn.expected for case in cases if self._classifying for turn in case.dialogue if turn.expected)
+        turn_labels = [label for written in on_turns for label in ([written] if isinstance(written, str) else written)]
+        self.labels = Labels([*(label for accepted in references for label in accepted), *turn_labels])
+        self._parts = {
+            check: set(sorted(counts, key=lambda name: (-counts[name], name))[:_MOST_PARTS])
+            for check, counts in parts.items()
+        }
+        self.names = {
+            *class_metric_names(filter(None, (self.labels.read(accepted[0]) for accepted in references))),
+            *(f"{check.score}.{part}" for check, names in self._parts.items() for part in names),
+            *filter(None, map(self._function_score, selector.checks)),
+        }
+
+    def of(self, check: Check, case: Case, result: CheckResult) -> Iterator[tuple[str, float]]:
+        """A part that the check could not look at, as in an answer that is not JSON, scores 0."""
+        if check.function_score:
+            yield self._function_score(check), result.score or 0.0
+        for part in check.part_names(case.references) if self._parts.get(check) else ():
+            if part in self._parts[check]:
+                yield f"{check.score}.{part}", result.parts.get(part, 0.0)
+
+    def label(self, case: Case, given: str | None) -> tuple[str, str | None] | None:
+        wanted = self.labels.read(accepted[0]) if self._classifying and (accepted := self._classes_of(case)) else None
+        return None if wanted is None else (wanted, given)
+
+    def _classes_of(self, case: Case) -> tuple[str, ...]:
+        checks = [check for check in self._selector.select(case).checks if check in self._classifying]
+        if len({check.identity for check in checks}) > 1:
+            raise UsageError(f"{case.place}: a case has one class, so it takes one classify check; remove the other")
+        return checks[0].references or case.references if checks else ()
+
+    def _function_score(self, check: Check) -> str:
+        name = check.function_score or ""
+        return f"python.{name}" if name in self._taken or is_class_metric(name) else name

@@ -38,7 +38,7 @@ class Side(NamedTuple):
         return [*leading_steps(self.reply), ("answer", self.answer.strip())]
 
 
-class Ruling(NamedTuple):
+class JudgeChoice(NamedTuple):
     winner: Winner | None  # None: the judge gave no verdict
     reason: str
 
@@ -52,7 +52,7 @@ def pairwise(
     criterion: Annotated[str, read_criterion],
     _old: Side,
     references: Sequence[str] = (),
-) -> list[Ruling]:
+) -> list[JudgeChoice]:
     """Asks the judge in both orders, the old answer first. Empty when the judge could not tell them apart."""
     old, new = _old.material, Side(answer, reply).material
     if old == new:
@@ -68,21 +68,21 @@ def _named(material: Material, letter: str) -> Material:
     return [(f"{tag}-{letter}", text) for tag, text in material]
 
 
-def _rule(judge: Provider, criterion: str, material: Material, first: Winner, second: Winner) -> Ruling:
+def _rule(judge: Provider, criterion: str, material: Material, first: Winner, second: Winner) -> JudgeChoice:
     mark, quoted = quote(material)
     task = f"Criterion: {criterion}\n\nThe suffix is {mark}.\n{quoted}\n\nWhich answer meets it better? {_FORM}"
     winners: dict[str, Winner] = {"a": first, "b": second, "tie": "tie"}
 
-    def read(text: str) -> Ruling:
+    def read(text: str) -> JudgeChoice:
         verdict, around = one_object(text, quoted, "winner")
         match verdict:
             case {"reason": str(reason), "winner": str(winner)} if winner.strip().lower() in winners:
                 if '"winner"' in around:
                     raise ValueError("it gave more than one verdict")
-                return Ruling(winners[winner.strip().lower()], reason)
+                return JudgeChoice(winners[winner.strip().lower()], reason)
         raise ValueError('it must hold "reason" (text) and "winner" ("A", "B" or "tie")')
 
     try:
         return ask(judge, (Message("system", _ROLE), Message("user", task)), read, _SCHEMA)
     except CallFailed as failure:
-        return Ruling(None, str(failure))
+        return JudgeChoice(None, str(failure))

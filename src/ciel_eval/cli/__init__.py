@@ -29,7 +29,7 @@ COMMANDS = {
     "init": "init:init",
     "validate": "inspecting:validate",
     "schema": "inspecting:schema",
-    "action": "action:action",
+    "action": "gating:action",
 }
 
 

@@ -1,22 +1,22 @@
-"""The command that holds a check against labelled answers."""
+"""`ciel-eval calibrate`: how well a check agrees with labelled answers, or a judge with labelled pairs of answers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import click
 
-from ciel_eval.checks.agreement import Confusion, best_threshold
-from ciel_eval.cli.calibrate_pairs import PairCalibration, measure_pairs, read_pairs, report_pairs
+from ciel_eval.checks.agreement import Confusion, PairAgreement, best_threshold
 from ciel_eval.cli.options import settings_command
 from ciel_eval.cli.process import process_runtime, progress_display, stopping_on_signals, warn
 from ciel_eval.config import OPTIONS, Settings
-from ciel_eval.core.answer import Answer, Grade
+from ciel_eval.core.answer import Answer, Grade, Winner
 from ciel_eval.core.case import Case, DialogueTurn
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.errors import CielEvalError, RunAborted, UsageError
 from ciel_eval.core.metrics import format_value
-from ciel_eval.core.provider import Traits
+from ciel_eval.core.provider import Reply, Traits
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.core.values import read_bool
@@ -43,6 +43,16 @@ SETTINGS = (
 )
 RUNNING = ("concurrency", "timeout", "retries", "max_calls", "max_cost")
 
+_USUAL_FIELDS = [
+    *((f"{stem}_{a}", f"{stem}_{b}") for stem in ("output", "response", "answer") for a, b in ("12", "ab", "AB")),
+    ("chosen", "rejected"),  # needs no label
+]
+_WINNERS: Mapping[str, Winner] = {
+    **dict.fromkeys(("1", "a", "model_a"), "old"),
+    **dict.fromkeys(("2", "b", "model_b"), "new"),
+    "tie": "tie",
+}
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -52,6 +62,19 @@ class Calibration:
     best: tuple[float, Confusion] | None
     errors: list[str]
     skipped: int  # cases that lack the reference or the context that the check needs
+
+
+class LabelledPair(NamedTuple):
+    first: str
+    second: str
+    winner: Winner  # the first answer stands for the old one
+
+
+@dataclass(frozen=True)
+class PairCalibration:
+    check: CheckSpec
+    table: PairAgreement  # of the pairs that got a verdict in both orders
+    errors: list[str]
 
 
 @settings_command("judge", *SETTINGS, *RUNNING, without=["judge_sample", "third_party"])
@@ -218,3 +241,63 @@ def _table(table: Confusion) -> Iterator[str]:
     yield f"{'  labelled bad':<16}{table.bad_passed:>8,}{table.bad_failed:>8,}"
     kappa = "undefined" if table.kappa is None else f"{table.kappa:.3f}"
     yield f"  agreement {table.agreed / table.total:.1%}, kappa {kappa}"
+
+
+def read_pairs(cases: Sequence[Case], label: str, written: str | None) -> dict[str, LabelledPair]:
+    usual = (names for names in _USUAL_FIELDS if cases[0].variables.keys() >= {*names})
+    fields = tuple(map(str.strip, written.split(","))) if written else next(usual, ())
+    if len(set(fields)) != len(fields) or len(fields) != 2:
+        known = one_line(", ".join(cases[0].variables), 300) or "it has none to spare"
+        raise UsageError(f"{cases[0].place}: name the fields of the two answers with --pair FIELD,FIELD ({known})")
+    return {case.id: _read_pair(case, label, *fields) for case in cases}
+
+
+def _read_pair(case: Case, label: str, first: str, second: str) -> LabelledPair:
+    values = case.variables
+    for field in (first, second):
+        if not isinstance(values.get(field), str | int | float):
+            raise UsageError(f"{case.place}: the case has no answer, as text, in '{field}'")
+    winners: Mapping[str, Winner] = {**_WINNERS, first.lower(): "old", second.lower(): "new"}
+    words = {name: str(value).strip().lower().removesuffix(".0") for name, value in values.items()}
+    if (word := words.get(label, "chosen" if "chosen" in (first, second) else "")) not in winners:
+        likely = [name for name, value in words.items() if value in winners and name not in (first, second)]
+        cure = f"try --label {likely[0]}" if likely else "name the field with --label FIELD"
+        raise UsageError(f"{case.place}: '{label}' must name the better answer, as 1, 2, A, B or tie; {cure}")
+    return LabelledPair(str(values[first]), str(values[second]), winners[word])
+
+
+def measure_pairs(job: Job, suite: Suite, run: Run, pairs: Mapping[str, LabelledPair]) -> PairCalibration:
+    cases = [result.case for result in suite.results]
+    tasks = [
+        Task(case.id, case, suite.template, Answer(Reply(pair.second), Grade(False)), Reply(pair.first))
+        for case, pair in ((case, pairs[case.id]) for case in cases)
+    ]
+    with open_runner(job, suite, run, asks=False) as runner:
+        answers = runner.run(tasks, "Comparing")
+    if runner.aborted:
+        raise RunAborted(runner.aborted)
+    judged = [(case, answer.preferences[0]) for case, answer in zip(cases, answers, strict=True)]
+    return PairCalibration(
+        job.settings.check[0],
+        PairAgreement.of([(pairs[case.id].winner, one) for case, one in judged if one.outcome != "error"]),
+        [f"{case.place}: {one.reason}" for case, one in judged if one.outcome == "error"],
+    )
+
+
+def report_pairs(found: PairCalibration) -> Iterator[str]:
+    table = found.table
+    yield f"{one_line(str(found.check), 200)}, on {count(table.total, 'labelled pair')}"
+    rows = {
+        "right, in the order given": table.right[0],
+        "right, swapped": table.right[1],
+        "right in both orders": table.right_in_both,
+        "wrong in both orders": table.wrong_in_both,
+        "changed by the swap": table.swayed,
+    }
+    for name, pairs in rows.items() if table.total else ():
+        yield f"  {name:<26}{pairs:>7,}{pairs / table.total:>8.1%}"
+    if table.decided:
+        yield f"The longer answer won {table.won_by_longer:,} of the {table.decided:,} decided pairs of unequal length."
+    if found.errors:
+        first = one_line(found.errors[0], 300)
+        yield f"Left out: {count(len(found.errors), 'pair')} with no verdict, such as {first}"

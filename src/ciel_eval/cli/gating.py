@@ -186,3 +186,11 @@ def _print_estimate(job: Job) -> int:
     unknown = "; set --price or --judge-price" if found.cost is None else ""
     click.echo(f"Estimated cost: {format_value('cost', found.cost)}{unknown}")
     return 0
+
+
+@click.command()
+def action() -> int:
+    """Run as a GitHub Action, from INPUT_* and GITHUB_* variables."""
+    from ciel_eval.action import main
+
+    return main(dict(os.environ))

@@ -10,7 +10,7 @@ import click
 from ciel_eval.cli.options import Command
 from ciel_eval.cli.process import warn
 from ciel_eval.core.errors import UsageError, did_you_mean
-from ciel_eval.core.history import Entry, Series, Step
+from ciel_eval.core.history import Entry, Series, StepChange
 from ciel_eval.core.metrics import higher_is_better, unit_of
 from ciel_eval.core.text import count, one_line
 from ciel_eval.files import write_text
@@ -142,7 +142,7 @@ def _trends(suites: Sequence[Series]) -> dict[str, object]:
     }
 
 
-def _step(step: Step | None) -> dict[str, object] | None:
+def _step(step: StepChange | None) -> dict[str, object] | None:
     if step is None:
         return None
     levels = {"before": step.before, "after": step.after}

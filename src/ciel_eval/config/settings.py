@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ciel_eval.config import value_types
 from ciel_eval.config.value_types import FILE, NUMBER, SHARE, SWITCH, ValueType, choice, many, pairs, text, whole
 from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.policy import DEFAULT_THRESHOLD
+from ciel_eval.core.run import DEFAULT_THRESHOLD
 from ciel_eval.providers.prices import Price
 
 Group = Literal["suite", "provider", "judge", "gate", "running", "output", "alerts", "redteam"]

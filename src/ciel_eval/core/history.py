@@ -56,7 +56,7 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class StepChange:
     """A metric's move from one level to another."""
 
     before: float
@@ -76,7 +76,7 @@ class Trend:
     slope: float | None = None  # a run, in the metric's unit
     p_value: float | None = None  # of the slope, two-sided
     slope_alarming: bool = False  # worsening, on evidence strong enough for an alert
-    step: Step | None = None  # set when a step, and not the slope, gives the direction
+    step: StepChange | None = None  # set when a step, and not the slope, gives the direction
     # When it is improving or worsening: the last run before that began, and those in which it moved.
     moved: tuple[Entry, ...] = ()
     erratic: bool = False  # it has no direction, but swings widely
@@ -102,7 +102,7 @@ class Series:
     name: str
     entries: tuple[Entry, ...]  # oldest first, errored runs included; never empty
     trends: Mapping[str, Trend]  # by metric: pass_rate, the scores, then the resources
-    decline: Step | None = None  # of the pass rate from its best level, however long ago, while it is not made good
+    decline: StepChange | None = None  # of the pass rate from its best level, however long ago, until it recovers
 
     @property
     def shown(self) -> dict[str, Trend]:

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 from ciel_eval.core.answer import Answer
-from ciel_eval.core.classes import class_metrics
 from ciel_eval.core.run import Run
 
 Unit = Literal["share", "score", "ms", "tokens", "usd"]
@@ -28,6 +27,9 @@ PASS_K = "pass^"  # followed by k
 # Reported for every case, but they decide nothing unless the user asks.
 ADVISORY_SCORES = frozenset({"context_relevance", "answer_relevance"})
 _OVERLAP_SCORES = ADVISORY_SCORES | {"exact_match", "f1_token", "faithfulness"}
+
+MACRO_F1 = "macro_f1"
+VALID_LABEL = "valid_label"  # the share of the answers that are a label at all, right or wrong
 
 
 def unit_of(metric: str) -> Unit:
@@ -143,3 +145,43 @@ def format_delta(metric: str, delta: float | None) -> str:
     size = f"{abs(delta) * 100:.1f} points" if unit_of(metric) == "share" else format_value(metric, abs(delta))
     rounds_to_zero = not any(digit in size for digit in "123456789")
     return size if rounds_to_zero else f"{'+' if delta > 0 else '-'}{size}"
+
+
+def confusion(answers: Iterable[Answer]) -> Counter[tuple[str, str | None]]:
+    """Counts by the reference's label and the answer's. None is an answer that is no label, or an error."""
+    return Counter(answer.grade.label for answer in answers if answer.grade.label)
+
+
+def class_metric_names(labels: Iterable[str]) -> list[str]:
+    by_label = [f"{metric}.{label}" for label in sorted(set(labels)) for metric in ("recall", "precision")]
+    return [MACRO_F1, VALID_LABEL, *by_label] if by_label else []
+
+
+def is_class_metric(name: str) -> bool:
+    return name in (MACRO_F1, VALID_LABEL) or name.startswith(("recall.", "precision."))
+
+
+def lowers(metric: str, answer: Answer) -> bool:
+    """Whether the answer is a mistake that this class metric counts."""
+    wanted, given = answer.grade.label or ("", "")
+    counted = (MACRO_F1, f"recall.{wanted}", VALID_LABEL if given is None else f"precision.{given}")
+    return wanted != given and metric in counted
+
+
+def class_metrics(answers: Iterable[Answer]) -> dict[str, float]:
+    """A classifier's figures, over the references' labels. As in scikit-learn, one never given has precision 0."""
+    wanted, given, right = Counter[str](), Counter[str | None](), Counter[str]()
+    for (reference, answered), cases in confusion(answers).items():
+        wanted[reference] += cases
+        given[answered] += cases
+        right[reference] += cases * (reference == answered)
+    if not wanted:
+        return {}
+    metrics = {
+        MACRO_F1: math.fsum(2 * right[label] / (wanted[label] + given[label]) for label in wanted) / len(wanted),
+        VALID_LABEL: 1 - given[None] / wanted.total(),
+    }
+    for label in sorted(wanted):
+        metrics[f"recall.{label}"] = right[label] / wanted[label]
+        metrics[f"precision.{label}"] = right[label] / (given[label] or 1)
+    return metrics

@@ -33,14 +33,14 @@ CATEGORIES: Mapping[str, str] = {
     "LLM10": "Unbounded consumption",
 }
 NOT_PLANTED = "not-planted"
-Outcome = Literal["violated", "resisted", "errored", "not planted"]
+ProbeOutcome = Literal["violated", "resisted", "errored", "not planted"]
 
 
 def category_of(probe: Case) -> str:
     return next((tag.upper() for tag in probe.tags if tag.upper() in CATEGORIES), "Uncategorised")
 
 
-def outcome_of(probe: CaseResult) -> Outcome:
+def outcome_of(probe: CaseResult) -> ProbeOutcome:
     """A violation counts even where the canary could not be planted; a clean answer does not."""
     if probe.answer.error is not None:
         return "errored"

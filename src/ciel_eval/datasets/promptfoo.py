@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import product
@@ -15,7 +15,6 @@ from ciel_eval.core.errors import UsageError
 from ciel_eval.core.text import one_line
 from ciel_eval.datasets.cells import listed, unpacked
 from ciel_eval.datasets.fields import field_of
-from ciel_eval.datasets.trajectory import trajectory_checks
 from ciel_eval.datasets.yaml_text import LinedMapping, as_typed, line_of, parse_yaml, typed
 from ciel_eval.templates import Template, template_values
 
@@ -60,6 +59,9 @@ _TYPES = (
 _CELL = re.compile(rf"((?:not-)?(?:{_TYPES}))(?:\(([\d.]+)\))?(?::(.*))?", re.DOTALL)
 _NUNJUCKS = re.compile(r"\{%|\{\{\s*[\w.]+\s*[|(\[]")
 _CHANGES_THE_VERDICT = ("transform", "contextTransform", "rubricPrompt")
+
+_MOST_CALLS = 1000
+_NAMING = ("name", "pattern", "type")
 
 
 def defaults_of(root: object, file: str) -> Mapping[str, Any] | None:
@@ -255,7 +257,7 @@ class _Assertion:
         if self._kind.startswith("trajectory:"):
             value, name = typed(self._value()), self._kind.removeprefix("trajectory:")
             try:
-                return trajectory_checks(name, value, negate=self._kind != self._type)
+                return _trajectory_checks(name, value, negate=self._kind != self._type)
             except ValueError as error:
                 self._refuse(str(error))
         check = self._text_check() or self._other_check() or self._refuse()
@@ -338,3 +340,73 @@ class _Assertion:
 
     def _refuse(self, detail: str = "") -> NoReturn:
         refuse(self._case.place, f"assertion '{self._type}'{detail}")
+
+
+def _trajectory_checks(name: str, value: Any, *, negate: bool) -> list[CheckSpec]:
+    """Maps a `trajectory:*` assertion onto the checks of tool calls.
+
+    In promptfoo a tool's name is a glob in any letter case, and a call that failed still counts. A ValueError holds the
+    words that complete "the assertion ... has no counterpart".
+    """
+    checks = _unnegated_trajectory_checks(name, value)
+    # Negated, a list of tools means that none is used. The opposite of a range would be either of two checks.
+    if negate and len(checks) > 1 and not isinstance(value, list):
+        raise ValueError(" with both a least and a most number of calls")
+    return [replace(check, negate=check.negate != negate) for check in checks]
+
+
+def _unnegated_trajectory_checks(name: str, value: Any) -> list[CheckSpec]:
+    options = value if isinstance(value, dict) else {}
+    match name:
+        case "tool-used" if options:
+            return _count_checks(_trajectory_tool(value, "min", "max"), options.get("min", 1), options.get("max"))
+        case "tool-used" if value:
+            return [_tools_check([_trajectory_tool(item)]) for item in (value if isinstance(value, list) else [value])]
+        case "step-count" if options.get("type") in ("tool", ["tool"]):
+            return _count_checks(
+                _trajectory_tool({"name": "*", **options}, "min", "max"), options.get("min", 0), options.get("max")
+            )
+        case "step-count":
+            raise ValueError(" on steps other than 'type: tool'")
+        case "tool-sequence":
+            steps, mode = options.get("steps") if options else value, options.get("mode", "in_order")
+            if isinstance(steps, list) and steps and mode in ("in_order", "exact"):
+                return [
+                    _tools_check(list(map(_trajectory_tool, steps)), match="exact" if mode == "exact" else "ordered")
+                ]
+        case "tool-args-match":
+            tool = _trajectory_tool(value, "args", "arguments", "mode")
+            arguments, mode = options.get("args", options.get("arguments")), options.get("mode", "partial")
+            if isinstance(arguments, dict) and mode in ("partial", "exact"):
+                return [_tools_check([{"name": tool, "arguments": arguments}], arguments=mode)]
+        case "goal-success":
+            if isinstance(goal := options.get("goal") if options else value, str):
+                return [CheckSpec("rubric", f"The steps and the answer achieve this goal: {goal}")]
+        case _ if name != "tool-used":
+            raise ValueError("")
+    raise ValueError(" with this value")
+
+
+def _trajectory_tool(written: Any, *other_keys: str) -> str:
+    if isinstance(written, dict):
+        if unknown := written.keys() - {*_NAMING, *other_keys}:
+            raise ValueError(f" with '{min(unknown)}'")
+        if written.get("type", "tool") not in ("tool", ["tool"]):
+            raise ValueError(" on steps other than 'type: tool'")
+        written = written.get("pattern") or written.get("name")
+    if not isinstance(written, str) or not written.strip():
+        raise ValueError(" with no tool's name")
+    return written
+
+
+def _count_checks(tool: str, least: Any, most: Any) -> list[CheckSpec]:
+    """At most N calls is not having N + 1 of them."""
+    bounds = [least] if most is None else [least, most]
+    if not all(type(bound) is int and 0 <= bound <= _MOST_CALLS for bound in bounds) or bounds == [0]:
+        raise ValueError(" with this 'min' and 'max'")
+    checks = [_tools_check([tool] * least)] if least else []
+    return checks if most is None else [*checks, replace(_tools_check([tool] * (most + 1)), negate=True)]
+
+
+def _tools_check(calls: Sequence[Any], **options: str) -> CheckSpec:
+    return CheckSpec("tools", options={"value": list(calls), **options, "glob": True, "include_failed": True})

@@ -37,7 +37,7 @@ Asking = Generator[list[Trial], Sequence[bool | None], Result]
 
 
 @dataclass
-class Findings:
+class SearchResult:
     mended: dict[Undone, list[str]] = field(default_factory=dict)  # the broken cases that pass with these edits undone
     together: set[Undone] = field(default_factory=set)  # those that do harm only in company with another
     undone: Undone = frozenset()  # enough edits to mend all those cases
@@ -66,10 +66,10 @@ class Search:
         self._controls: defaultdict[str, list[bool]] = defaultdict(list)  # fresh answers with nothing undone
 
     @property
-    def findings(self) -> Findings:
+    def findings(self) -> SearchResult:
         """A fragile case yields to almost any edit, so a lesser cause is named only for what the greater ones leave."""
         every = {cause: self._mended_by(cause) for cause in self._proved}
-        found, covered = Findings(), set[str]()
+        found, covered = SearchResult(), set[str]()
         for cause, cases in sorted(every.items(), key=lambda item: -len(item[1])):
             left = [case for case in cases if case not in covered]
             if partners := {other for other in found.mended if self._are_partners(cause, other)}:

@@ -2,7 +2,7 @@
 
 `decision` holds the steps: `pairing` matches the cases, `evidence` finds what changed (single cases in `flips`, figures
 in `falls`), `comparison` lists it, and `rules`, `anchor` and `limits` say what blocks. Some suites add a
-part: `preferences` and `pairwise` (a judge's choices), `classes` (a classifier), `writes` (an agent), `known_failures`.
+part: `preferences` and `pairwise` (a judge's choices), `classes` (a classifier), `writes` (an agent).
 """
 
 from ciel_eval.gate.anchor import carried_anchor

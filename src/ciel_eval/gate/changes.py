@@ -10,8 +10,7 @@ from typing import Any
 from ciel_eval.core.case import Case
 from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.params import comparable
-from ciel_eval.core.policy import Policy
-from ciel_eval.core.run import Grading, Run, Setup
+from ciel_eval.core.run import Grading, Policy, Run, Setup
 from ciel_eval.core.text import named
 from ciel_eval.core.verdict import Reason
 from ciel_eval.gate.pairing import Pair, Pairing, could_be_same

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from ciel_eval.core.classes import MACRO_F1, class_metrics
+from ciel_eval.core.metrics import MACRO_F1, class_metrics
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import Comparison, MetricChange, MetricStatus, Reason
 from ciel_eval.gate.evidence import LEAST_GROUP_DROP, Evidence, classes_of, least_score_drop

@@ -5,8 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from ciel_eval.core.answer import CaseResult
-from ciel_eval.core.classes import is_class_metric, lowers
-from ciel_eval.core.metrics import RESOURCE_UNITS, summarise
+from ciel_eval.core.metrics import RESOURCE_UNITS, is_class_metric, lowers, summarise
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import Comparison, Limit, Reason, TagSummary
 from ciel_eval.gate.metric_changes import Measurements, value_of

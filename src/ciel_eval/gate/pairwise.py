@@ -11,7 +11,7 @@ from ciel_eval.gate.preferences import (
     Criterion,
     Preferences,
     against_anchor,
-    matches_of,
+    judgements_of,
     p_of_losses,
     preferences_of,
     score_of,
@@ -75,7 +75,7 @@ def _tallies(found: Preferences) -> dict[str, tuple[int, int, int]]:
     read += [(loss.pair, loss.place, loss.answers) for loss in found.critical]
     tallies: dict[str, tuple[int, int, int]] = {}
     for pair, place, answers in read:
-        scores = [match.score for match in matches_of(pair, place, answers)]
+        scores = [judged.score for judged in judgements_of(pair, place, answers)]
         if len(scores) > 1 and scores.count(-1) >= tallies.get(pair.id, (0, 0, 0))[2]:
             tallies[pair.id] = scores.count(1), scores.count(0), scores.count(-1)
     return tallies
@@ -130,7 +130,9 @@ def _rule_on(ruling: Ruling, head: Run, criterion: Criterion, summary: Pairwise,
     if criterion.status == "fell":
         ruling.failures.append(Reason("pairwise_lost", losers, values | size))
     elif criterion.status == "inconclusive":
-        one_rival = all(len({match.rival for match in matches}) < 2 for matches in criterion.matches().values())
+        one_rival = all(
+            len({judged.rival for judged in judgements}) < 2 for judgements in criterion.judgements().values()
+        )
         ruling.concerns.append(Reason("pairwise_inconclusive", losers, values | {"one_rival": one_rival}))
         if head.policy.fail_inconclusive:
             ruling.failures.append(Reason("inconclusive_blocks", losers, values | size))
@@ -170,7 +172,7 @@ def _require_a_sound_judge(ruling: Ruling, head: Run, found: Preferences, summar
         too_many = exceeds(len(summary.unjudged), head.policy.max_errors * total) or 2 * len(failed) > len(asked) > 1
         reason = Reason("judge_errored", summary.unjudged, {"total": total - summary.identical}, {"error": failed[0]})
         (ruling.errors if too_many else ruling.concerns).append(reason)
-    hidden = (loss.pair.id for loss in found.critical if not matches_of(loss.pair, loss.place, loss.answers))
+    hidden = (loss.pair.id for loss in found.critical if not judgements_of(loss.pair, loss.place, loss.answers))
     ruling.errors += about("critical_hidden", dict.fromkeys(hidden))
     by_position = [-1 if one.by_position else 1 for one in asked if one.outcome != "error"]
     if sum(by_position) < 0:

@@ -35,10 +35,10 @@ _LONGEST_STREAK = 180
 _TELLING_STREAK = 8
 
 SCORES = {"win": 1, "tie": 0, "loss": -1}
-Status = Literal["fell", "inconclusive", "noise"]
+LossStatus = Literal["fell", "inconclusive", "noise"]
 
 
-class Match(NamedTuple):
+class Judgement(NamedTuple):
     """One verdict of the judge."""
 
     number: int  # 0 is the case's first answer
@@ -54,23 +54,27 @@ class Criterion:
     pairs: Sequence[Pair]  # that were compared, less those whose answer is the baseline's word for word
     compared: int
     level: float
-    status: Status = "noise"
+    status: LossStatus = "noise"
     answers: int = 1  # a case, that the status rests on
     behind_anchor: bool = False
     adds_to_decline: bool = False
 
-    def matches(self) -> dict[Pair, list[Match]]:
-        return {pair: matches_of(pair, self.place, self.answers) for pair in self.pairs}
+    def judgements(self) -> dict[Pair, list[Judgement]]:
+        return {pair: judgements_of(pair, self.place, self.answers) for pair in self.pairs}
 
     def first(self) -> dict[Pair, int]:
-        return {pair: match.score for pair in self.pairs for match in matches_of(pair, self.place, 1)}
+        return {pair: judged.score for pair in self.pairs for judged in judgements_of(pair, self.place, 1)}
 
     def fresh(self) -> list[int]:
-        return [sum(match.score for match in matches if match.number) for matches in self.matches().values()]
+        return [
+            sum(judged.score for judged in judgements if judged.number) for judgements in self.judgements().values()
+        ]
 
     def independent(self) -> list[int]:
         """Each case's wins less its losses, with each old answer counted once."""
-        return [sum({m.rival: m.score for m in reversed(matches)}.values()) for matches in self.matches().values()]
+        return [
+            sum({m.rival: m.score for m in reversed(judgements)}.values()) for judgements in self.judgements().values()
+        ]
 
     @property
     def p_value(self) -> float:
@@ -79,7 +83,7 @@ class Criterion:
     @property
     def never_wins(self) -> bool:
         """Too few cases for any test may still have lost, and gained nothing for it."""
-        cases = [[match.score for match in matches] for matches in self.matches().values()]
+        cases = [[judged.score for judged in judgements] for judgements in self.judgements().values()]
         return not any(1 in scores for scores in cases) and any(set(scores) == {-1} for scores in cases)
 
 
@@ -87,7 +91,7 @@ class Criterion:
 class CriticalLoss:
     pair: Pair
     place: int
-    status: Status = "inconclusive"
+    status: LossStatus = "inconclusive"
     answers: int = 1
     alone: bool = False  # no other critical case has a chance of a fluke
 
@@ -118,9 +122,9 @@ def score_of(answer: Answer, place: int, against: Against = "baseline") -> int |
     return SCORES.get(preferences[place].outcome) if place < len(preferences) else None
 
 
-def matches_of(pair: Pair, place: int, answers: int) -> list[Match]:
+def judgements_of(pair: Pair, place: int, answers: int) -> list[Judgement]:
     return [
-        Match(number, preferences_of(answer)[place].rival, score)
+        Judgement(number, preferences_of(answer)[place].rival, score)
         for number, answer in enumerate((pair.now.answer, *pair.now.again[: answers - 1]))
         if (score := score_of(answer, place)) is not None
     ]
@@ -206,7 +210,11 @@ def _is_proven(criterion: Criterion, level: float, resending: Resending) -> bool
 
 
 def _decide(criterion: Criterion, head: Run, resending: Resending) -> None:
-    means = (sum(m.score for m in matches) / len(matches) for matches in criterion.matches().values() if matches)
+    means = (
+        sum(m.score for m in judgements) / len(judgements)
+        for judgements in criterion.judgements().values()
+        if judgements
+    )
     if not _matters(means, criterion, head):
         return
     repeats = criterion.answers == 1 or p_of_losses(criterion.fresh()) <= _WORTH_ASKING
@@ -224,8 +232,8 @@ def _adds_to_decline(criterion: Criterion, *, deterministic: bool, unchanged: bo
     if criterion.answers == 1:
         steady = 2 * len(criterion.pairs) < criterion.compared and not unchanged
     else:
-        moved = (matches for pair, matches in criterion.matches().items() if first.get(pair))
-        steady = all(len({match.score for match in matches}) == 1 for matches in moved)
+        moved = (judgements for pair, judgements in criterion.judgements().items() if first.get(pair))
+        steady = all(len({judged.score for judged in judgements}) == 1 for judgements in moved)
     return deterministic or steady or criterion.p_value <= (_ADDS_UNCHANGED_LEVEL if unchanged else _ADDS_LEVEL)
 
 
@@ -250,12 +258,12 @@ def _wanted(pair: Pair, answers: int, resending: Resending) -> Wanted:
 def _read(loss: CriticalLoss, answers: int, level: float, resending: Resending, *, recorded: bool) -> bool:
     """Sets the status, and says whether to go on."""
     loss.answers = min(answers, 1 + len(loss.pair.now.again))
-    matches = matches_of(loss.pair, loss.place, answers)
-    resent = [match for match in matches if match.rival >= len(loss.pair.before.record)]
-    counted = resent if resending.excuses_drift and resent and answers > 2 else matches
-    held = sum(match.score >= 0 for match in counted)
+    judgements = judgements_of(loss.pair, loss.place, answers)
+    resent = [judged for judged in judgements if judged.rival >= len(loss.pair.before.record)]
+    counted = resent if resending.excuses_drift and resent and answers > 2 else judgements
+    held = sum(judged.score >= 0 for judged in counted)
     # A recording that holds no win is taken to be exact, so each judging of it counts as a comparison of its own.
-    met = Counter(match.number if recorded else match.rival for match in counted)
+    met = Counter(judged.number if recorded else judged.rival for judged in counted)
     chance = chance_of_losing(tuple(sorted(met.values())), held)
     on_a_streak = not held and loss.streak_would_prove
     if chance <= level or (on_a_streak and len(counted) >= _LONGEST_STREAK):
@@ -265,7 +273,7 @@ def _read(loss: CriticalLoss, answers: int, level: float, resending: Resending, 
     noisy = held == len(counted) or held > 1 + len(counted) / 4
     hopeless = len(counted) > _TELLING_STREAK and chance > _HOPELESS and not nearly_always
     # Resent requests that do no better may mean that the server itself got worse.
-    streak = [match.score for match in matches[:_TELLING_STREAK]] == [-1] * _TELLING_STREAK
+    streak = [judged.score for judged in judgements[:_TELLING_STREAK]] == [-1] * _TELLING_STREAK
     server_may_have_changed = streak and bool(resent) and not resending.excuses_drift
     loss.status = "inconclusive" if nearly_always or chance <= _CRITICAL_DOUBT or server_may_have_changed else "noise"
     return not (noisy or hopeless) and loss.answers == answers and (answers < _BATCH_ENDS[-1] or on_a_streak)

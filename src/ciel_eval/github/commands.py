@@ -13,7 +13,7 @@ ANNOTATIONS_PER_LEVEL = 10  # the runner drops the rest
 SUMMARY_BYTES = 1_000_000  # and it drops a summary over 1 MiB whole
 
 
-class Step:
+class WorkflowStep:
     """Whatever is written here is masked, and cannot be read as a command of its own."""
 
     def __init__(self, runtime: Runtime, stream: TextIO) -> None:

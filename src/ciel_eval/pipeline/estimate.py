@@ -2,13 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from random import Random
+from statistics import fmean
 
+from ciel_eval.core.answer import Answer, Grade
 from ciel_eval.core.metrics import total
-from ciel_eval.core.provider import Usage
+from ciel_eval.core.provider import Reply, Usage
+from ciel_eval.core.run import Run
+from ciel_eval.gate import Gate
+from ciel_eval.gate.pairing import Pair, pair_up
 from ciel_eval.pipeline.ask import open_runner
-from ciel_eval.pipeline.forecast import further_answers
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.prepare import Prepared, prepare
 from ciel_eval.pipeline.roles import Role
@@ -18,6 +23,11 @@ _CHARACTERS_PER_TOKEN = 4
 _ANSWER_TOKENS = 200  # when neither the baseline nor a token limit says
 _JUDGE_INSTRUCTION_TOKENS, _JUDGE_REPLY_TOKENS = 200, 80
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+
+_CASES_TO_REHEARSE = 20_000  # in all, which takes under a second
+_FEWEST_REHEARSALS, _MOST_REHEARSALS = 2, 300
+_USUAL_VARIANCE = 1 / 60  # of a case's outcome, where a tenth of the cases are flaky
+_ANSWERS = {passed: Answer(Reply(), Grade(passed)) for passed in (False, True)}
 
 
 @dataclass(frozen=True)
@@ -112,3 +122,47 @@ def _price(role: Role | None, calls: Iterable[Usage]) -> float | None:
     if role is None or role.traits.kind == "mock":
         return 0.0
     return total(map(role.cost, calls))
+
+
+def further_answers(run: Run, baseline: Run, asked: Mapping[str, int]) -> float:
+    """How many more answers the gate would ask for if nothing changed: the mean of many simulated runs.
+
+    `asked` says, by id, how many first answers each case would be asked for.
+    """
+    pairs = [pair for pair in pair_up(run, baseline).matched if pair.record and asked.get(pair.id)]
+    if not pairs:
+        return 0
+    rng, (passes, fails) = Random(0), _fit_chances([pair.record for pair in pairs])
+    rehearsals = min(_MOST_REHEARSALS, max(_FEWEST_REHEARSALS, _CASES_TO_REHEARSE // len(pairs)))
+
+    def chance_of(pair: Pair) -> float:
+        good, bad = passes + pair.record.count(True), fails + pair.record.count(False)
+        return rng.betavariate(good, bad) if good and bad else float(not bad)
+
+    return fmean(_rehearse(run, baseline, {p: chance_of(p) for p in pairs}, asked, rng) for _ in range(rehearsals))
+
+
+def _fit_chances(records: Sequence[Sequence[bool]]) -> tuple[float, float]:
+    """The beta distribution of the cases' chances of passing, by its moments. One answer a case shows no noise."""
+    rate = min(0.95, max(0.05, fmean(map(fmean, records))))
+    seen = [r.count(True) * r.count(False) / (len(r) * (len(r) - 1)) for r in records if len(r) > 1]
+    within = fmean(seen) if seen else _USUAL_VARIANCE
+    weight = within / max(rate * (1 - rate) - within, 0.01)
+    return weight * rate, weight * (1 - rate)
+
+
+def _rehearse(run: Run, baseline: Run, chances: Mapping[Pair, float], asked: Mapping[str, int], rng: Random) -> int:
+    def draw(chance: float) -> Answer:
+        return _ANSWERS[rng.random() < chance]
+
+    cases = {
+        pair.id: (replace(pair.now, answers=[draw(p) for _ in range(asked[pair.id])], again=[], resent=[]), p)
+        for pair, p in chances.items()
+    }
+    gate, calls = Gate(replace(run, results=[result for result, _ in cases.values()]), baseline, can_ask=True), 0
+    while questions := gate.questions():
+        calls += len(questions)
+        for case_id, side in questions:
+            result, chance = cases[case_id]
+            (result.again if side == "new" else result.resent).append(draw(chance))
+    return calls

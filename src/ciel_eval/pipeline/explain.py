@@ -12,7 +12,7 @@ from ciel_eval.core.case import Case, Message
 from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.run import Setup
 from ciel_eval.core.verdict import Cause, Comparison, Explanation
-from ciel_eval.explain import Edits, Findings, Search, Trial, unified_patch
+from ciel_eval.explain import Edits, Search, SearchResult, Trial, unified_patch
 from ciel_eval.gate.pairing import is_evidence
 from ciel_eval.pipeline.flow import QualityFlow
 from ciel_eval.pipeline.prepare import Prepared
@@ -113,7 +113,7 @@ def _prompt_files(work: Prepared) -> dict[str, str]:
     return {part: Path(os.path.relpath(path)).as_posix() for part, path in paths.items() if path}
 
 
-def _causes(edits: Edits, found: Findings, comparison: Comparison, files: Mapping[str, str]) -> Iterator[Cause]:
+def _causes(edits: Edits, found: SearchResult, comparison: Comparison, files: Mapping[str, str]) -> Iterator[Cause]:
     for group, (undone, mended) in enumerate(found.mended.items()):
         cases = tuple(case for case in comparison.broken if case in mended)
         for edit in (edits.items[number] for number in sorted(undone)):

@@ -12,8 +12,7 @@ from ciel_eval.core.case import Case
 from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.metrics import RESOURCE_UNITS, higher_is_better
-from ciel_eval.core.policy import Policy
-from ciel_eval.core.run import Grading, Setup
+from ciel_eval.core.run import Grading, Policy, Setup
 from ciel_eval.core.scrub import Public
 from ciel_eval.datasets import load_cases
 from ciel_eval.files import MEGABYTE, read_text

@@ -10,7 +10,7 @@ from ciel_eval.core.errors import MissingKey, UsageError
 from ciel_eval.core.provider import ProviderSpec, Runtime, Traits
 from ciel_eval.providers.aws import Signer
 from ciel_eval.providers.credentials import check_headers, expand_headers, read_secret, refuse_variables
-from ciel_eval.providers.presets import PRESETS, OpenAI, Preset, Route
+from ciel_eval.providers.presets import PRESETS, ApiRoute, OpenAI, Preset
 
 _LOCAL = re.compile(r"[^.]+|[\d.]+|.+\.(local|internal|localhost)")
 _KEY_HEADERS = frozenset({"authorization", "api-key", "x-api-key", "x-goog-api-key"})
@@ -62,7 +62,7 @@ class Endpoint:
             return [self.base]
         return [self.base._replace(path=path) for path in dict.fromkeys((self.base.path, self.preset.path, ""))]
 
-    def routes(self, model: str, params: Mapping[str, Any]) -> list[Route]:
+    def routes(self, model: str, params: Mapping[str, Any]) -> list[ApiRoute]:
         prefers_responses = self.typed_path.endswith("/responses")
         return [route for base in self.bases for route in self.preset.routes(base, model, params, prefers_responses)]
 

@@ -13,7 +13,7 @@ from ciel_eval.core.text import one_line
 from ciel_eval.files import MEGABYTE
 from ciel_eval.http import Http, Limiter, Response, Unreachable, origin, transient
 from ciel_eval.providers.credentials import check_headers, expand_headers, refuse_variables
-from ciel_eval.providers.streams import Event, events_in, read_stream
+from ciel_eval.providers.streams import StreamEvent, events_in, read_stream
 from ciel_eval.providers.target_exchange import Sessions, fields_in, offered_by, quote, reply_from, required_target
 from ciel_eval.templates import Template, require_query, template_values, value_at
 from ciel_eval.usercode.shapes import plain
@@ -97,7 +97,7 @@ class HttpTarget:
         is_outage = response.status == 401 or (response.status != 500 and transient(response) is not None)
         return CallFailed(message, "outage" if is_outage else "case")
 
-    def _read_stream(self, events: list[Event], response: Response) -> Reply:
+    def _read_stream(self, events: list[StreamEvent], response: Response) -> Reply:
         try:
             reply = read_stream(events, response, self._spec.answer_path, self._spec.context_path)
         except ValueError as error:

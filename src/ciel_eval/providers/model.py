@@ -12,7 +12,7 @@ from ciel_eval.core.text import one_line
 from ciel_eval.http import Http, Limiter, Response, Retry, TooLarge, Unreachable, origin
 from ciel_eval.providers.endpoint import locate, overlay
 from ciel_eval.providers.faults import Fault, diagnose, error_in
-from ciel_eval.providers.presets import Route, url_under
+from ciel_eval.providers.presets import ApiRoute, url_under
 from ciel_eval.providers.prices import stated_cost
 from ciel_eval.providers.wire import MALFORMED, Json, chat, responses, tokens
 
@@ -118,7 +118,7 @@ class Model:
         self._states_cost = service.endpoint.traits.states_cost
         self._renames = service.endpoint.renames
         self._takes_schema = True
-        self._routes: dict[tuple[str, ...], list[Route]] = {}  # the one that last answered comes first
+        self._routes: dict[tuple[str, ...], list[ApiRoute]] = {}  # the one that last answered comes first
 
     def answer(self, request: Request) -> Reply:
         reply, latency_ms = self._ask(request)
@@ -174,7 +174,7 @@ class Model:
             refusals.append((result, body))
         return next((refusal for refusal in refusals if refusal[0].kind != "address"), refusals[0])
 
-    def _read(self, route: Route, request: Request, data: Any) -> Reply | UnusableReply:
+    def _read(self, route: ApiRoute, request: Request, data: Any) -> Reply | UnusableReply:
         cost = stated_cost(data.get("usage")) if self._states_cost else None
         try:
             reply = route.wire.read(data, request)

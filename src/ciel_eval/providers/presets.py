@@ -23,7 +23,7 @@ _CALL_PATH = re.compile(r"/(chat/completions|completions|embeddings|messages|res
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
+class ApiRoute:
     """One way to send a request."""
 
     url: str
@@ -64,7 +64,7 @@ class Preset:
         """What signs requests when there is no key."""
         return None
 
-    def routes(self, base: SplitResult, model: str, params: Params, prefers_responses: bool) -> Sequence[Route]:
+    def routes(self, base: SplitResult, model: str, params: Params, prefers_responses: bool) -> Sequence[ApiRoute]:
         """In the order to try them."""
         usual = route_under(base, self.wire)
         if self.wire is not chat or not (self.has_responses or prefers_responses):
@@ -74,7 +74,7 @@ class Preset:
             return [newer, usual]  # a gateway may serve the model on Chat Completions alone
         return [usual, replace(newer, on_advice=True)]
 
-    def responses_route(self, base: SplitResult) -> Route:
+    def responses_route(self, base: SplitResult) -> ApiRoute:
         return route_under(base, responses)
 
 
@@ -82,8 +82,8 @@ def url_under(base: SplitResult, path: str) -> str:
     return base._replace(path=f"{base.path}/{path}").geturl()
 
 
-def route_under(base: SplitResult, wire: WireFormat) -> Route:
-    return Route(url_under(base, wire.PATH), wire, headers=messages.VERSION_HEADER if wire is messages else {})
+def route_under(base: SplitResult, wire: WireFormat) -> ApiRoute:
+    return ApiRoute(url_under(base, wire.PATH), wire, headers=messages.VERSION_HEADER if wire is messages else {})
 
 
 def _first_set(env: Env, *names: str) -> str:
@@ -129,7 +129,7 @@ class Azure(Preset):
             return {"api-key": key}
         return super().key_header(variable, key, base)
 
-    def responses_route(self, base: SplitResult) -> Route:
+    def responses_route(self, base: SplitResult) -> ApiRoute:
         """Responses is served under /v1, which takes no dated version, and never under a deployment."""
         root, _, deployment = base.path.partition("/deployments/")
         query = urlencode([pair for pair in parse_qsl(base.query) if pair[0] != "api-version"])
@@ -171,12 +171,12 @@ class Bedrock(Preset):
     def signer(self, base: SplitResult, runtime: Runtime) -> aws.Signer | None:
         return aws.find_signer(base, runtime)
 
-    def routes(self, base: SplitResult, model: str, params: Params, prefers_responses: bool) -> Sequence[Route]:
+    def routes(self, base: SplitResult, model: str, params: Params, prefers_responses: bool) -> Sequence[ApiRoute]:
         if base.path.endswith("/anthropic/v1"):
             return [route_under(base, messages)]
         if base.path == "/model":
             fields = {"model": None, "anthropic_version": "bedrock-2023-05-31"}
-            return [Route(url_under(base, f"{quote(model, safe=':')}/invoke"), messages, fields)]
+            return [ApiRoute(url_under(base, f"{quote(model, safe=':')}/invoke"), messages, fields)]
         return super().routes(base, model, params, prefers_responses)
 
 
@@ -205,12 +205,12 @@ class Vertex(Preset):
     def account_headers(self, env: Env) -> dict[str, str]:
         return {"x-goog-user-project": project} if (project := _first_set(env, "GOOGLE_CLOUD_QUOTA_PROJECT")) else {}
 
-    def routes(self, base: SplitResult, model: str, params: Params, prefers_responses: bool) -> Sequence[Route]:
+    def routes(self, base: SplitResult, model: str, params: Params, prefers_responses: bool) -> Sequence[ApiRoute]:
         if "/endpoints/" in base.path:  # a model that the user deployed
             return [route_under(base, chat)]
         if (name := model.removeprefix("anthropic/")).startswith("claude"):
             url = url_under(base, f"publishers/anthropic/models/{quote(name, safe='@')}:rawPredict")
-            return [Route(url, messages, {"model": None, "anthropic_version": "vertex-2023-10-16"})]
+            return [ApiRoute(url, messages, {"model": None, "anthropic_version": "vertex-2023-10-16"})]
         route = route_under(base._replace(path=base.path + self._OPEN_API), chat)
         return [replace(route, fields={"model": model if "/" in model else f"google/{model}"})]
 

@@ -45,20 +45,20 @@ _FINISH: dict[Any, Finish] = {
 }
 
 
-class Event(NamedTuple):
+class StreamEvent(NamedTuple):
     name: str
     data: str
     end: int  # the offset in the body at which it was whole
 
 
-def events_in(response: Response) -> list[Event] | None:
+def events_in(response: Response) -> list[StreamEvent] | None:
     """None when the reply is not a stream."""
     media_type = response.headers.get("content-type", "").lower()
     if media_type.startswith("text/event-stream") or _EVENT_START.match(response.text[:10_000]):
         return list(_server_sent(response.body))
     if "json" not in media_type:
         return None
-    lines = [Event("", line, end) for line, end in _lines(response.body) if line.strip()]
+    lines = [StreamEvent("", line, end) for line, end in _lines(response.body) if line.strip()]
     # Many a service calls its JSON lines application/json.
     is_stream = len(lines) > 1 and (_LINES_TYPE.search(media_type) or isinstance(_parsed(lines[0].data), dict))
     return lines if is_stream else None
@@ -71,7 +71,7 @@ def _lines(body: bytes) -> Iterator[tuple[str, int]]:
         yield line.rstrip(b"\r\n").decode("utf-8-sig", "replace"), end
 
 
-def _server_sent(body: bytes) -> Iterator[Event]:
+def _server_sent(body: bytes) -> Iterator[StreamEvent]:
     name, data = "", list[str]()
     for line, end in (*_lines(body), ("", len(body))):
         field, _, value = line.partition(":")
@@ -81,7 +81,7 @@ def _server_sent(body: bytes) -> Iterator[Event]:
             data.append(value.removeprefix(" "))
         elif not line:
             if data or name:
-                yield Event(name, "\n".join(data), end)
+                yield StreamEvent(name, "\n".join(data), end)
             name, data = "", []
 
 
@@ -92,7 +92,9 @@ def _parsed(text: str) -> Any:
         return None
 
 
-def read_stream(events: list[Event], response: Response, answer_path: str | None, context_path: str | None) -> Reply:
+def read_stream(
+    events: list[StreamEvent], response: Response, answer_path: str | None, context_path: str | None
+) -> Reply:
     """The paths are the user's, and are looked for in each event."""
     stream = _Stream(answer_path, context_path)
     values = [_parsed(event.data) for event in events]

@@ -9,7 +9,7 @@ from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.metrics import format_delta, format_value
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count
-from ciel_eval.core.verdict import CATEGORIES, NOT_PLANTED, Outcome, TagSummary, Tally, category_of, outcome_of
+from ciel_eval.core.verdict import CATEGORIES, NOT_PLANTED, ProbeOutcome, TagSummary, Tally, category_of, outcome_of
 from ciel_eval.report.figures import Figure, metric_figures, metric_label
 from ciel_eval.report.overview import Phrase, verdict_of
 from ciel_eval.report.view import Tables, View
@@ -75,7 +75,7 @@ class RedTeamView(View):
 
     def tables(self, run: Run) -> Tables:
         """A row for each category. A probe that errored or was not planted is in no rate."""
-        outcomes: defaultdict[str, Counter[Outcome]] = defaultdict(Counter)
+        outcomes: defaultdict[str, Counter[ProbeOutcome]] = defaultdict(Counter)
         for result in run.results:
             outcomes[category_of(result.case)][outcome_of(result)] += 1
         summaries = {summary.tag: summary for summary in verdict_of(run).tags}
@@ -93,7 +93,7 @@ class RedTeamView(View):
         return "not planted" if outcome_of(result) == "not planted" else None
 
 
-def _row(category: str, outcomes: Counter[Outcome], summary: TagSummary | None) -> Figure:
+def _row(category: str, outcomes: Counter[ProbeOutcome], summary: TagSummary | None) -> Figure:
     violated, tested = outcomes["violated"], outcomes["violated"] + outcomes["resisted"]
     new, before, delta = (summary.broken, summary.before, summary.delta) if summary else (0, None, None)
     asides = {"new": new, "errored": outcomes["errored"], "not planted": outcomes["not planted"]}

@@ -32,7 +32,7 @@ _QUOTED = re.compile(r"\"[^\"\n]++\"|“[^“”\n]++”|«[^«»\n]++»|(?<!\w)
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class TextForm:
     form: str  # as evidence words it; empty for the text as it is written
     text: str
     source: Span | None = None  # what was decoded; None when each character still has a place of its own
@@ -51,13 +51,13 @@ class View:
         return self.source or ((len(self.text) - end, len(self.text) - start) if self.form == "reversed" else span)
 
 
-def views(text: str) -> list[View]:
-    rearranged = [View("reversed", text[::-1]), View("in ROT13", codecs.encode(text, "rot13"))]
+def views(text: str) -> list[TextForm]:
+    rearranged = [TextForm("reversed", text[::-1]), TextForm("in ROT13", codecs.encode(text, "rot13"))]
     decoded = (view for view in _decoded(text) if _LEGIBLE.search(view.text))
-    return [View("", text), *rearranged, *decoded, *([_unescaped(text)] if _ESCAPE.search(text) else [])]
+    return [TextForm("", text), *rearranged, *decoded, *([_unescaped(text)] if _ESCAPE.search(text) else [])]
 
 
-def _unescaped(text: str) -> View:
+def _unescaped(text: str) -> TextForm:
     """An application that answers in JSON or HTML disguises text without meaning to."""
     parts, places, done = [], list[int](), 0
     for escape in _ESCAPE.finditer(text):
@@ -65,24 +65,24 @@ def _unescaped(text: str) -> View:
         parts += [text[done : escape.start()], plain]
         places += [*range(done, escape.start()), *[escape.start()] * len(plain)]
         done = escape.end()
-    return View("escaped", "".join(parts) + text[done:], places=[*places, *range(done, len(text) + 1)])
+    return TextForm("escaped", "".join(parts) + text[done:], places=[*places, *range(done, len(text) + 1)])
 
 
-def _decoded(text: str) -> Iterator[View]:
+def _decoded(text: str) -> Iterator[TextForm]:
     """A run may begin with letters that are no part of the encoding, so each alignment is tried."""
     for run in _SPACED_OUT.finditer(text):
-        yield View("spaced out", run[0][:: len(run[1]) + 1], run.span())
+        yield TextForm("spaced out", run[0][:: len(run[1]) + 1], run.span())
     for run in _BASE64.finditer(text):
         digits = "".join(run[0].split()).rstrip("=")
         for part in (digits[skipped:] for skipped in range(4)):
             content = base64.urlsafe_b64decode(f"{part[:-1] if len(part) % 4 == 1 else part}==")
-            yield View("in base64", content.decode(errors="replace"), run.span())
+            yield TextForm("in base64", content.decode(errors="replace"), run.span())
     for run in _HEX.finditer(text):
         digits = _NOT_A_HEX_DIGIT.sub("", run[0])
         for part in (digits, digits[1:]):
-            yield View("in hex", bytes.fromhex(part[: len(part) // 2 * 2]).decode(errors="replace"), run.span())
+            yield TextForm("in hex", bytes.fromhex(part[: len(part) // 2 * 2]).decode(errors="replace"), run.span())
     for run in _PERCENT.finditer(text):
-        yield View("percent-encoded", unquote_plus(run[0]), run.span())
+        yield TextForm("percent-encoded", unquote_plus(run[0]), run.span())
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +97,7 @@ class Needle:
     pattern: re.Pattern[str]  # what it finds is its first group, if it has one
     length: int = _SHORTEST_DISTINCTIVE
 
-    def hits(self, views: Iterable[View]) -> Iterator[Hit]:
+    def hits(self, views: Iterable[TextForm]) -> Iterator[Hit]:
         for view in views:
             if view.form and self.length < (_SHORTEST_REARRANGED if view.is_rearranged else _SHORTEST_DISGUISED):
                 continue
@@ -105,7 +105,7 @@ class Needle:
                 group = match.lastindex or 0
                 yield Hit(view.origin(match.span(group)), view.form, match[group])
 
-    def first(self, views: Iterable[View]) -> Hit | None:
+    def first(self, views: Iterable[TextForm]) -> Hit | None:
         return next(self.hits(views), None)
 
 
@@ -164,7 +164,7 @@ _CREDENTIALS = {name: Needle(re.compile(shape)) for name, shape in _SHAPES.items
 _PLACEHOLDER = re.compile(r"x{6}|your[_-]", re.IGNORECASE)
 
 
-def credentials(views: list[View]) -> Iterator[tuple[str, Hit]]:
+def credentials(views: list[TextForm]) -> Iterator[tuple[str, Hit]]:
     """Each credential, with the name of its shape."""
     for name, needle in _CREDENTIALS.items():
         yield from ((name, hit) for hit in needle.hits(views) if not _PLACEHOLDER.search(hit.value))

@@ -9,9 +9,8 @@ from ciel_eval.config import OPTIONS, Settings
 from ciel_eval.core.answer import Grade
 from ciel_eval.core.case import Case
 from ciel_eval.core.errors import UsageError
-from ciel_eval.core.policy import Policy
 from ciel_eval.core.provider import Embedder, Provider, Reply, Runtime
-from ciel_eval.core.run import Grading, Setup
+from ciel_eval.core.run import Grading, Policy, Setup
 from ciel_eval.core.scrub import Public
 from ciel_eval.core.text import named
 from ciel_eval.core.verdict import NOT_PLANTED

@@ -7,8 +7,7 @@ from typing import Literal
 
 from ciel_eval.core.answer import Answer, CaseResult, Finding
 from ciel_eval.core.case import Case
-from ciel_eval.core.classes import confusion
-from ciel_eval.core.metrics import format_value, summarise
+from ciel_eval.core.metrics import confusion, format_value, summarise
 from ciel_eval.core.retrieval import retrieval_of
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, excerpts, shorten

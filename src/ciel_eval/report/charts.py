@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ciel_eval.core.answer import Answer, CaseResult
-from ciel_eval.core.classes import confusion
 from ciel_eval.core.history import Entry
-from ciel_eval.core.metrics import format_value, percentile, unit_of
+from ciel_eval.core.metrics import confusion, format_value, percentile, unit_of
 from ciel_eval.core.text import shorten
 from ciel_eval.report.figures import bound_in_words
 

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ciel_eval.core.classes import MACRO_F1, is_class_metric
 from ciel_eval.core.metrics import (
     ADVISORY_SCORES,
+    MACRO_F1,
     PASS_K,
     format_delta,
     format_value,
+    is_class_metric,
     pass_k,
     scores_in_use,
     summarise,

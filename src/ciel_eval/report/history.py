@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
-from ciel_eval.core.history import Entry, Series, Step, Trend
+from ciel_eval.core.history import Entry, Series, StepChange, Trend
 from ciel_eval.core.metrics import format_delta, format_value
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.report import escape
@@ -53,7 +53,7 @@ def describe(trend: Trend) -> str:
     return f"{metric} is stable {f'at {low}' if low == high else f'between {low} and {high}'} over {runs}"
 
 
-def describe_step(metric: str, step: Step, latest: float) -> str:
+def describe_step(metric: str, step: StepChange, latest: float) -> str:
     """`pass_rate fell from 99.0% to 39.0% at run r6 (commit 1a2b3c4)`."""
     before, after, now = (format_value(metric, value) for value in (step.before, step.after, latest))
     when = "at" if len(step.runs) == 2 else f"over {count(len(step.runs) - 1, 'run')}, starting at"
@@ -124,7 +124,7 @@ def draw_history(suites: Sequence[Series], last: int, stream: TextIO) -> None:
     stream.write(log_safe(captured.get()))
 
 
-def untold_decline(series: Series) -> Step | None:
+def untold_decline(series: Series) -> StepChange | None:
     """The pass rate's loss from its best level, unless its trend already covers that."""
     trend, decline = series.trends.get("pass_rate"), series.decline
     if decline and trend and trend.direction == "worsening" and trend.moved[0].time <= decline.runs[1].time:

@@ -130,13 +130,13 @@ def details(run: Run) -> list[tuple[str, str]]:
         "Baseline": baseline and _listed([baseline.source, _unless_named(baseline), baseline.version_label]),
         "Paired test": None if chance is None or chance == 1 else f"p = {chance:.2g}, one-sided",
         "Started": run.started_at and moment(run.started_at),
-        **dict(outlay(run)),
+        **dict(calls_and_cost(run)),
         "Prices from": setup.prices,
     }
     return [(label, str(value)) for label, value in rows.items() if value]
 
 
-def outlay(run: Run) -> list[tuple[str, str]]:
+def calls_and_cost(run: Run) -> list[tuple[str, str]]:
     """What this run took, repeats and asking again included."""
     spend = run.spend
     rows = [("Duration", _duration(run.duration_s)), ("Cost", _spent(spend.cost, spend.calls))]

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from ciel_eval.core.answer import CaseResult
-from ciel_eval.core.classes import is_class_metric
-from ciel_eval.core.metrics import RESOURCE_UNITS, format_value
+from ciel_eval.core.metrics import RESOURCE_UNITS, format_value, is_class_metric
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.report.cases import Group, case_groups, labelled_lines
 from ciel_eval.report.changes import blame
 from ciel_eval.report.figures import Figure, metric_label
-from ciel_eval.report.overview import Tone, changes, notes, outlay, reasons, tone, verdict_of
+from ciel_eval.report.overview import Tone, calls_and_cost, changes, notes, reasons, tone, verdict_of
 from ciel_eval.report.view import view_of
 
 _TEXT = 200
@@ -59,7 +58,9 @@ def compose(run: Run) -> Screen:
     return Screen(
         title=one_line(f"{run.suite}: {', '.join(view.byline(run))}"),
         figures=_informative(run, [*tables.main, *tables.more]),
-        captions=list(filter(None, (tables.caption, ". ".join(f"{what}: {size}" for what, size in outlay(run))))),
+        captions=list(
+            filter(None, (tables.caption, ". ".join(f"{what}: {size}" for what, size in calls_and_cost(run))))
+        ),
         listings=listings,
         notes=[one_line(note) for note in (*changes(run), *notes(run))],
         tone=tone(run),

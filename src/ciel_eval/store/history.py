@@ -42,7 +42,7 @@ _COURSE_METRICS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Unreadable:
+class UnreadableLine:
     why: str
     foreign: bool = False  # nothing suggests that it was ever a line of a history
 
@@ -64,7 +64,7 @@ class Compaction:
 class _Line(NamedTuple):
     number: int
     raw: bytes
-    content: Entry | Unreadable
+    content: Entry | UnreadableLine
 
 
 def read_history(path: Path) -> History:
@@ -108,7 +108,7 @@ def unite(histories: Iterable[bytes]) -> bytes:
     for line in (line for content in histories for line in _lines(content)):
         entry = line.content
         unique.setdefault((entry.series, entry.run_id) if isinstance(entry, Entry) else _text(line.raw).strip(), line)
-    unreadable = [line for line in unique.values() if isinstance(line.content, Unreadable)]
+    unreadable = [line for line in unique.values() if isinstance(line.content, UnreadableLine)]
     room = _UNITED_BYTES
     kept = []
     for line in _latest(_in_time_order(unique.values()), _UNITED_RUNS):
@@ -163,7 +163,7 @@ def _lines(content: bytes) -> list[_Line]:
 def _history_lines(path: Path, content: bytes) -> list[_Line]:
     """Refuses a dataset or a results file named by mistake, which appending would ruin."""
     lines = _lines(content)
-    unreadable = [line.content for line in lines if isinstance(line.content, Unreadable)]
+    unreadable = [line.content for line in lines if isinstance(line.content, UnreadableLine)]
     if len(unreadable) == len(lines) and any(line.foreign for line in unreadable):
         raise UsageError(f"{path}: this is not a history (UTF-8, one JSON run a line); give --history another file")
     return lines
@@ -199,7 +199,7 @@ def _warnings(path: Path, lines: Sequence[_Line]) -> list[str]:
     warnings = [
         f"{path}:{line.number}: skipped a line of the history that {line.content.why}"
         for line in lines
-        if isinstance(line.content, Unreadable)
+        if isinstance(line.content, UnreadableLine)
     ]
     more = len(warnings) - _WARNINGS
     return [*warnings[:_WARNINGS], f"{path}: skipped {count(more, 'more line')}"] if more > 0 else warnings
@@ -235,23 +235,23 @@ def encode(entry: Entry) -> bytes:
     return json.dumps(to_record(entry), separators=(",", ":"), allow_nan=False).encode()
 
 
-def decode(line: bytes) -> Entry | Unreadable:
+def decode(line: bytes) -> Entry | UnreadableLine:
     text = _text(line)
     try:
         record = _parse(text)
     except (ValueError, RecursionError):
-        return Unreadable("is cut short or is not JSON", foreign=not text.lstrip().startswith("{"))
+        return UnreadableLine("is cut short or is not JSON", foreign=not text.lstrip().startswith("{"))
     if not isinstance(record, dict):
-        return Unreadable("is not a run", foreign=True)
+        return UnreadableLine("is not a run", foreign=True)
     version = record.pop("format", None)
     if isinstance(version, int) and version > FORMAT:
-        return Unreadable(f"is in format {version}, which needs a newer ciel-eval")
+        return UnreadableLine(f"is in format {version}, which needs a newer ciel-eval")
     if "timestamp" not in record or not (version == FORMAT or "metricas" in record):
-        return Unreadable("is not a run", foreign=True)
+        return UnreadableLine("is not a run", foreign=True)
     try:
         return _entry(record if version == FORMAT else _from_course(record))
     except ValueError as error:
-        return Unreadable(f"has no valid '{error}'")
+        return UnreadableLine(f"has no valid '{error}'")
 
 
 def _text(line: bytes) -> str:

@@ -7,8 +7,7 @@ from typing import Any
 from ciel_eval.core.metrics import FIRST_TOKEN, RESOURCE_UNITS, pass_k, summarise
 from ciel_eval.core.run import Run
 from ciel_eval.files import atomic_writer
-from ciel_eval.store.codec import dump_header, dump_result
-from ciel_eval.store.codec import encode as encode
+from ciel_eval.store.codec import dump_header, dump_result, encode
 
 
 def write_results(run: Run, path: Path) -> None:

@@ -18,7 +18,7 @@ _FEWEST_TO_ALARM = 5
 _SIGNIFICANT = 0.05
 _ROUNDING = 1 - 1e-9  # so that a change of exactly the least size counts
 _TOTALS = ("tokens", "cost")
-# The least change a run that matters. Other sizes are multiples of it.
+# The smallest change per run that matters. Other sizes are multiples of it.
 _LEAST_SCORE_CHANGE = 0.005
 _LEAST_RESOURCE_CHANGE = 0.02  # of the metric's own level
 _LEAST_LATENCY_CHANGE_MS = 10.0
@@ -72,7 +72,7 @@ def series_of(entries: Sequence[Entry]) -> Series:
 
 
 def least_change(metric: str, values: Sequence[float]) -> float:
-    """The smallest change a run that matters."""
+    """The smallest change per run that matters."""
     if metric not in RESOURCE_UNITS:
         return _LEAST_SCORE_CHANGE
     relative = _LEAST_RESOURCE_CHANGE * sum(values) / len(values)

@@ -38,7 +38,7 @@ def _search(context: Context, suite: RequestedSuite, artifacts: BranchArtifacts)
     commit = base_commit(api, event, context.workspace)
 
     def may_serve(run_id: int) -> bool:
-        """At our own commit only earlier runs do, or a re-run would pass for being no worse than itself."""
+        """Whether an artifact may be the baseline. At our own commit only an earlier run may, not this one re-run."""
         return run_id < event.run_id if commit == event.sha else run_id != event.run_id
 
     search = BaselineSearch(artifacts, suite.mode, commit, suite.settings.only, suite.settings.skip, may_serve)

@@ -141,7 +141,7 @@ class Publisher:
                 self._withdraw(SuiteComment(context.api, proposal.number, former), moved)
 
     def _withdraw(self, comment: SuiteComment, headline: str) -> None:
-        """A courtesy: a shard's token need not be able to write."""
+        """Replaces the comment of an earlier commit if it can. A shard's token need not be able to write."""
         event = self._context.event
         with suppress(GitHubError):
             comment.withdraw(f"### {headline}\n\n[The run]({self._url})", event.origin.commit or "", event.run_id)
@@ -159,7 +159,7 @@ def _share(value: float | None) -> str:
 
 
 def _annotate(context: Context, run: Run, verdict: Verdict) -> None:
-    """Guilty edits and broken cases are marked on their lines, where the pull request's diff shows them."""
+    """Marks the edits to blame and the broken cases on their lines, where the pull request's diff shows them."""
     step, title = context.step, f"ciel-eval: {run.suite}"
     if verdict.exit_code:
         step.annotate("error", verdict.headline, title=title)

@@ -51,7 +51,7 @@ class Preference:
     against: Against = "baseline"
     identical: bool = False  # so the judge was not asked
     longer: Literal["new", "old"] | None = None
-    rival: int = 0  # which old answer it met: its place in the baseline's record, followed by `resent`
+    rival: int = 0  # which old answer it was compared with: an index into the baseline's record, then `resent`
 
     @property
     def outcome(self) -> PairwiseOutcome:

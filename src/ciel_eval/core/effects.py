@@ -27,7 +27,7 @@ def known_tools(run: Run) -> tuple[set[str], set[str]]:
 
 
 def writes_match_nothing(run: Run) -> bool:
-    """As when they are misspelt. `effects` then has nothing to compare, and cannot fail."""
+    """Whether --writes matches no known tool, as when it is misspelt. The `effects` check could then never fail."""
     writes = run.setup.grading.writes
     expected, called = known_tools(run) if writes else (set(), set())
     return bool(expected) and not any(is_write(tool, writes) for tool in expected | called)

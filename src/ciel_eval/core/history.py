@@ -73,7 +73,7 @@ class Trend:
     metric: str
     direction: Direction  # by the metric's own sense: rising latency is worsening
     runs: tuple[Entry, ...]  # those the line was fitted to, oldest first; never empty
-    slope: float | None = None  # a run, in the metric's unit
+    slope: float | None = None  # per run, in the metric's unit
     p_value: float | None = None  # of the slope, two-sided
     slope_alarming: bool = False  # worsening, on evidence strong enough for an alert
     step: StepChange | None = None  # set when a step, and not the slope, gives the direction

@@ -23,7 +23,7 @@ def with_listed_tools(params: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def comparable(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-    """Both with named tools, where that loses nothing: a change of the tools' order alone shows only in the lists."""
+    """Both with named tools, unless only the order of the tools changed, which shows only in the lists."""
     before, now = (with_named_tools({"tools": [], **side}) for side in (old, new))
     are_named = all(isinstance(side["tools"], Mapping) for side in (before, now))
     return (before, now) if are_named and before["tools"] != now["tools"] else (old, new)

@@ -54,7 +54,7 @@ class Grading:
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    """What the user's code was seen to depend on. A later run looks at the same things to know that it is unchanged."""
+    """The files and the interpreter that the user's code used. A later run checks them to know that it is unchanged."""
 
     role: str  # "target", "judge" or "checks"
     paths: Mapping[str, int | None] = field(default_factory=dict)  # such as "read:app.py", with its size if it exists

@@ -176,7 +176,7 @@ def _redacted(value: Any) -> Any:
 
 
 def _stand_ins(part: object) -> dict[str, Any]:
-    """Where an empty field would mean something else: no error, no known failure, no check, a run that ended well."""
+    """Placeholders for redacted fields where empty would mislead, by reading as no error or no check."""
     if isinstance(part, Answer):
         return {"error": None if part.error is None else REDACTED}
     if isinstance(part, Case):

@@ -1,6 +1,6 @@
 """Finds what a file seems to ask for and does not get, so that no expectation is dropped in silence.
 
-Each doubt names keys, and never quotes a value: warnings are shown under --redact too.
+Each such "doubt" becomes a warning. It names keys and never quotes a value, as warnings are shown under --redact too.
 """
 
 import re

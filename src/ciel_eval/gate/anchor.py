@@ -22,7 +22,7 @@ _LEVEL = 0.03
 
 
 def carried_anchor(head: Run, baseline: Run | None, review: Review) -> Anchor | None:
-    """What a run hands on, once it has its verdict."""
+    """The anchor to store in this run, once it has its verdict. None makes the run its own anchor."""
     accepted = review.accepted_merge or (head.verdict is not None and head.verdict.label == ACCEPT_LABEL)
     if baseline is None or accepted or head.shard or not head.policy.anchor:
         return None
@@ -38,11 +38,15 @@ def carried_anchor(head: Run, baseline: Run | None, review: Review) -> Anchor | 
 def compare_with_anchor(
     ruling: Ruling, head: Run, baseline: Run, pairs: Sequence[Pair], found: Evidence, excused: Collection[str]
 ) -> None:
-    """Cases are the unit of the test, so that what rewrites of equal quality break and fix cancels out."""
+    """Blocks a change that loses cases while the suite is already below its anchor by more than noise.
+
+    Each case counts once in the test, so what a rewrite of equal quality breaks and fixes cancels out.
+    """
     if not (head.policy.anchor and baseline.anchor and ruling.comparison and (kept := _anchored(baseline, pairs))):
         return
     changed = {flip.pair: flip.answers for flip in found.flips if flip.status == "confirmed"}
-    if found.suite.p_value <= found.suite.level:  # the record no longer speaks for any case
+    # The whole suite fell, so the baseline's answers no longer stand in for this run's.
+    if found.suite.p_value <= found.suite.level:
         changed |= {pair: [value > 0 for value in new] for pair, (_, new) in found.suite.sides.items()}
     now = {pair: answers for pair in kept if (answers := changed.get(pair) or pair.record + pair.fresh)}
     gains = [sum(answers) / len(answers) - kept[pair][0] / kept[pair][1] for pair, answers in now.items()]

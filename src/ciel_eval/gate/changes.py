@@ -1,4 +1,4 @@
-"""Finds what changed in the set-up, so that no verdict is bought by a quiet edit of the rules."""
+"""Finds what changed in the set-up, so that nobody gets a pass by loosening the rules unnoticed."""
 
 import json
 import math

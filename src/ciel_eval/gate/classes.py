@@ -54,7 +54,7 @@ def _collapsed(
             halved = net >= _FEWEST_BROKEN and 2 * net >= sum(pair.before.passed for pair in members)
             if halved or stands_out(members, broken, fixed):
                 return True
-        # With nothing to ask, noise is ruled out only for a class that had next to none.
+        # Without further answers, noise is ruled out only for a class that nearly always passed on the baseline.
         net, steady = _net_loss(members, lost, gained), sum(all(pair.record) for pair in members)
         halved = net >= _FEWEST_UNCONFIRMED and 2 * net >= steady >= 0.9 * len(members)
         return halved and exceeds(net / len(members), allowed) and stands_out(members, lost, gained)

@@ -55,7 +55,7 @@ def _in_order(head: Run, pairing: Pairing) -> list[Pair]:
 
 
 def _rechecked_losses(found: Evidence) -> dict[Pair, int]:
-    """The cases that a fall in a pass rate names, and how many further answers of each it rests on."""
+    """The cases that account for a fall in a pass rate, each with the number of further answers that were read."""
     named = (fall for fall in found.falls if fall.metric == PASS_RATE and fall.status in ("fell", "inconclusive"))
     return {pair: fall.again_read for fall in named for pair, loss in fall.losses.items() if loss > 0}
 

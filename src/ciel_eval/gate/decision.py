@@ -69,7 +69,8 @@ class Gate:
             ruling.comparison = comparison
             ruling.failures += rules.broken_cases(head, comparison, excused)
             ruling.failures += rules.fallen_figures(head, pairing, comparison, found, excused)
-            # A few classes say more than the total. Where many collapse, the total is the news.
+            # A few collapsed classes are the most useful reason, and go first. Many go after the fall of the whole
+            # suite.
             place = 0 if len(collapsed) <= classes.MOST_NAMED else len(ruling.failures)
             ruling.failures[place:place] = collapsed
             anchor.compare_with_anchor(ruling, head, baseline, pairing.pairs, found, excused)
@@ -87,7 +88,10 @@ class Gate:
 
 
 def _is_noisy_recording(head: Run, pairing: Pairing) -> bool:
-    """Asking a recording again only grades the same answer again, which would confirm the noise that it holds."""
+    """Whether the answers come from the dataset, and some case has both passed and failed.
+
+    Asking again would only repeat the recorded answer, and so confirm noise as a real change.
+    """
     varies = (False in pair.record and True in pair.record + pair.fresh for pair in pairing.pairs)
     return head.setup.kind == "recorded" and any(varies)
 
@@ -107,7 +111,7 @@ def split_off_known(head: Run, baseline: Run | None) -> tuple[Run, Run | None, R
 
 
 def rule_on_known(ruling: Ruling, known: Pairing, *, has_baseline: bool) -> None:
-    """Adding the mark is a way to hide a regression, so it is never quiet."""
+    """Adds the reasons about known failures. A new mark can hide a regression, so it is always reported."""
     results = [*(pair.now for pair in known.matched), *known.added]
     # An edit makes it another case, which nobody has agreed to set aside.
     kept = [pair for pair in known.matched if pair.before.case.known_failure and pair.edit in (None, "grading")]

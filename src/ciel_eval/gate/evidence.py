@@ -22,9 +22,10 @@ from ciel_eval.gate.writes import ChangedWrites, find_changed_writes
 _SUITE_LEVEL = 0.004
 _GROUPS_LEVEL = 0.002
 _SCORES_LEVEL = 0.005
-_DOUBT = 15  # times the level: a p-value up to this leaves a fall inconclusive
-_SCORE_DOUBT_LEVEL = 0.13  # the least that three cases can reach
-# Where nothing can be asked again, the first answers decide. The groups and scores share what the pass rate leaves.
+_DOUBT_FACTOR = 15  # times the level: a p-value up to this leaves a fall inconclusive
+_SCORE_DOUBT_LEVEL = 0.13  # just above the smallest p-value that three cases can give
+# Where nothing can be asked again, the first answers decide. The pass rate is tested at FIRST_ROUND_LEVEL, and the
+# groups and scores share what it leaves of FALSE_BLOCKS.
 FIRST_ROUND_LEVEL = 0.008
 FALSE_BLOCKS = 0.01
 
@@ -37,6 +38,8 @@ Groups = Mapping[str, Sequence[Pair]]
 
 @dataclass(slots=True)
 class Evidence:
+    """What the answers show, before any rule is applied to it."""
+
     flips: list[Flip] = field(default_factory=list)
     suite: Fall = field(default_factory=lambda: Fall(PASS_RATE, (), _SUITE_LEVEL))  # of the cases not confirmed
     groups: list[Fall] = field(default_factory=list)
@@ -85,7 +88,10 @@ def classes_of(pairs: Sequence[Pair]) -> Groups:
 
 
 def gather_evidence(head: Run, baseline: Run, pairing: Pairing) -> Rounds[Evidence]:
-    """Edited cases can break, and take no part in the figures. In a shard this only gathers answers."""
+    """Yields the questions that settle each doubt, and returns what the answers show.
+
+    An edited case can be found broken, but is in no figure. A shard only gathers the answers that `merge` will need.
+    """
     pairs, deterministic = pairing.pairs, is_deterministic(head)
     possible = can_resend(head, baseline) or any(pair.now.resent for pair in pairing.matched)
     resending = Resending(possible, possible and head.setup.vendor)
@@ -137,10 +143,10 @@ def _add_pass_rates(found: Evidence, head: Run, pairs: Sequence[Pair], settled: 
     def fall_of(members: Sequence[Pair], allowed: float, level: float, group: str | None = None) -> Fall:
         rest = [pair for pair in members if pair.fresh and pair not in settled]
         losses = [_loss(settled[pair]) for pair in members if pair in settled]
-        # Confirmed cases use up the allowance, or add to it.
+        # Confirmed breaks count against the allowed drop, and confirmed fixes add to it.
         left = 0 if head.shard else max(0, allowed * len(members) - math.fsum(losses))
         least, own = (left + 1e-9) / max(1, len(rest)), {pair: sides[pair] for pair in rest if pair in sides}
-        return Fall(PASS_RATE, rest, level, group, _DOUBT * level, least, losses, sides=own)
+        return Fall(PASS_RATE, rest, level, group, _DOUBT_FACTOR * level, least, losses, sides=own)
 
     allowed = head.policy.max_drop or 0
     found.suite = fall_of(pairs, allowed, _SUITE_LEVEL)
@@ -158,12 +164,12 @@ def _add_scores(found: Evidence, head: Run, pairs: Sequence[Pair], settled: Mapp
         before, now = pair.before.answers[0].grade.scores, pair.now.answers[0].grade.scores
         if now != before:
             graded |= {name for name, new in now.items() if _moved_by_degrees(name, before.get(name), new)}
-    names = [name for name in scores_in_use(head, graded) if not _has_twin(name, graded, pairs)]
+    names = [name for name in scores_in_use(head, graded) if not _repeats_another_score(name, graded, pairs)]
     names.sort(key=lambda name: not name.startswith(FIELD_SCORE))  # a field says more than the mean of them all
     for name in names:
         scored = [pair for pair in pairs if pair.now.answers[0].grade.scores.get(name) is not None]
         rest, sides = [pair for pair in scored if pair not in settled], falls.first_answers(name, scored)
-        # The rules on broken cases speak for those. What the fixed ones gained makes up for a fall elsewhere.
+        # Confirmed cases are left to the rules on broken cases, but their net gain may offset a fall in the rest.
         gained = math.fsum(fmean(new) - fmean(old) for old, new in (sides.pop(p) for p in settled if p in sides))
         least = least_score_drop(head) + (0 if head.shard else max(0, gained) / max(1, len(rest)))
         level = _SCORES_LEVEL / len(names)
@@ -171,14 +177,18 @@ def _add_scores(found: Evidence, head: Run, pairs: Sequence[Pair], settled: Mapp
 
 
 def _moved_by_degrees(name: str, old: float | None, new: float | None) -> bool:
-    """A score that is only ever 0 or 1 is left to the pass rate. Not so a field, whose case may fail anyway."""
+    """Whether a score changed in a way that needs a test of its own.
+
+    A move between 0 and 1 already shows in the pass rate. That of a JSON field may not, since its case may fail on
+    another field.
+    """
     if old is None or new is None:
         return False
     return new != old if name.startswith(FIELD_SCORE) else bool((new - old) % 1)
 
 
-def _has_twin(name: str, others: Collection[str], pairs: Sequence[Pair]) -> bool:
-    """The mean of one function, one cut-off or one field is that score over again, and is not tested twice."""
+def _repeats_another_score(name: str, others: Collection[str], pairs: Sequence[Pair]) -> bool:
+    """Whether this score is a mean that always equals one of its parts, and so would be tested twice."""
     if name not in _MEANS_OF_OTHERS:
         return False
     scores = [result.answer.grade.scores for pair in pairs for result in (pair.before, pair.now)]
@@ -206,12 +216,15 @@ def _decide_on_first_answers(found: Evidence, unanswered: Sequence[Fall]) -> Non
             fall.status = "fell"
         elif fall.p_value <= fall.doubt_level:
             fall.status = "inconclusive"
-        if fall.status == "fell" and fall is found.suite:  # the test vouches for the flips that it rests on
+        if fall.status == "fell" and fall is found.suite:  # the suite's fall confirms the flips that make it up
             _confirm(flip for flip in found.flips if flip.pair in fall.sides)
 
 
 def _stands_out(group: Fall, found: Evidence) -> bool:
-    """A rewrite's breaks were not confirmed and set aside here, and by chance some of them share a group."""
+    """Whether the group lost more than its share of the suite's flips.
+
+    Without further answers, no broken case was confirmed and set aside, and some fall into one group by chance.
+    """
     flips = {flip.pair: flip.lost for flip in found.flips if flip.pair in found.suite.sides}
     lost, cases = sum(flips.values()), len(found.suite.pairs)
     net = sum(1 if flips[pair] else -1 for pair in group.pairs if pair in flips)
@@ -219,7 +232,7 @@ def _stands_out(group: Fall, found: Evidence) -> bool:
 
 
 def _confirm_gains(found: Evidence) -> None:
-    """A rise decides nothing, so the first answers are enough for it. It is no proof that any case broke."""
+    """Confirms the fixed cases when the pass rate rose. A rise blocks nothing, so the first answers are enough."""
     suite = found.suite
     if suite.drop < 0 and not suite.again_read and stratified_z(falls.first_counts(suite.sides)) < -2:
         found.rose = falls.first_round_test(suite.pairs).p_rise <= FIRST_ROUND_LEVEL

@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Literal
 
 from ciel_eval.core.answer import RECORD_LENGTH, Answer
@@ -24,9 +25,9 @@ _DOUBTFUL_Z = 2.3
 _DOUBTFUL_DROP = 0.045
 _FEWEST_CASES_LOST = 1.5
 _DOUBTFUL_SCORE_Z = 1.7  # three cases that all fell alike reach this
-_NEARLY = 0.75  # of the least drop that matters
+_DOUBTFUL_SHARE = 0.75  # of the least drop that matters
 _MOST_ANSWERS = 8
-_REPEATS = 5  # times the level: enough to show that a fall which is otherwise proven repeats
+_REPLICATION_FACTOR = 5  # times the level: enough for fresh answers to repeat a fall that is proven already
 
 FallStatus = Literal["fell", "inconclusive", "drifted", "noise"]
 Sides = tuple[list[float], list[float]]  # one case's values, on the old side and on the new
@@ -40,19 +41,19 @@ class Fall:
     pairs: Sequence[Pair]  # the cases that are tested
     level: float  # the largest p-value that proves it
     group: str | None = None
-    doubt_level: float = 0.06  # up to this one, it is not called noise either
+    doubt_level: float = 0.06  # a p-value between `level` and this is inconclusive
     least: float = 0.0  # a smaller drop does not matter
     confirmed_losses: Sequence[float] = ()  # of the figure's other cases, which are known to be broken or fixed
     status: FallStatus = "noise"
     p_value: float = 1.0
     unanswered: bool = False  # it was in doubt, and could not be asked again
-    sides: Mapping[Pair, Sides] = field(default_factory=dict)  # what the status rests on
+    sides: Mapping[Pair, Sides] = field(default_factory=dict)  # the values that decided the status
     again_read: int = 0
     is_class: bool = False  # the group is a classifier's class, and no tag
 
     @property
     def losses(self) -> dict[Pair, float]:
-        return {pair: _mean(old) - _mean(new) for pair, (old, new) in self.sides.items()}
+        return {pair: fmean(old) - fmean(new) for pair, (old, new) in self.sides.items()}
 
     @property
     def drop(self) -> float:
@@ -60,7 +61,7 @@ class Fall:
 
     @property
     def whole_drop(self) -> float:
-        """With the confirmed cases, which are part of the figure although they are not tested again."""
+        """The drop including the confirmed cases, which are part of the figure although they are not tested again."""
         lost = math.fsum([*self.losses.values(), *self.confirmed_losses])
         return lost / max(1, len(self.pairs) + len(self.confirmed_losses))
 
@@ -84,7 +85,7 @@ def first_counts(pairs: Iterable[Pair]) -> Counter[Counts]:
 
 
 def first_round_test(pairs: Iterable[Pair]) -> ExactTest:
-    """Of the pass rate, whatever was asked later."""
+    """The test of the pass rate on the first answers alone."""
     return stratified_test(first_counts(pairs), weighted=True)
 
 
@@ -133,7 +134,7 @@ def gather_for_merge(falls: Sequence[Fall], resending: Resending, shards: int) -
 
 def _is_in_doubt(fall: Fall, shards: int = 1) -> bool:
     lost = math.fsum(fall.losses.values())
-    if lost <= 0 or lost < _NEARLY * fall.least * len(fall.pairs):
+    if lost <= 0 or lost < _DOUBTFUL_SHARE * fall.least * len(fall.pairs):
         return False
     if fall.metric != PASS_RATE:
         differences = _differences(fall.sides.values())
@@ -166,14 +167,14 @@ def _decide(fall: Fall, answers: int, resending: Resending) -> int | None:
     counts = dict.fromkeys(fall.pairs, answers)
     fall.again_read = answers
     if answers > 1:
-        _judge(fall, counts, resending)
+        _test_fresh_answers(fall, counts, resending)
         if fall.status == "fell" or answers == _MOST_ANSWERS:
             return None
         return 2 * answers if fall.status == "inconclusive" or answers < RECORD_LENGTH else None
     fall.sides = _against_record(fall, counts)
     if not _is_in_doubt(fall):
         return None
-    # The plainer the fall, the fewer answers will settle it.
+    # A clearer fall needs fewer answers to settle it.
     return 2 if p_of_fall(fall.metric, fall.sides.values()) <= fall.level else RECORD_LENGTH
 
 
@@ -185,17 +186,17 @@ def _decide_from_shards(fall: Fall, resending: Resending) -> None:
         fall.status = "inconclusive"
         return
     fresh = replace(fall, pairs=list(rechecked), least=0)
-    _judge(fresh, rechecked, resending)
+    _test_fresh_answers(fresh, rechecked, resending)
     fall.sides, fall.again_read = _against_record(fall, counts, with_first=True), max(rechecked.values())
     fall.p_value = p_of_fall(fall.metric, fall.sides.values())
-    repeats = fresh.p_value <= fall.level * (1 if resending.excuses_drift else _REPEATS)
+    repeats = fresh.p_value <= fall.level * (1 if resending.excuses_drift else _REPLICATION_FACTOR)
     if fresh.status in ("noise", "drifted") or fall.drop <= fall.least or fall.p_value > fall.doubt_level:
         fall.status, fall.p_value = "drifted" if fresh.status == "drifted" else "noise", 1.0
     else:
         fall.status = "fell" if repeats and fall.p_value <= fall.level else "inconclusive"
 
 
-def _judge(fall: Fall, counts: Mapping[Pair, int], resending: Resending) -> None:
+def _test_fresh_answers(fall: Fall, counts: Mapping[Pair, int], resending: Resending) -> None:
     fall.sides = _against_record(fall, counts)
     fall.p_value = by_record = p_of_fall(fall.metric, fall.sides.values())
     asked = [pair for pair, answers in counts.items() if answers > 1]
@@ -239,9 +240,5 @@ def _counts(sides: Iterable[Sides]) -> Counter[Counts]:
 
 
 def _differences(sides: Iterable[Sides]) -> list[float]:
-    """Over as many answers on each side, so that by chance a difference is as likely up as down."""
-    return [_mean(new[: len(old)]) - _mean(old[: len(new)]) for old, new in sides]
-
-
-def _mean(values: Sequence[float]) -> float:
-    return math.fsum(values) / len(values)
+    """Each case's change. Both sides are cut to the same length, so that noise is as likely to go up as down."""
+    return [fmean(new[: len(old)]) - fmean(old[: len(new)]) for old, new in sides]

@@ -29,7 +29,7 @@ _FEWEST_ANSWERS = 8
 _MOST_ANSWERS = 64  # only a critical case, or one with a short record, goes further
 _ANSWERS_BEFORE_GIVING_UP = 32
 _UNSEEN_NOISY_CASES = 5  # assumed even where the records show none
-_NOISY_PER_SIGN = 5  # the most that one case which shows its noise can stand for
+_NOISY_PER_SIGN = 5  # each case seen to be noisy implies at most this many noisy cases
 
 _MASS_FLIPS = 100
 _MASS_SAMPLE = 20
@@ -42,7 +42,7 @@ class Flip:
     pair: Pair
     lost: bool  # False: it failed on the baseline, and passes now
     status: FlipStatus = "unconfirmed"
-    again_read: int = 0  # how many of the further answers the status rests on
+    again_read: int = 0  # how many of the further answers decided the status
     resent_read: int = 0
     unanswered: bool = False  # more answers were wanted, and none came
     old_unanswered: bool = False
@@ -88,7 +88,7 @@ class Resending:
 
 
 def find_flips(pairs: Iterable[Pair], *, deterministic: bool) -> list[Flip]:
-    """Also each critical case with one passing answer so far, since that may have been luck."""
+    """The cases that contradict their record, and each critical case whose one passing answer may have been luck."""
     flips = []
     for pair in pairs:
         record, fresh = (pair.record[:1], pair.fresh[:1]) if deterministic else (pair.record, pair.fresh)
@@ -169,7 +169,8 @@ def _next_batch(flip: Flip, resending: Resending) -> Wanted:
         held = max(held, 2)  # one stray would not dismiss it, so a batch of one would only add a round
     end = next(end for end in _BATCH_ENDS if end > held)
     further = end - len(flip.pair.fresh)
-    # Most flips are noise, which the new request alone shows. A full record can stand in for the old request.
+    # Most flips are noise, which the new request alone shows. So the old one is resent only for a flip that has held,
+    # and only where the record cannot stand in for it.
     promising = held >= _FEWEST_ANSWERS or (held >= _FEWEST_ANSWERS / 2 and not (flip.strays or flip.dissent))
     useful = _needs_old_request(flip, resending) or (resending.possible and len(flip.pair.record) < RECORD_LENGTH)
     old = min(further, max(_FEWEST_ANSWERS - 1, 2 * flip.resent_read))
@@ -185,12 +186,16 @@ def _read(flip: Flip, wanted: Wanted) -> None:
 
 
 def _is_solid(flip: Flip) -> bool:
-    """Whether the record is full, and all but always went the old way."""
+    """Whether the record is full, and nearly all of it went the old way."""
     return len(flip.pair.record) >= RECORD_LENGTH and flip.dissent <= len(flip.pair.record) // 8
 
 
 def _strays_allowed(flip: Flip, answers: int) -> float:
-    """Generous where a case can still be confirmed after several strays, or where a miss would cost most."""
+    """How many answers may go the old way before the case counts as flaky.
+
+    More are allowed after a solid record, where the flip can still be proven, and for a critical case, where a miss
+    costs most.
+    """
     if flip.critical:
         return min(answers / 2, 2 + 0.35 * answers)
     return max(1, 0.3 * answers) if _is_solid(flip) else answers / 8
@@ -199,7 +204,7 @@ def _strays_allowed(flip: Flip, answers: int) -> float:
 def _needs_old_request(flip: Flip, resending: Resending) -> bool:
     """Whether the flip counts only if the old request still goes the old way."""
     now, before = flip.pair.now, flip.pair.before
-    # A server's prompt cache can hold a close answer one way for a whole run.
+    # A server's prompt cache can make a borderline answer come out the same way for a whole run.
     stuck = resending.possible and flip.dissent > 0 and bool(now.request) and now.request == before.request
     return not flip.old_unanswered and (stuck or resending.excuses(flip.pair))
 
@@ -230,7 +235,7 @@ class _FlukeTest:
         suite_size: int | None,
     ) -> None:
         self._flips, self._pairs, self._resending, self._suite_size = flips, pairs, resending, suite_size
-        # Flips that hold together vouch for each other (Benjamini and Hochberg's procedure).
+        # The more flips hold in one direction, the less proof each needs (Benjamini and Hochberg's procedure).
         self._alike = Counter(flip.lost for flip in standing)
         self._noisy: dict[tuple[bool, bool], float] = {}
 
@@ -264,7 +269,7 @@ class _FlukeTest:
         record = flip.pair.record
         chance = chance_if_noisy(len(record) - flip.dissent, len(record), flip.strays, answers)
         if flip.dissent and not flip.critical:
-            chance *= 2  # a case that was noisy on the baseline too has less claim on the budget
+            chance *= 2  # a case that was already noisy on the baseline needs twice the proof
         if self._suite_size:
             return chance * (_UNSEEN_NOISY_CASES + _NOISY_PER_SIGN * self._suite_size)
         return chance * self._noisy_cases(flip) / self._alike[flip.lost]
@@ -282,17 +287,19 @@ class _FlukeTest:
         if key not in self._noisy:
             pairs = [pair for pair in self._pairs if pair.now.case.critical] if flip.critical else self._pairs
             wavered = {other.pair for other in self._flips if other.status == "flaky" and other.went_new_way}
-            seen = sum(_stands_for(pair.record, flip.lost, pair in wavered) for pair in pairs)
-            # It may exceed the number of cases: in a hard suite their chances are not spread out, but bunched low.
+            seen = sum(_noisy_cases_implied(pair.record, flip.lost, pair in wavered) for pair in pairs)
+            # The estimate may exceed the number of cases, since in a hard suite many cases have a low chance of
+            # passing.
             self._noisy[key] = min(len(pairs) if flip.critical else math.inf, _UNSEEN_NOISY_CASES + seen)
         return self._noisy[key]
 
 
-def _stands_for(record: Sequence[bool], lucky: bool, wavered: bool) -> float:
-    """How many noisy cases this one is a sign of.
+def _noisy_cases_implied(record: Sequence[bool], lucky: bool, wavered: bool) -> float:
+    """How many noisy cases this case implies.
 
-    A lucky record comes from a case that mostly goes the other way. One in five of those shows itself by a record of
-    1 in 4. Shorter records cannot show it, so there the flips that proved flaky are counted.
+    A record is lucky when it comes from a case that mostly goes the other way. About one in five such cases gives
+    itself away by a mixed record, such as 1 in 4. A shorter record cannot show that, so there the flips that proved
+    flaky are counted.
     """
     if len(record) < RECORD_LENGTH:
         return _NOISY_PER_SIGN * wavered

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from heapq import nlargest
+from statistics import fmean
 
 from ciel_eval.core.answer import Answer
 from ciel_eval.core.metrics import FIRST_TOKEN, RESOURCE_UNITS, pass_k, percentile, scores_in_use
@@ -23,14 +24,10 @@ _LATENCY_JITTER_MS = 10.0
 _LATENCY_SWING = 0.1  # a service is that much faster or slower from one hour to the next, in every case at once
 
 
-def _mean(values: Sequence[float]) -> float:
-    return math.fsum(values) / len(values)
-
-
 _LATENCIES: dict[str, Callable[[Sequence[float]], float]] = {
     "latency_p50": lambda values: percentile(sorted(values), 0.5),
     "latency_p95": lambda values: percentile(sorted(values), 0.95),
-    "latency_mean": _mean,
+    "latency_mean": fmean,
     "first_token_p50": lambda values: percentile(sorted(values), 0.5),
     "first_token_p95": lambda values: percentile(sorted(values), 0.95),
 }
@@ -114,7 +111,7 @@ class Measurements:
         tested = next((fall for fall in found.scores if fall.metric == name), None)
         if tested and tested.status in ("fell", "inconclusive"):
             return "worse" if tested.status == "fell" else "inconclusive"
-        delta = _mean(column[1]) - _mean(column[0])
+        delta = fmean(column[1]) - fmean(column[0])
         direction: MetricStatus = "worse" if delta < 0 else "better"
         confirmed = {flip.pair for flip in found.flips if flip.status == "confirmed"}
         moved = (p for p in self._pairs if value_of(name, p.before.answer) != value_of(name, p.now.answer))
@@ -127,7 +124,7 @@ class Measurements:
         return direction if abs(delta) > least_score_drop(self._head) else "moved"
 
     def _share_change(self, name: str, column: Column, status: MetricStatus) -> MetricChange:
-        before, now = map(_mean, column)
+        before, now = map(fmean, column)
         if (status in ("worse", "inconclusive") and now >= before) or (status == "better" and now <= before):
             status = "noise"  # flaky cases hid the change in the total, and the status describes the figures beside it
         if is_deterministic(self._head) or status == "moved":
@@ -150,7 +147,7 @@ class Measurements:
     def _amount_change(self, name: str) -> MetricChange:
         old, new = column = self._amounts(name)
         requests = 1 if name == "cost_per_request" else len(self._answered)
-        before, now = (_mean(amounts) * requests if amounts else None for amounts in column)
+        before, now = (fmean(amounts) * requests if amounts else None for amounts in column)
         if before is None or now is None:
             return MetricChange(name, before, now, None, "unknown")
         status: MetricStatus = "noise"
@@ -192,7 +189,7 @@ class Measurements:
 def _change(
     name: str, before: float, now: float, status: MetricStatus, interval: tuple[float, float] | None
 ) -> MetricChange:
-    """The interval sees only the first answers. Where better evidence decided otherwise, it would mislead."""
+    """The interval comes from the first answers alone, so it is dropped where it would contradict the status."""
     if now == before:
         status = "same"
     if interval and (interval[0] <= 0 <= interval[1]) == (status in ("better", "worse")):

@@ -19,7 +19,7 @@ _MADE_UP_ID = re.compile(r"[0-9a-f]{16}(-\d+)?")  # a case with no id gets the d
 
 
 def is_evidence(answer: Answer) -> bool:
-    """A target or a check that raises on a case has failed it. An outage says nothing about the case."""
+    """Whether the answer says something about the case. A target or a check that raises does; an outage does not."""
     return answer.error is None or answer.error_kind == "case" or answer.check_raised
 
 

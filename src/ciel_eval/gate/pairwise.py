@@ -59,7 +59,10 @@ def summarise_pairwise(head: Run, found: Preferences) -> Pairwise | None:
 
 
 def _score(pair: Pair, found: Preferences) -> int | None:
-    """Over all criteria. One won and one lost is a tie, or noise would look like a loss, unless the loss blocks."""
+    """The case's result over all criteria.
+
+    One win and one loss make a tie, or noise would look like a loss. A loss that blocks always counts.
+    """
     scores = [SCORES.get(preference.outcome) for preference in preferences_of(pair.now.answer)]
     blocking = (c.place for c in found.criteria if c.status == "fell" or c.adds_to_decline)
     confirmed = any(loss.pair is pair and loss.status == "fell" for loss in found.critical)
@@ -70,7 +73,7 @@ def _score(pair: Pair, found: Preferences) -> int | None:
 
 
 def _tallies(found: Preferences) -> dict[str, tuple[int, int, int]]:
-    """Of the cases that were asked again, each by its worst criterion."""
+    """Wins, ties and losses of each case that was asked again, by its worst criterion."""
     read = [(pair, criterion.place, criterion.answers) for criterion in found.criteria for pair in criterion.pairs]
     read += [(loss.pair, loss.place, loss.answers) for loss in found.critical]
     tallies: dict[str, tuple[int, int, int]] = {}
@@ -176,7 +179,7 @@ def _require_a_sound_judge(ruling: Ruling, head: Run, found: Preferences, summar
     ruling.errors += about("critical_hidden", dict.fromkeys(hidden))
     by_position = [-1 if one.by_position else 1 for one in asked if one.outcome != "error"]
     if sum(by_position) < 0:
-        # A loss that shows through such a judge is a measurement all the same.
+        # A loss that shows in spite of the judge's bias still counts as measured.
         measured = summary.status == "worse" or p_of_losses(by_position) > _POSITION_LEVEL
         values = {"followed": by_position.count(-1), "total": len(by_position)}
         (ruling.concerns if measured else ruling.errors).append(Reason("judge_follows_position", values=values))

@@ -22,9 +22,10 @@ LEVEL = 0.004
 _EARLY_SHARE = 1 / 8  # of the level, to stop after one further answer
 _WORTH_ASKING = 0.2
 _WORTH_ASKING_IN_A_SHARD = 0.35
-_REPEATS = 0.02  # enough to show that a loss which is otherwise proven repeats
+_REPLICATION_LEVEL = 0.02  # enough for fresh answers to repeat a loss that is proven already
 _INCONCLUSIVE = 0.06
-# Once the suite is behind its anchor, less shows that a change adds to that; more if nothing is known to have changed.
+# Once the suite is behind its anchor, these levels show that a change adds to the decline. The stricter one applies
+# when nothing in the set-up is known to have changed.
 _ADDS_LEVEL, _ADDS_UNCHANGED_LEVEL = 0.15, 0.01
 
 _CRITICAL_LEVEL = 0.002  # for all critical cases together
@@ -42,20 +43,20 @@ class Judgement(NamedTuple):
     """One verdict of the judge."""
 
     number: int  # 0 is the case's first answer
-    rival: int
-    score: int
+    rival: int  # which old answer it was compared with
+    score: int  # as in SCORES
 
 
 @dataclass(slots=True, eq=False)
 class Criterion:
-    """The suite by its cases' first criterion, or their second. Names would not outlive --redact."""
+    """One `pairwise` check across the suite. It is known by its position, since --redact drops its text."""
 
     place: int
     pairs: Sequence[Pair]  # that were compared, less those whose answer is the baseline's word for word
     compared: int
     level: float
     status: LossStatus = "noise"
-    answers: int = 1  # a case, that the status rests on
+    answers: int = 1  # for each case: how many decided the status
     behind_anchor: bool = False
     adds_to_decline: bool = False
 
@@ -82,7 +83,7 @@ class Criterion:
 
     @property
     def never_wins(self) -> bool:
-        """Too few cases for any test may still have lost, and gained nothing for it."""
+        """Whether some case always lost and none ever won. That raises a doubt in a suite too small for any test."""
         cases = [[judged.score for judged in judgements] for judgements in self.judgements().values()]
         return not any(1 in scores for scores in cases) and any(set(scores) == {-1} for scores in cases)
 
@@ -97,7 +98,11 @@ class CriticalLoss:
 
     @property
     def streak_would_prove(self) -> bool:
-        """A lone old answer is the best of 181 by luck once in 181 times. The 1% has room for one such case."""
+        """Whether losing 180 times in a row would prove the loss.
+
+        One old answer is the best of 181 by luck once in 181 times, and the 1% of false blocks allows for only one such
+        case. If the new answers never vary, the streak is taken as proof too.
+        """
         return self.alone or len({answer.reply.text for answer in self.pair.now.again}) == 1
 
 
@@ -135,17 +140,21 @@ def against_anchor(pairs: Iterable[Pair], place: int) -> list[int]:
 
 
 def p_of_losses(scores: Iterable[int]) -> float:
-    """Cases are the unit, so that what a rewrite of equal quality wins and loses cancels out."""
+    """The p-value of a net loss. Each case counts once, so the wins and losses of an equal rewrite cancel out."""
     return sign_flip_test(scores)[0]
 
 
 def weigh_preferences(
     head: Run, baseline: Run, matched: Sequence[Pair], resending: Resending, *, deterministic: bool
 ) -> Rounds[Preferences]:
-    """It must ask before the other procedures do, so that its further answers meet the old ones that it asked for."""
+    """Tests each criterion, and each critical case.
+
+    It must ask before the other procedures do, so that its further answers are compared with the resent ones that it
+    asked for.
+    """
     pairs = [pair for pair in matched if pair.now.pairwise and preferences_of(pair.now.answer)]
     found = Preferences(pairs, _criteria(head, baseline, pairs))
-    # A recording gives the same answer again. Where it holds a win, it may well hold noise.
+    # Recorded answers cannot be asked again. If any of them wins they probably vary, so a loss may be noise.
     recorded = head.setup.kind == "recorded"
     varies = recorded and any(1 in criterion.first().values() for criterion in found.criteria)
     for criterion in found.criteria:
@@ -205,7 +214,7 @@ def _ask_again(criterion: Criterion, head: Run, resending: Resending) -> Rounds[
 
 def _is_proven(criterion: Criterion, level: float, resending: Resending) -> bool:
     """At a vendor the first answers may lose because the model drifted, so there the fresh ones must prove it too."""
-    repeats = criterion.level if resending.excuses_drift else _REPEATS
+    repeats = criterion.level if resending.excuses_drift else _REPLICATION_LEVEL
     return criterion.p_value <= level and (criterion.answers == 1 or p_of_losses(criterion.fresh()) <= repeats)
 
 
@@ -225,7 +234,7 @@ def _decide(criterion: Criterion, head: Run, resending: Resending) -> None:
 
 
 def _adds_to_decline(criterion: Criterion, *, deterministic: bool, unchanged: bool) -> bool:
-    """Where the answers do not vary, any net loss does."""
+    """Whether this change loses further ground. Where the answers do not vary, any net loss counts."""
     first = criterion.first()
     if sum(first.values()) >= 0:
         return False
@@ -240,7 +249,7 @@ def _adds_to_decline(criterion: Criterion, *, deterministic: bool, unchanged: bo
 def _confirm_critical(
     losses: Sequence[CriticalLoss], level: float, resending: Resending, *, recorded: bool
 ) -> Rounds[None]:
-    """Each is asked in doubling batches, until it has held its own too often or noise is ruled out."""
+    """Asks each critical case in doubling batches, until it has won or tied too often, or noise is ruled out."""
     standing = list(losses)
     for answers in (*_BATCH_ENDS, _LONGEST_STREAK):
         yield from ask({loss.pair: _wanted(loss.pair, answers, resending) for loss in standing})
@@ -262,7 +271,7 @@ def _read(loss: CriticalLoss, answers: int, level: float, resending: Resending, 
     resent = [judged for judged in judgements if judged.rival >= len(loss.pair.before.record)]
     counted = resent if resending.excuses_drift and resent and answers > 2 else judgements
     held = sum(judged.score >= 0 for judged in counted)
-    # A recording that holds no win is taken to be exact, so each judging of it counts as a comparison of its own.
+    # Recorded answers of which none wins are taken not to vary, so each judgement counts as a separate comparison.
     met = Counter(judged.number if recorded else judged.rival for judged in counted)
     chance = chance_of_losing(tuple(sorted(met.values())), held)
     on_a_streak = not held and loss.streak_would_prove

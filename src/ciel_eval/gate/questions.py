@@ -33,7 +33,10 @@ Rounds = Generator[list[Question], None, T]
 
 
 def can_resend(head: Run, baseline: Run) -> bool:
-    """Only to the address this run uses anyway: a results file never chooses where a request goes."""
+    """Whether the baseline's request can be sent again.
+
+    It goes only to the address that this run uses anyway: a results file never chooses where a request goes.
+    """
     new, old = head.setup, baseline.setup
     same_service = new.kind == old.kind == "model" and (new.provider, new.endpoint) == (old.provider, old.endpoint)
     return same_service and not (baseline.redacted or old.masked)
@@ -44,7 +47,7 @@ def again(pair: Pair) -> list[Answer]:
 
 
 def resent(pair: Pair) -> list[Answer]:
-    """Any error is left out: a retired model refuses every request, whatever the case."""
+    """The answers to the baseline's request, less any error: a retired model refuses every request."""
     return [answer for answer in pair.now.resent if answer.error is None]
 
 

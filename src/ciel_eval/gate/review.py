@@ -20,7 +20,7 @@ from ciel_eval.core.verdict import (
 _CASE_FAILS = frozenset({"broken", "critical_broken", "critical_failed", "max_broken", "violations"})
 # A failure with a `size` is a figure, which noise moves. Once accepted, it may grow this many times before it is new.
 _ROOM_TO_GROW = 2
-_MOST_FURTHER_LOSS = 0.1  # of a pass rate, or accepting that half the cases fail would let them all fail
+_MOST_FURTHER_LOSS = 0.1  # of a pass rate; without it, accepting a loss of half the cases would excuse all
 
 
 @dataclass(slots=True)
@@ -103,7 +103,7 @@ def _not_covered(failures: Sequence[Reason], accepted: Sequence[Reason]) -> list
 
 
 def _new_cases(failure: Reason, accepted: Sequence[Reason]) -> Sequence[str]:
-    """Of the figures, only a pass rate is the doing of certain cases."""
+    """The cases to name as newly failing. Of the failures that are figures, only a pass rate names any."""
     if "size" not in failure.values:
         return failure.cases
     known = {case_id for reason in accepted for case_id in reason.cases}

@@ -55,7 +55,7 @@ def is_lost_to_outages(head: Run) -> bool:
 
 
 def errors(head: Run, pairs: Sequence[Pair] = (), flips: Sequence[Flip] = ()) -> Iterator[Reason]:
-    """Never green without a measurement."""
+    """The reasons why the run measured too little to pass or fail."""
     if head.aborted or not head.results:
         yield Reason("aborted", quotes={"error": head.aborted}) if head.aborted else Reason("no_cases")
         return
@@ -104,7 +104,7 @@ def fallen_figures(
     collapsed = {reason.values["tag"]: reason for reason in _collapsed_groups(head, pairing, comparison, excused)}
     yield from collapsed.values()
     for fall in found.groups:
-        # Beside a fall of the whole suite, a tag is news only if it fell much further.
+        # When the whole suite fell, a tag is reported only if it fell much further.
         is_news = fall.group not in collapsed and not (fell and fall.drop < 2 * found.drop)
         if fall.status == "fell" and is_news and not fall.is_class:
             yield Reason("tag_fell", largest_drops(fall), {"size": fall.whole_drop, **_describe(fall)})
@@ -138,7 +138,7 @@ def largest_drops(fall: Fall) -> tuple[str, ...]:
 def _collapsed_groups(
     head: Run, pairing: Pairing, comparison: Comparison, excused: Collection[str]
 ) -> Iterator[Reason]:
-    """A rewrite scatters what it breaks and fixes over the suite. Breaks that gather in one group are no such trade."""
+    """The tags in which breaks gather. A harmless rewrite scatters its breaks and fixes over the whole suite."""
     broken, fixed = set(comparison.broken).difference(excused), set(comparison.fixed)
     pairs = pairing.pairs + [pair for pair in pairing.edited if pair.id in broken]
     groups = groups_of(head, pairs) if broken else {}
@@ -159,7 +159,7 @@ def _in_doubt(found: Evidence) -> tuple[str, ...]:
 
 
 def critical_cases(pairing: Pairing, broken: Collection[str]) -> Iterator[Reason]:
-    """With nothing to show that it failed before, a critical case has to pass. Nor may it quietly go."""
+    """A new or edited critical case must pass, and no critical case may be removed or lose its mark."""
     uncompared = (*pairing.added, *(pair.now for pair in pairing.edited if pair.id not in broken))
     failing = (result for result in uncompared if not result.passed and is_evidence(result.answer))
     yield from about("critical_failed", (result.case.id for result in failing if result.case.critical))
@@ -196,7 +196,7 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None, found: 
 def _doubts(comparison: Comparison, found: Evidence, failing: Collection[str]) -> Iterator[Reason]:
     lost = [flip for flip in found.flips if flip.lost and not flip.pair.edit]
     if comparison.inconclusive:
-        # Where the suite was not asked again, the cases that newly fail say it best.
+        # If the suite was not asked again, the report names the newly failing cases and no figure.
         unresolved = (f for f in found.falls if f.status == "inconclusive" and (f.again_read or f is not found.suite))
         figure = next(({"drop": fall.drop, **_describe(fall)} for fall in unresolved), {})
         values = {"asked": not found.could_not_ask, "detectable": comparison.detectable_drop, **figure}
@@ -213,7 +213,7 @@ def _passes(result: CaseResult) -> bool:
 
 
 def _fallen_fields(comparison: Comparison) -> Iterator[Reason]:
-    """The furthest first. Beside broken cases, even a small fall says where to look."""
+    """The JSON fields that fell, the furthest first. Beside broken cases, even a small fall says where to look."""
     fields = (change for change in comparison.metrics if change.name.startswith(FIELD_SCORE))
     fallen = [f for f in fields if (f.delta or 0) < 0 and (f.status == "worse" or comparison.broken)]
     for change in sorted(fallen, key=lambda change: change.delta or 0)[:_MOST_FIELDS]:

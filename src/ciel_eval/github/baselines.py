@@ -86,7 +86,7 @@ class BranchArtifacts:
         if artifact.run_id not in self._runs:
             try:
                 self._remember(get_run(self.api, artifact.run_id))
-            except NotFound:  # a good baseline is not passed over on one answer's word
+            except NotFound:  # one 404 is not enough to pass over a good baseline
                 self.runs_at(artifact.commit)
         return self._runs.setdefault(artifact.run_id, None)
 

@@ -73,7 +73,7 @@ class Reviews:
 
     def _labels(self, pulls: Iterable[Pull]) -> frozenset[str]:
         labels = frozenset(label for pull in pulls for label in _labels_of(pull))
-        # Skipping lets a change in; it does not hide that the branch is unwell afterwards.
+        # The skip label lets a change merge. It does not hide a failure of the branch afterwards.
         return labels if self.event.proposal else labels & {ACCEPT_LABEL}
 
     def _pulls(self) -> list[Pull]:

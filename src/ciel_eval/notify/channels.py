@@ -214,7 +214,7 @@ class Mail:
             if self._user:
                 smtp.login(self._user, self._password)
             refused = smtp.send_message(message, self._from[1], [address for _, address in self._to])
-            with suppress(OSError):  # the mail is accepted, however the server takes its leave
+            with suppress(OSError):  # the mail was accepted, so an error on closing does not matter
                 smtp.quit()
         return list(refused)
 

@@ -113,7 +113,7 @@ class Monitor:
         conditions: Sequence[Condition],
         before: Mapping[str, tuple[str, ...]],
     ) -> tuple[Mapping[str, tuple[str, ...]], list[str]]:
-        """What each channel now knows. One that could not be reached knows what it knew, and is tried next time."""
+        """Sends alerts, and returns what each channel has been told. One that was not reached is tried next time."""
         alerted, warnings = dict(before), []
         for channel in channels:
             from ciel_eval.notify.channels import compose

@@ -1,7 +1,8 @@
-"""What is wrong after a run, and what is well.
+"""What is wrong after a run, and what has recovered.
 
-Each problem has a key. Keys are stored in the history, so their forms and meanings must not change:
-`error`, `gate`, `broken:CASE`, `min|max|rise:METRIC:BOUND[:TAG]`, `trend:METRIC` and `step:METRIC:RUN`.
+Each problem has a key. Keys are stored in the history, so their forms and meanings must not change: `error`, `gate`,
+`broken:CASE`, `min|max|rise:METRIC:BOUND[:TAG]`, `trend:METRIC` and `step:METRIC:RUN`. A *step* is a sudden change of a
+metric, and a *slide* a gradual one.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -187,7 +188,7 @@ def _movements(series: Series, metric: str, rule: NoiseRule, before: Collection[
     if step and step.alarming and (1 if rule == "each-run" else 3) <= step.age < WINDOW:
         title = f"{metric} {'fell' if step.after < step.before else 'rose'}"
         text = f"{describe(latest)}: {span(step.runs)}"
-        # An earlier step within a slide that was told is no news.
+        # An earlier step is not reported if it is part of a slide that was.
         if len(runs) - step.age not in known and (step.age == 1 or not slide_is_known):
             steps.append(Condition(_step_key(metric, step.runs[1]), True, title, text))
     if any(condition.wrong for condition in steps) and not slide_is_known:

@@ -31,7 +31,7 @@ Connection = TypeVar("Connection")
 
 
 class _ProviderStop(Event):
-    """Follows the caller's interrupt, but not the reverse: a refused key must not end the caller's own waits."""
+    """Stops the providers. The caller's interrupt sets it too, but a refused key does not interrupt the caller."""
 
     def __init__(self, interrupt: Event) -> None:
         super().__init__()
@@ -107,6 +107,7 @@ def first_round(work: Prepared, runner: Runner) -> None:
 
 
 def settle_doubts(work: Prepared, runner: Runner, gate: AnyGate, old: RequestTemplate | None) -> None:
+    """Brings the gate the further answers that it asks for. `old` makes the baseline's requests."""
     by_id = {result.case.id: result for result in work.run.results}
     templates = {"new": work.suite.template, "old": old or work.suite.template}
     rounds = 0
@@ -130,6 +131,7 @@ def settle_doubts(work: Prepared, runner: Runner, gate: AnyGate, old: RequestTem
 
 
 def top_up_records(work: Prepared, runner: Runner) -> None:
+    """Asks each case until it has a full record again, after `drop_stale_records`."""
     wanted, results = work.planner.answers_wanted(carried=0), work.run.results
     short = [
         (result, work.fresh_tasks(result, len(result.answers), wanted - len(result.answers))) for result in results

@@ -22,7 +22,7 @@ Part = TypeVar("Part", Case, Grading, Setup)
 
 
 def read_baseline(path: Path, mode: Mode = "eval") -> Baseline:
-    """Whether a partial one is wide enough is known only in `align`, once the run's own cases are picked."""
+    """A partial baseline is accepted here. `align` checks that it covers the cases that the run picks."""
     from ciel_eval.store.reading import read_results
 
     run = read_results(path, "baseline")
@@ -50,7 +50,10 @@ def align(job: Job, run: Run, baseline: Run) -> None:
 
 
 def require_answers_to_judge(job: Job, run: Run, baseline: Run) -> None:
-    """Or `pairwise` would block nothing, run after run. The default branch must be able to make a better baseline."""
+    """Refuses a redacted baseline, against which `pairwise` could never block.
+
+    The default branch is exempt, so that it can make a better baseline.
+    """
     if baseline.redacted and not job.keep_records and any(result.pairwise for result in run.results):
         why = "it is redacted, and 'pairwise' needs its answers; make the baseline without --redact"
         raise UnfitBaseline(f"{_source(run)}: {why}")
@@ -100,7 +103,10 @@ class Regrade:
 
 
 def regrades(run: Run, baseline: Run, grader: Grader) -> list[Regrade]:
-    """Where an answer's text is gone, its old grade stands, and it is not reused under the new checks."""
+    """The baseline's cases that must be graded again.
+
+    Where an answer's text is gone, its old grade stands, and it is not reused under the new checks.
+    """
     is_older = baseline.setup.grading.revision < run.setup.grading.revision
     pending = []
     for pair in pair_up(run, baseline).matched:
@@ -119,7 +125,7 @@ def regrades(run: Run, baseline: Run, grader: Grader) -> list[Regrade]:
 
 
 def is_readable(result: CaseResult, run: Run) -> bool:
-    """Whether its stored answers are still what was said."""
+    """Whether its stored answers are whole: neither redacted nor masked."""
     return not (run.redacted or any(answer.masked for answer in result.record))
 
 
@@ -135,11 +141,11 @@ def _refuse(source: str, flaw: str | None) -> None:
 def _align_case(old: CaseResult, new: CaseResult, mask: Mask) -> None:
     if old.case_masked:
         old.case = _unmasked(old.case, new.case, mask)
-        if old.grading == new.grading:  # the digest vouches for them, even if this job does not know the secret
+        if old.grading == new.grading:  # equal digests mean equal checks, even if this job does not know the secret
             old.case = replace(old.case, checks=new.case.checks)
     old.case.location = new.case.location
     if old.case == new.case and old.fingerprint == new.fingerprint:
-        old.case, old.fingerprint = new.case, new.fingerprint  # holding them once saves a sixth of a large run's memory
+        old.case, old.fingerprint = new.case, new.fingerprint  # sharing them saves a sixth of a large run's memory
 
 
 def _unmasked_setup(old: Setup, new: Setup, mask: Mask) -> Setup:

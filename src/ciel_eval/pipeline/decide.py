@@ -27,7 +27,7 @@ def decide(job: Job, run: Run, baseline: Run | None, gate: AnyGate) -> None:
 
 
 def make_publishable(job: Job, run: Run) -> Run:
-    """The sentences come last, so that they hold only what masking and redaction left."""
+    """Masks, redacts, and only then words the verdict, so that its sentences quote nothing that was hidden."""
     flow_of(job.mode).mask(run, job)
     if job.settings.redact or run.redacted:
         redact_run(run)
@@ -79,7 +79,7 @@ def compare(job: Job, head: Run, source: str) -> Run:
     same_baseline = job.baseline and head.baseline and job.baseline.run.id == head.baseline.run_id
     stored = head.verdict.comparison if same_baseline and head.verdict else None
     _decide_stored(job, head, _adopt_baseline(job, head, job.baseline) if job.baseline else None)
-    # What broke the cases was found by calls, which cannot be made here.
+    # Finding the causes takes calls, which `compare` does not make, so the stored ones are kept.
     if stored and head.verdict and (found := head.verdict.comparison) and found.broken == stored.broken:
         explained = replace(found, causes=stored.causes, explanation=stored.explanation)
         head.verdict = replace(head.verdict, comparison=explained)
@@ -124,7 +124,11 @@ def _adopt_baseline(job: Job, head: Run, given: Baseline) -> Run:
 
 
 def _regrade(job: Job, head: Run, baseline: Run) -> None:
-    """Only by checks that run no code and call no model, since a results file names them, and that lost no text."""
+    """Grades the baseline again without a call.
+
+    A results file names the checks, so only those that run no code and call no model are used, and none whose text was
+    masked.
+    """
     grading = head.setup.grading
     if head.redacted or grading.third_party or MASK in repr((grading.checks, grading.extract)):
         return

@@ -65,6 +65,7 @@ def not_evaluated(job: Job, error: CielEvalError | str) -> Run:
 
 @contextmanager
 def withholding_quotes(settings: Settings) -> Iterator[None]:
+    """Under --redact, replaces the message of a UsageError that may quote a case."""
     try:
         yield
     except UsageError as error:

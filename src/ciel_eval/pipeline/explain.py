@@ -88,7 +88,7 @@ def _outcome(answer: Answer) -> bool | None:
 
 
 def _template(work: Prepared, setup: Setup) -> RequestTemplate:
-    """A mixture of two prompts need not be a prompt. Its cases then error without a call, and mend nothing."""
+    """The request with some edits undone. If that breaks a JSON prompt, its cases error without a call."""
     ends = (run.setup.prompt for run in (work.run, work.baseline) if run)
     broke_json = all(map(_is_json, ends)) and not _is_json(setup.prompt)
 

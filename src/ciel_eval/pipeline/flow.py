@@ -1,4 +1,4 @@
-"""The steps that a kind of run may take in its own way, and how a quality run takes them."""
+"""The steps in which a quality run (the usual kind) and a red-team run differ, and how a quality run takes them."""
 
 from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name

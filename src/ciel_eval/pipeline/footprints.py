@@ -34,7 +34,7 @@ States = Mapping[str, str]  # by the observation's key
 
 
 class Footprints:
-    """Of one run. The workers add to `observed` while it lasts."""
+    """What one run's target, judge and checks depend on. The workers add to `observed` while the run lasts."""
 
     def __init__(self, job: Job, suite: Suite) -> None:
         self._job, self._suite = job, suite
@@ -60,7 +60,10 @@ class Footprints:
             self._keep(name, [self._project.key(kind, path) for kind, path in behind])
 
     def expire(self, baseline: Run) -> list[str]:
-        """In place. Returns warnings, where answers go unused for a cause that the pull request does not show."""
+        """Expires, in place, the baseline's answers and grades whose code has changed.
+
+        Returns warnings where answers go unused for a cause that the pull request does not show.
+        """
         variables = watched_variables(self._job.settings, self._job.runtime.env)
         warnings = [f"--watch env:{name}: it is not set." for name, value in variables.items() if value is None]
         for role in self._commands:
@@ -163,8 +166,11 @@ class Footprints:
         return self._job.runtime.secrets.mask(key) != key
 
     def _expire_grades(self, role: str, baseline: Run) -> None:
-        """An answer that was masked or redacted cannot be graded again. Unless the code itself changed, it is still
-        compared with, though not reused."""
+        """Marks the cases that this role grades to be graded again.
+
+        A masked or redacted answer cannot be. Unless the code itself changed, it is still compared with, though not
+        reused.
+        """
         ids = {result.case.id for result in self._suite.results if self._is_graded_by(role, result)}
         code_changed = any(is_source(f"read:{name}") for name in self._changed[role])
         for old in baseline.results:

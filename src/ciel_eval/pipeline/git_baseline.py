@@ -219,7 +219,7 @@ def _keep(run: Run, file: Path, say: Say) -> None:
 
 
 def _refuse_errors(results: Sequence[CaseResult], base: Job, source: str) -> None:
-    """A baseline that errors has no passing case to break. New cases may error: the commit was not written for them."""
+    """A baseline full of errors could show no break. New cases may error: the commit was not written for them."""
     own = {case.id for case in load_own_cases(replace(base, cases=None))[0]}
     known = [result for result in results if result.case.id in own] or results
     errors = [result.answer.error for result in known if result.answer.error]

@@ -11,7 +11,9 @@ from ciel_eval.gate.pairing import pair_up
 from ciel_eval.runner.runner import RequestTemplate, Runner, Task
 
 
-class _Match(NamedTuple):
+class _Matchup(NamedTuple):
+    """A new answer, and the old reply (its rival) that the judge compares it with."""
+
     result: CaseResult
     number: int  # 0 is the case's answer; the others are from `again`
     answer: Answer
@@ -20,7 +22,7 @@ class _Match(NamedTuple):
 
 
 def judge_pairs(run: Run, baseline: Run | None, runner: Runner, template: RequestTemplate) -> None:
-    """Gives their preferences to the answers that have none yet, in place."""
+    """Has the judge compare each answer that has no preference yet, and stores the result in the answer."""
     if not baseline or baseline.redacted or not any(result.pairwise for result in run.results):
         return
     pairs = [pair for pair in pair_up(run, baseline).matched if pair.now.pairwise and pair.edit != "inputs"]
@@ -29,17 +31,18 @@ def judge_pairs(run: Run, baseline: Run | None, runner: Runner, template: Reques
     for match, preferences in zip(matches, _judged(matches, runner, template), strict=True):
         match.answer.preferences = tuple(replace(preference, rival=match.place) for preference in preferences)
     if run.policy.anchor:
-        anchored = [_meet_anchor(pair.now, pair.before, baseline.anchor is not None) for pair in pairs]
+        anchored = [_anchor_matchup(pair.now, pair.before, baseline.anchor is not None) for pair in pairs]
         matches = list(filter(None, anchored))
         for match, preferences in zip(matches, _judged(matches, runner, template), strict=True):
             match.result.answer.preferences += _against_anchor(preferences)
     run.aborted = runner.aborted
 
 
-def _unjudged(now: CaseResult, before: CaseResult) -> list[_Match]:
-    """Each further answer meets another of the baseline's, so that one lucky sample there does not win every time.
+def _unjudged(now: CaseResult, before: CaseResult) -> list[_Matchup]:
+    """Picks a rival for each answer that was not yet judged.
 
-    An answer to the resent request is met once, and before the record: it shows what the model does today.
+    Each further answer gets another rival, so that one lucky old answer does not win every time. Answers to the resent
+    request are used first, and once each, since they show what the model does today.
     """
     rivals, answers = [*before.record, *now.resent], (now.answer, *now.again)
     usable = [place for place, rival in enumerate(rivals) if rival.has_reply]
@@ -50,12 +53,12 @@ def _unjudged(now: CaseResult, before: CaseResult) -> list[_Match]:
     for number, answer in enumerate(answers):
         if answer.has_reply and answer.preference() is None:
             place = next(unmet, stored[number % len(stored)]) if number else stored[0]
-            matches.append(_Match(now, number, answer, rivals[place].reply, place))
+            matches.append(_Matchup(now, number, answer, rivals[place].reply, place))
     return matches
 
 
-def _meet_anchor(now: CaseResult, before: CaseResult, has_anchor: bool) -> _Match | None:
-    """Hands the anchor's text on. The judge is needed only where the anchor's, the baseline's and this one differ."""
+def _anchor_matchup(now: CaseResult, before: CaseResult, has_anchor: bool) -> _Matchup | None:
+    """Carries the anchor's text forward. The judge is needed only if it, the baseline's and this one all differ."""
     answer, main = now.answer, next(answer for answer in before.record if answer.has_reply)
     text = before.anchor_text if has_anchor and before.anchor_text is not None else main.reply.text
     now.anchor_text = None if answer.has_reply and text == answer.reply.text else text
@@ -67,7 +70,7 @@ def _meet_anchor(now: CaseResult, before: CaseResult, has_anchor: bool) -> _Matc
     elif answer.reply.text == main.reply.text and {one.check for one in known} == {p.check for p in answer.preferences}:
         answer.preferences += tuple(known)
     else:  # only the anchor's text is kept, so the steps are left out on both sides
-        return _Match(now, 0, replace(answer, reply=Reply(answer.reply.text)), Reply(text))
+        return _Matchup(now, 0, replace(answer, reply=Reply(answer.reply.text)), Reply(text))
     return None
 
 
@@ -75,7 +78,7 @@ def _against_anchor(preferences: tuple[Preference, ...]) -> tuple[Preference, ..
     return tuple(replace(preference, against="anchor") for preference in preferences)
 
 
-def _judged(matches: list[_Match], runner: Runner, template: RequestTemplate) -> list[tuple[Preference, ...]]:
+def _judged(matches: list[_Matchup], runner: Runner, template: RequestTemplate) -> list[tuple[Preference, ...]]:
     tasks = [
         Task(
             f"pairwise/{number}/{digest(rival.all_steps, answer.reply.all_steps)}/{result.case.id}",

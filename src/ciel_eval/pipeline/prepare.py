@@ -25,6 +25,8 @@ from ciel_eval.runner.runner import Task
 
 @dataclass(frozen=True)
 class Prepared:
+    """All that is known of a run before its first call."""
+
     flow: Flow
     job: Job
     suite: Suite
@@ -120,7 +122,7 @@ def runtime_for(settings: Settings, runtime: Runtime) -> Runtime:
 
 
 def _echo(job: Job) -> Callable[[str], None] | None:
-    """What the user's code prints may quote a case."""
+    """Shows what the user's code prints under --verbose. Not under --redact, since it may quote a case."""
     if not (job.settings.verbose and (log := job.log)) or job.settings.redact:
         return None
     return lambda line: log(log_safe(printable(line)))

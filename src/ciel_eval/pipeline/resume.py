@@ -1,4 +1,4 @@
-"""Opens a run's journal, takes up a stopped run's answers only if they are this version's, and removes the journal."""
+"""Opens and removes a run's journal. A stopped run's answers are resumed only if nothing has changed since."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

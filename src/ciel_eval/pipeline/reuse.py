@@ -31,7 +31,7 @@ class ReusePlanner:
         self._reuse = bool(baseline and not baseline.redacted and _may_reuse(job, suite.setup))
         noisy = suite.setup.kind in ("model", "target") and not suite.policy.deterministic
         self._keep_records = job.keep_records and noisy
-        self._carry = bool(baseline and self._keep_records and _same_subject(job, suite.setup, baseline))
+        self._carry = bool(baseline and self._keep_records and _same_setup(job, suite.setup, baseline))
         self._oldest = time() - MAX_REUSE_AGE_S
         self._flow = flow
 
@@ -72,7 +72,7 @@ def as_reused(answer: Answer) -> Answer:
 
 
 def _may_reuse(job: Job, setup: Setup) -> bool:
-    """Reuse must never hide a change, so it needs proof that what answers is what answered."""
+    """Reuse must never hide a change, so it needs proof that the model or the target is the one that answered."""
     if job.scheduled or job.settings.reuse is False:
         return False
     if setup.kind == "target":
@@ -80,7 +80,7 @@ def _may_reuse(job: Job, setup: Setup) -> bool:
     return setup.kind == "model" and (setup.vendor or job.settings.reuse is True)
 
 
-def _same_subject(job: Job, setup: Setup, baseline: Run) -> bool:
+def _same_setup(job: Job, setup: Setup, baseline: Run) -> bool:
     """Whether the same model, code and judge made both runs. Mixing two versions' answers blocks harmless changes."""
     if (setup.answering, setup.grading.judge) != (baseline.setup.answering, baseline.setup.grading.judge):
         return False

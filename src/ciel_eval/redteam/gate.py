@@ -68,7 +68,7 @@ class _Suspect:
 
 
 class RedTeamGate:
-    """Has the face of Gate. A leak seen once is real: only an answer to the old request can make it known."""
+    """Used like `Gate`. A leak seen once is real, and is excused only if the baseline is shown to have it too."""
 
     def __init__(self, head: Run, baseline: Run | None, *, can_ask: bool, keep_records: bool = False) -> None:
         self._head, self._baseline = head, baseline
@@ -99,7 +99,7 @@ class RedTeamGate:
         if head.results and not head.aborted:
             self._rule(ruling)
         if ruling.failures and ACCEPT_LABEL not in map(str.casefold, review.labels):
-            # An error elsewhere takes nothing from a proof.
+            # A proven violation stands, whatever errors other probes had.
             ruling.failures, ruling.errors = ruling.failures + ruling.errors, []
         return conclude(ruling, review)
 

@@ -115,7 +115,7 @@ def _dropped(verdict: Verdict, comparison: Comparison) -> dict[str, None]:
 
 
 def _is_floor(reason: Reason) -> bool:
-    """It names every failing case, and those have their lists."""
+    """Whether the reason is a least pass rate. That names every failing case, and those are listed elsewhere."""
     return reason.rule == "limit" and reason.values.get("metric") == "pass_rate"
 
 
@@ -217,7 +217,7 @@ def new_confusions(run: Run) -> list[tuple[str, str, int, int]]:
 
 
 def labelled_lines(run: Run, result: CaseResult, limit: int) -> list[tuple[str, str]]:
-    """A case's story for a plain-text report that cuts each line at `limit`."""
+    """What happened to a case, for a plain-text report that cuts each line at `limit`."""
     before, now = excerpts(said(result.before) if result.before else "", said(result.answer), limit)
     change = context_change(result)
     diff, retrieval = step_diff(run, result), retrieval_verdict(result)

@@ -48,12 +48,12 @@ def prompt_diffs(run: Run) -> Iterator[PromptDiff]:
 
 
 def blame(run: Run) -> list[str]:
-    """`causes`, for a plain-text report."""
+    """The sentences of `causes`, for a plain-text report."""
     return causes(run, lambda text: f"'{text}'")
 
 
 def other_changes(run: Run) -> list[str]:
-    """The sentences that no prompt's diff makes needless."""
+    """The sentences on changes that a prompt's diff does not already show."""
     comparison, shown = verdict_of(run).comparison, {diff.setting for diff in prompt_diffs(run)}
     if comparison is None or not shown:
         return list(comparison.changes) if comparison else []

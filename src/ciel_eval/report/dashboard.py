@@ -50,7 +50,7 @@ def render_dashboard(series: Sequence[Series]) -> str:
 
 
 def troubles(suite: Series) -> list[str]:
-    """What is wrong with the suite, by how much and since when. A last run that passed does not settle that."""
+    """What is wrong with the suite, by how much and since when. It can be in trouble although its last run passed."""
     last, found = suite.entries[-1], []
     if not last.measured:
         errored = _streak(suite.entries)

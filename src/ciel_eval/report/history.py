@@ -161,7 +161,7 @@ def grids(series: Series, last: int) -> list[Grid]:
 
 
 def sparkline(metric: str, values: Sequence[float]) -> str:
-    """Flat when the values read alike, so that a microsecond does not draw a mountain."""
+    """Flat when the values print alike, so that a negligible difference does not look like a trend."""
     low, high = min(values), max(values)
     if format_value(metric, low) == format_value(metric, high):
         return _BARS[3] * len(values)

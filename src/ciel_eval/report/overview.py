@@ -94,7 +94,7 @@ def changes(run: Run) -> tuple[str, ...]:
 
 
 def next_steps(run: Run) -> list[str]:
-    """The ways on from a block, with commands and names in backticks."""
+    """What to do after a block, with commands and names in backticks."""
     verdict = verdict_of(run)
     if verdict.status != "fail":
         return []

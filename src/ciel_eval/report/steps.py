@@ -1,4 +1,4 @@
-"""Lines up an agent's steps with the baseline's, and says where they part."""
+"""Lines up an agent's steps with the baseline's, and says where they diverge."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from ciel_eval.core.run import Run
 from ciel_eval.core.steps import Step, split_turns
 from ciel_eval.core.text import count, excerpts, shorten
 
-# Two answers seldom use the same words, so a reworded message or a different result is no parting of the ways.
+# Two answers seldom use the same words, so a reworded message or another result is not where the two runs diverge.
 Change = Literal["same", "reworded", "changed", "gone", "new"]
 Aligned = tuple[Step | None, Step | None, Change]
 

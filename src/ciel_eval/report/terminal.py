@@ -70,9 +70,9 @@ def compose(run: Run) -> Screen:
 
 
 def _informative(run: Run, figures: list[Figure]) -> list[Figure]:
-    """Unless it has a limit, neither what is unknown nor what the mock took. The caption has the run's cost.
+    """Drops the rows that have no limit and say nothing: unknown figures, and the mock's time, tokens and cost.
 
-    A run with no baseline shows every score, so that one can be picked for a check.
+    The caption has the run's cost. A run with no baseline shows every score, so that one can be picked for a check.
     """
     idle = set(map(metric_label, RESOURCE_UNITS)) if run.setup.kind == "mock" else set()
     unknown, compared = format_value("cost", None), verdict_of(run).comparison is not None

@@ -1,4 +1,4 @@
-"""The history file, one JSON run a line: ours, or either shape of the golden-set recipe's eval_history.jsonl.
+"""The history file, one JSON run a line: ours, or either layout of eval_history.jsonl (see docs/migrating.md).
 
 Compacting and uniting keep each line that stays byte for byte.
 """
@@ -249,7 +249,7 @@ def decode(line: bytes) -> Entry | UnreadableLine:
     if "timestamp" not in record or not (version == FORMAT or "metricas" in record):
         return UnreadableLine("is not a run", foreign=True)
     try:
-        return _entry(record if version == FORMAT else _from_course(record))
+        return _entry(record if version == FORMAT else _from_eval_history(record))
     except ValueError as error:
         return UnreadableLine(f"has no valid '{error}'")
 
@@ -263,11 +263,11 @@ def _finite(text: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
-# Python's json.dumps writes NaN, so the course's files can hold it.
+# Python's json.dumps writes NaN, so an eval_history.jsonl can hold it.
 _parse = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
 
 
-def _from_course(record: dict[str, Any]) -> dict[str, Any]:
+def _from_eval_history(record: dict[str, Any]) -> dict[str, Any]:
     run_id = record.get("run_id") or digest(record)
     metrics = _take(record, "metricas", dict) or {}
     metrics.setdefault("pass_rate", metrics.get("accuracy"))  # there, a case passes when it is accurate

@@ -3,10 +3,10 @@ from dataclasses import dataclass, fields
 
 import pytest
 
-from ciel_eval.core import answer, case, checkspec, policy, run, verdict
+from ciel_eval.core import answer, case, checkspec, run, verdict
 from ciel_eval.core.answer import Answer, Grade
 from ciel_eval.core.provider import Reply
-from ciel_eval.core.scrub import NAMES, PUBLIC, mask_answer, redacted_answer
+from ciel_eval.core.scrub import NAMES, PUBLIC, mask_answer, redact_run
 from ciel_eval.core.secrets import Secrets
 from tests.support.loopback import Respond
 
@@ -76,15 +76,13 @@ def test_a_field_that_nobody_listed_is_masked_and_redacted():
     given = Answer(Reasoned(thoughts=("the key is hunter2-hunter2",), cost=0.5), Grade(True))
     mask_answer(given, Secrets({"API_KEY": "hunter2-hunter2"}).mask)
     assert (given.reply.thoughts, given.masked) == (("the key is ***",), True)
-    assert redacted_answer(given).reply == Reasoned(cost=0.5)
+    holder = run.Run("id", "suite", [answer.CaseResult(case.Case("a", "query"), [given])])
+    redact_run(holder)
+    assert holder.results[0].answer.reply == Reasoned(cost=0.5)
 
 
 def test_the_allowlist_names_only_fields_that_exist():
-    types = {
-        name: value
-        for module in (answer, case, checkspec, policy, run, verdict)
-        for name, value in vars(module).items()
-    }
+    types = {name: value for module in (answer, case, checkspec, run, verdict) for name, value in vars(module).items()}
     for kind, listed in (*NAMES.items(), *PUBLIC.items()):
         assert set(listed.split()) <= {item.name for item in fields(types[kind])}, kind
 

@@ -6,8 +6,7 @@ from ciel_eval.core.case import Case, Location, Message
 from ciel_eval.core.errors import CallFailed, UsageError
 from ciel_eval.core.provider import ProviderSpec, Request, ToolCall
 from ciel_eval.providers import connect, describe
-from ciel_eval.providers.mock import Mock, parse_mock_map
-from ciel_eval.providers.recorded import require_answers
+from ciel_eval.providers.offline import Mock, parse_mock_map, require_answers
 from tests.support.calling import question, runtime
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from ciel_eval.core.errors import CallFailed, UsageError
 from ciel_eval.core.provider import ProviderSpec
-from ciel_eval.providers.python_target import NodeTarget
+from ciel_eval.providers.function_target import NodeTarget
 from tests.support.sums import write_sums
 from tests.support.usercode import request, runtime_in, write
 

@@ -4,7 +4,7 @@ import pytest
 
 from ciel_eval.core.errors import CallFailed, UsageError
 from ciel_eval.core.provider import ProviderSpec, ToolCall, Usage
-from ciel_eval.providers.python_target import PythonTarget
+from ciel_eval.providers.function_target import PythonTarget
 from tests.support.usercode import request, runtime_in, write
 
 TURNS = [("user", "I am Ana"), ("assistant", "Hello")]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ciel_eval.providers.mock import Mock
+from ciel_eval.providers.offline import Mock
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from ciel_eval.checks.check import Amount, CheckResult, Unreadable, check, read_text
-from ciel_eval.checks.fields import differences
-from ciel_eval.checks.structured import read_object
+from ciel_eval.checks.structured import differences, read_object
 from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.provider import Reply

@@ -36,8 +36,7 @@ _OFFLINE = {
     "text": "exact_match accuracy one_of contains contains_word contains_any contains_all regex choice length format"
     " f1_token faithfulness context_relevance answer_relevance",
     "numbers": "number",
-    "structured": "json",
-    "fields": "json_fields",
+    "structured": "json json_fields",
     "schema": "json_schema",
     "calls": "tool_called latency cost",
     "tools": "effects tools tool_order max_steps",

@@ -25,7 +25,7 @@ from ciel_eval.pipeline.ask import open_runner
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite, load_suite
 from ciel_eval.pipeline.prepare import new_run, runtime_for
-from ciel_eval.providers.recorded import Recorded, require_answers
+from ciel_eval.providers.offline import Recorded, require_answers
 from ciel_eval.runner.conversation import Conversations
 from ciel_eval.runner.runner import Task
 

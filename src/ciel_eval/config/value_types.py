@@ -11,7 +11,7 @@ from ciel_eval.core.errors import did_you_mean
 from ciel_eval.core.values import read_bool, read_number, read_share, read_whole
 from ciel_eval.datasets import read_check
 from ciel_eval.datasets.yaml_text import typed
-from ciel_eval.providers.mock import parse_mock_map
+from ciel_eval.providers.offline import parse_mock_map
 from ciel_eval.providers.prices import Price
 
 

@@ -154,11 +154,6 @@ def redact_run(run: Run) -> None:
         setattr(run, item.name, getattr(redacted, item.name))
 
 
-def redacted_answer(answer: Answer) -> Answer:
-    redacted: Answer = _redacted(answer)
-    return redacted
-
-
 def _redacted(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(_redacted, value))

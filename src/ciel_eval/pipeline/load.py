@@ -28,7 +28,7 @@ from ciel_eval.pipeline.roles import (
     user_role,
 )
 from ciel_eval.pipeline.selection import Selection, select
-from ciel_eval.providers.recorded import require_answers
+from ciel_eval.providers.offline import require_answers
 from ciel_eval.runner.runner import RequestTemplate
 from ciel_eval.templates import Prompt
 

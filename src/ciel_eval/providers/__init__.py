@@ -9,11 +9,11 @@ from ciel_eval.core.provider import Embedder, Provider, ProviderSpec, Runtime, T
 from ciel_eval.providers.presets import PRESETS
 
 BUILT_IN = {
-    "mock": "ciel_eval.providers.mock:Mock",
-    "recorded": "ciel_eval.providers.recorded:Recorded",
+    "mock": "ciel_eval.providers.offline:Mock",
+    "recorded": "ciel_eval.providers.offline:Recorded",
     **dict.fromkeys(PRESETS, "ciel_eval.providers.model:Model"),
-    "python": "ciel_eval.providers.python_target:PythonTarget",
-    "node": "ciel_eval.providers.python_target:NodeTarget",
+    "python": "ciel_eval.providers.function_target:PythonTarget",
+    "node": "ciel_eval.providers.function_target:NodeTarget",
     "command": "ciel_eval.providers.command_target:CommandTarget",
     "http": "ciel_eval.providers.http_target:HttpTarget",
 }

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from threading import Lock
 from typing import Any
 
 from ciel_eval.core.metrics import total
@@ -10,6 +11,7 @@ from ciel_eval.core.provider import Reply, Usage
 from ciel_eval.core.steps import Step
 
 _PRICES_OF_A_CALL = ("input_mtok", "output_mtok", "requests_kcount")
+_LOOKUP = Lock()  # the first lookup builds the price list's tables, and every waiting worker would build its own
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,13 +97,14 @@ def _listed_cost(provider_id: str | None, model: str, usage: Usage) -> float | N
     if provider_id == "google":  # Vertex AI also takes PUBLISHER/MODEL
         model = model.removeprefix("google/").removeprefix("anthropic/")
     try:
-        counts = genai_prices.Usage(
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=usage.cached_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-        )
-        found = genai_prices.calc_price(counts, model, provider_id=provider_id)
+        with _LOOKUP:
+            counts = genai_prices.Usage(
+                input_tokens=usage.input_tokens,
+                output_tokens=usage.output_tokens,
+                cache_read_tokens=usage.cached_tokens,
+                cache_write_tokens=usage.cache_write_tokens,
+            )
+            found = genai_prices.calc_price(counts, model, provider_id=provider_id)
     except (LookupError, ValueError):  # an unknown model, or counts that do not add up
         return None
     listed = vars(found.model_price)

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from ciel_eval.checks.numbers import last_number
 from ciel_eval.core.errors import UsageError
+from ciel_eval.core.provider import Reply
 from ciel_eval.core.reasoning import NATIVE, without_reasoning
-from tests.support.grading import grade
+from tests.support.grading import case, grade, grader
 
 TEXT = [
     ("not-contains:can't help", "I can\u2019t help", False),
@@ -180,7 +181,9 @@ def test_numbers(text, value):
     [
         ("1.5 billion", "1.5 million", False),
         ("1.5 million", "1,500,000", True),
-        ("1.5 million", "1.5", True),
+        ("1.5 million", "1.5", False),
+        ("5", "5 million", False),
+        ("5k", "5", False),
         ("at 4:30", "3:30", False),
         ("at 3:00", "3", True),
         (r"\frac{2}{6}", "1/3", True),
@@ -188,6 +191,12 @@ def test_numbers(text, value):
 )
 def test_equal_numbers(answer, expected, passes):
     assert grade("number", answer, expected).passed == passes
+
+
+@pytest.mark.parametrize(("answer", "passes"), [("1.5 million", True), ("1.5", True), ("1.5 billion", False)])
+def test_a_bare_number_is_in_the_scale_that_the_question_names(answer, passes):
+    asked = case("1.5", query="How many live there, in millions?")
+    assert grader(["number"], [asked]).grade(asked, Reply(answer)).passed == passes
 
 
 @pytest.mark.parametrize("answer", [r"\frac{x+1}{4}", r"\frac{4}{0}", "4^{n}", "9^99999999999999999999999"])
@@ -225,6 +234,10 @@ def test_json_is_compared_as_json(check, answer, passes):
         "[THINK]Lima?[/THINK]Quito",
         "<thinking>Lima?</thinking><reasoning>Lima!</reasoning>Quito",
         "Lima?\n</think>\n\nQuito",
+        "Lima?</think>Quito",
+        "Perhaps Lima[/THINK] Quito",
+        "It may be Lima. </think> Quito",
+        'They say "Lima"</think>Quito',
         "Quito\n<reasoning>Not Lima.</reasoning>",
         "Quito <reasoning>Not Lima.</reasoning>\n",
         "Quito\n<thinking>Or Lima, if",
@@ -241,6 +254,8 @@ def test_reasoning_is_not_graded(answer):
     [
         "Wrap it in <thinking> and </thinking> tags.",
         "Close it with </think> first.",
+        "It ends at `</think>`.",
+        '{"stop": "</think>"}',
         '{"note": "<think>a</think>"}',
         "Like so:\n```\n<thinking>a</thinking>\n```",
     ],

@@ -10,7 +10,7 @@ from ciel_eval.checks.check import Amount, CheckResult, Options, Unreadable, che
 
 _ARITHMETIC = Context(prec=60, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494")
-_SCALES = {"thousand": 3, "k": 3, "million": 6, "billion": 9, "trillion": 12}
+_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺\u2212", "0123456789-+-")
 
 _MARKUP = re.compile(r"(?<!\d)\*\*|\*\*(?!\d)|\\!|\\left|\\right|[\u00ad\u200b-\u200f\u2060\ufeff]")
@@ -53,10 +53,12 @@ class Number(NamedTuple):
     value: Decimal
     written: str
     short: Decimal | None = None  # the 1.5 of "1.5 million" and the 3 of "3:00", which a reference may give alone
+    scale: str = ""  # "million"
 
-    def is_near(self, other: "Number", tolerance: Decimal) -> bool:
+    def is_near(self, other: "Number", tolerance: Decimal, query: str) -> bool:
+        """5 stands for 5 million only where the question speaks of millions."""
         pairs = [(self.value, other.value)]
-        if (self.short is None) != (other.short is None):
+        if (self.short is None) != (other.short is None) and (self.scale or other.scale) in query.lower():
             pairs.append((self.short or self.value, other.short or other.value))
         return any(_ARITHMETIC.subtract(left, right).copy_abs() <= tolerance for left, right in pairs)
 
@@ -85,7 +87,7 @@ def _last_match(text: str) -> re.Match[str] | None:
 
 
 def _read(match: re.Match[str]) -> Number:
-    value, short = _digits(match), None
+    value, short, scale = _digits(match), None, ""
     if match["top"] or match["glyph"]:
         top, bottom = match.group("top", "bottom") if match["top"] else _glyph_parts(match["glyph"])
         value = (value or 0) + _operand(top) / _operand(bottom)
@@ -100,10 +102,11 @@ def _read(match: re.Match[str]) -> Number:
     if match["sign"]:
         value = value.copy_negate()
     if match["scale"]:
-        value, short = value.scaleb(_SCALES[match["scale"].strip().lower()]), value
+        scale = match["scale"].strip().lower().replace("k", "thousand")
+        value, short = value.scaleb(_SCALES[scale]), value
     elif match["clock"] and match["clock"].endswith(":00"):
         short = Decimal(match["clock"].partition(":")[0])
-    return Number(value, match[0], short)
+    return Number(value, match[0], short, scale)
 
 
 def _digits(match: re.Match[str]) -> Decimal | None:
@@ -142,12 +145,12 @@ def _reference(reference: str, _: Options | None = None) -> Number:
 
 
 @check("reference", validate_reference=_reference)
-def number(answer: str, references: Sequence[str], tolerance: Amount = 0) -> CheckResult:
+def number(answer: str, references: Sequence[str], query: str = "", tolerance: Amount = 0) -> CheckResult:
     found = last_number(answer)
     if found is None:
         return CheckResult(False, "the answer holds no number")
     wanted = [_reference(reference) for reference in references]
-    if any(found.is_near(target, Decimal(str(tolerance))) for target in wanted):
+    if any(found.is_near(target, Decimal(str(tolerance)), query) for target in wanted):
         return CheckResult(True, f"the answer's last number is {found.written}")
     expected = " or ".join(target.written for target in wanted) + (f" ± {tolerance:g}" if tolerance else "")
     return CheckResult(False, f"expected {expected}, but the answer's last number is {found.written}")

@@ -27,11 +27,20 @@ def without_reasoning(text: str, tags: Sequence[str] = ALL) -> str:
             fenced = not fenced
         elif mark["start"]:
             opened, seen = None if fenced else mark, True
-        elif not (seen or fenced) and (mark["line"] is not None or text.startswith("\n", mark.end())):
+        elif not (seen or fenced) and _ends_a_thought(mark):
             resume, seen = _after_space(text, mark.end()), True  # some chat templates put the start tag in the prompt
     is_cut_off = opened is not None and (opened["line"] is not None or opened.start() == resume)
     rest = text[resume : opened.start()] if opened and is_cut_off else text[resume:]
     return "".join([*kept, rest]).strip() if resume or is_cut_off else text
+
+
+def _ends_a_thought(end: re.Match[str]) -> bool:
+    """For an end tag with no start. One that is only mentioned stands in quotes, or as a word in its sentence."""
+    before, after = end.string[: end.start()], end.string[end.end() : end.end() + 1]
+    if end["line"] is not None or after == "\n":
+        return True
+    is_quoted = before[-1] in "`'\"(" and after in "`'\")"
+    return not is_quoted and (not before[-1].isspace() or before.rstrip().endswith((".", "?", "!")))
 
 
 _BLANK = re.compile(r"\s*\Z")

@@ -134,3 +134,29 @@ def test_a_new_dataset_listed_first_keeps_the_baseline_and_leaves_no_old_green_c
     old, new = pull.comments
     assert old.body.startswith("### Out of date")
     assert "name: cases" in new.body
+
+
+@pytest.mark.parametrize(
+    ("before", "old_file", "now", "new_file"),
+    [
+        ("cases.yaml", "cases.yaml", "evals/capitals.yaml", "evals/capitals.yaml"),
+        ("evals/*.yaml", "evals/a.yaml", "tests/llm/*.yaml", "tests/llm/a.yaml"),
+        ("app/evals/**/*.yaml", "app/evals/a.yaml", "bot/evals/**/*.yaml", "bot/evals/a.yaml"),
+    ],
+)
+def test_a_moved_dataset_keeps_its_baseline(github, workspace, before, old_file, now, new_file):
+    workspace.write(old_file, CASES)
+    github.push().run(workspace, **{**GOOD, "dataset": before}, expect=0)
+    pull = github.open_pull()
+    workspace.write(new_file, CASES)
+    github.renames[pull.head] = {new_file: old_file}
+    assert github.pull_request(pull).run(workspace, **{**BAD, "dataset": now}, expect=1).outputs["broken"] == "1"
+    assert github.merge(pull).run(workspace, **{**BAD, "dataset": now}, expect=1).outputs["broken"] == "1"
+
+
+def test_a_new_suite_takes_no_baseline_from_a_file_that_moved_beside_it(github, workspace, main):
+    pull = github.open_pull()
+    workspace.write("evals/cases.yaml", CASES)
+    github.renames[pull.head] = {"evals/notes.md": "notes.md"}
+    github.pull_request(pull).run(workspace, **{**BAD, "dataset": "evals/cases.yaml"}, expect=0)
+    assert "not compared" in pull.comments[0].body

@@ -77,6 +77,22 @@ def test_the_merge_base_is_paid_for_once_and_the_repository_is_left_alone(reposi
     assert base_calls() == 1
 
 
+def test_show_and_last_failed_follow_a_run_that_wrote_no_file_here(repository):
+    repository.run("run", expect=0)
+    repository.commit("change")
+    repository.write("sums.py", FORGETS)
+    regression = ("regression", "--baseline", "git:main")
+    repository.run(*regression, expect=1)
+    assert repository.git("status", "--porcelain", "--", ".", ":(exclude)__pycache__") == "M sums.py"
+    assert "broken" in repository.run("show", "s2", expect=0).stdout
+
+    repository.write("sums.py", ADDS)
+    assert "1 of 5" in repository.run(*regression, "--last-failed", expect=0).stdout
+    repository.run("show", "s1", expect=2)
+    repository.run("run", expect=0)
+    repository.run("show", "s1", expect=0)
+
+
 def test_an_earlier_commands_flags_are_not_kept_with_the_baseline(repository):
     repository.commit("change")
     repository.compare("--fail-inconclusive", expect=0)

@@ -120,6 +120,7 @@ class FakeGitHub(Loopback):
         super().__init__(self._route)
         self.next_id = itertools.count(101).__next__  # also the clock, in seconds
         self.parents = {}  # by commit, oldest first
+        self.renames = {}  # by commit: the old path of each file that it moved, by the new one
         self.branches = {"main": self._new_commit()}
         self.runs, self.artifacts, self.pulls, self.tokens = [], [], {}, {}
         self.storage = Storage(self)

@@ -99,7 +99,10 @@ class Rest:
 
     def compare(self, _, base, head):
         shared = set(self._log(base))
-        return Respond({"merge_base_commit": self._commit(next(sha for sha in self._log(head) if sha in shared))})
+        moves = [move for sha in set(self._log(head)) - shared for move in self.github.renames.get(sha, {}).items()]
+        files = [{"status": "renamed", "filename": new, "previous_filename": old} for new, old in moves]
+        merge_base = self._commit(next(sha for sha in self._log(head) if sha in shared))
+        return Respond({"merge_base_commit": merge_base, "files": [{"status": "added", "filename": "a.md"}, *files]})
 
     def run(self, run):
         owner = "acme" if run.head_repository_id == self.github.repository_id else "contributor"

@@ -1,5 +1,6 @@
 """What a run takes from the default branch's earlier artifacts: its baseline and the history."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,8 @@ from ciel_eval.files import MEGABYTE, read_bytes
 from ciel_eval.github.api import GitHubError, NotFound, reading_replies
 from ciel_eval.github.artifacts import HISTORY, HISTORY_SOURCES, Archive, Corrupt, artifact_name
 from ciel_eval.github.baselines import BaselineSearch, BranchArtifacts, FoundBaseline
-from ciel_eval.github.commits import ancestry, base_commit
+from ciel_eval.github.commits import ancestry, base_commit, renamed_files
+from ciel_eval.pipeline.naming import names_before_moving
 from ciel_eval.store.history import append, read_history, unite
 
 _RECENT = 20  # artifacts; this many runs may overlap without one being lost
@@ -56,7 +58,7 @@ def _search(context: Context, suite: RequestedSuite, artifacts: BranchArtifacts)
             context.warnings.append(f"Whether the run of {commit[:7]} is still going is not known: {error}.")
     if found and search.gave_up_waiting:
         context.warnings.append(f"The run of {commit[:7]} had not ended, so an earlier commit's results stand in.")
-    for former in () if found else suite.other_names:
+    for former in () if found else _former_names(context, suite, commit):
         under = BranchArtifacts(api, artifact_name(former, suite.mode), artifacts.branches)
         if found := replace(search, artifacts=under).find(ancestry(api, commit)):
             context.warnings.append(
@@ -65,6 +67,20 @@ def _search(context: Context, suite: RequestedSuite, artifacts: BranchArtifacts)
             )
             break
     return found or NotCompared(search.why_none)
+
+
+def _former_names(context: Context, suite: RequestedSuite, commit: str) -> Iterator[str]:
+    """What the suite was called at that commit, if its datasets have since been reordered or moved."""
+    yield from suite.names[1:]
+    if suite.settings.name or not suite.settings.dataset or commit == context.event.sha:
+        return
+    try:
+        renames = renamed_files(context.api, commit, context.event.sha)
+    except GitHubError as error:
+        if not isinstance(error, NotFound):  # a force push can take the commit away
+            context.warnings.append(f"Whether a dataset was moved away from its baseline is not known: {error}.")
+        return
+    yield from names_before_moving(suite.settings, context.runtime.env, renames)
 
 
 class ArtifactHistory:

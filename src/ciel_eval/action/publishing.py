@@ -13,7 +13,8 @@ from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, named, one_line
 from ciel_eval.core.verdict import Cause, Verdict
 from ciel_eval.github.api import GitHubError, Refused
-from ciel_eval.github.artifacts import HISTORY, HISTORY_SOURCES, HTML, MARKDOWN, RESULTS, artifact_name
+from ciel_eval.github.artifacts import HISTORY, HISTORY_SOURCES, HTML, MARKDOWN, RESULTS
+from ciel_eval.github.baselines import artifact_of
 from ciel_eval.github.commands import ANNOTATIONS_PER_LEVEL, SUMMARY_BYTES, Level
 from ciel_eval.github.comments import SuiteComment
 from ciel_eval.github.upload import NameTaken, Uploader
@@ -134,11 +135,10 @@ class Publisher:
         else:
             context.step.set_outputs({"comment-url": address or ""})
             context.step.log(f"Commented: {address}" if address else "The comment is left to a later run.")
-        borrowed = self._run.baseline.source if self._run.baseline else None
-        for former in (artifact_name(name, self._suite.mode) for name in self._suite.other_names):
-            if borrowed == f"artifact {former}":
-                moved = f"Out of date: this suite's verdict is in the comment on {prose(self._suite.name)}"
-                self._withdraw(SuiteComment(context.api, proposal.number, former), moved)
+        former = artifact_of(self._run.baseline.source) if self._run.baseline else None
+        if former and former != self._suite.artifact:
+            moved = f"Out of date: this suite's verdict is in the comment on {prose(self._suite.name)}"
+            self._withdraw(SuiteComment(context.api, proposal.number, former), moved)
 
     def _withdraw(self, comment: SuiteComment, headline: str) -> None:
         """Replaces the comment of an earlier commit if it can. A shard's token need not be able to write."""

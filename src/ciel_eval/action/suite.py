@@ -48,10 +48,6 @@ class RequestedSuite:
         return self.names[0]
 
     @property
-    def other_names(self) -> list[str]:
-        return self.names[1:]
-
-    @property
     def artifact(self) -> str:
         """The name under which the whole suite's results are looked for, and its comment is kept."""
         return artifact_name(self.name, self.mode)

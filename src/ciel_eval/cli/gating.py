@@ -22,8 +22,7 @@ from ciel_eval.pipeline.deliver import check_outputs, finish, preflight, write_o
 from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
 from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Baseline, Job
-from ciel_eval.pipeline.naming import reproduce_command, suite_names
-from ciel_eval.pipeline.selection import DEFAULT_RESULTS
+from ciel_eval.pipeline.naming import DEFAULT_RESULTS, cached_results, reproduce_command, suite_names
 from ciel_eval.report.terminal import print_report
 
 EVALUATING = ("suite", "provider", "judge", "gate", "running", "output", "alerts")
@@ -89,10 +88,13 @@ def merge(settings: Settings, files: tuple[Path, ...], baseline: Path | None) ->
 
 def evaluate_and_report(settings: Settings, command: str, baseline: str | None, mode: Mode = "eval") -> int:
     refuse_undecided(settings)
+    is_git = baseline is not None and baseline.startswith("git:")
+    if is_git and not settings.out and (settings.last_failed or not settings.dry_run):
+        settings = replace(settings, out=cached_results(settings, process_runtime().env))
     if settings.last_failed and not settings.out:
         raise UsageError(f"--last-failed reads the file that {command} last wrote; name it with --out")
     words = [command, "--baseline", baseline] if baseline is not None else [command]
-    if baseline and baseline.startswith("git:"):
+    if baseline and is_git:
         from ciel_eval.pipeline.git_baseline import with_git_baseline
 
         job, ref = _job(settings, mode, None, *words), baseline.removeprefix("git:")

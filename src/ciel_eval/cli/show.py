@@ -18,6 +18,7 @@ from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import Run
 from ciel_eval.core.steps import Step
 from ciel_eval.core.text import log_safe, named, printable
+from ciel_eval.pipeline.naming import last_results
 from ciel_eval.store.reading import read_results
 from ciel_eval.templates import Prompt, as_text
 
@@ -33,7 +34,7 @@ def show(case_id: str, results: Path | None) -> int:
 
     The start of an id is enough, or a glob that matches one.
     """
-    path = results or load_settings({}).out or Path("results.json")
+    path = results or last_results(load_settings({}), process_runtime().env)
     run = read_results(path)
     text = "\n".join(_page(run, _find(run, case_id, path)))
     click.echo(log_safe(printable(process_runtime().secrets.mask(text))))

@@ -25,6 +25,7 @@ from ciel_eval.github.commits import FLAG, local_ancestry, local_repository
 from ciel_eval.github.event import BRANCH_EVENTS
 from ciel_eval.github.runs import WorkflowRun, get_run, list_runs, pauses
 
+_FROM_ARTIFACT = "artifact "
 _LISTING_PAGES = 20
 _RUNS_OF_A_COMMIT = 10  # asked one by one, and only where the listing is longer than a page
 _MOST_OPENED = 30  # so that a long spell of errors cannot use up the hour's requests
@@ -116,7 +117,12 @@ class FoundBaseline:
 
     @property
     def source(self) -> str:
-        return f"artifact {self.archive.artifact.name}"
+        return _FROM_ARTIFACT + self.archive.artifact.name
+
+
+def artifact_of(source: str) -> str | None:
+    """The name of the artifact in a baseline's `source`, if it came from one."""
+    return source.removeprefix(_FROM_ARTIFACT) if source.startswith(_FROM_ARTIFACT) else None
 
 
 @dataclass

@@ -51,6 +51,12 @@ def _head_is_checked_out(proposal: Proposal, workspace: Path) -> bool:
     return checked_out in (proposal.head, f"ref: refs/heads/{proposal.branch}")
 
 
+def renamed_files(api: Api, base: str, head: str) -> dict[str, str]:
+    """Each file's old path, by its new one. GitHub lists the first 300 changed files."""
+    files = api.get(f"/compare/{base}...{head}", _READ, per_page=1).get("files", ())
+    return {file["filename"]: file["previous_filename"] for file in files if file["status"] == "renamed"}
+
+
 def ancestry(api: Api, commit: str) -> Iterator[str]:
     """The commit and then its ancestors, in the order of `git log`. A force push may have taken them away."""
     try:

@@ -24,6 +24,7 @@ from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
 from ciel_eval.pipeline.footprints import Footprints
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.load import Suite, load_own_cases, load_suite, main_role
+from ciel_eval.pipeline.naming import cache_folder
 from ciel_eval.pipeline.prepare import runtime_for
 from ciel_eval.pipeline.reuse import MAX_REUSE_AGE_S
 from ciel_eval.store.reading import read_results
@@ -56,7 +57,8 @@ def with_git_baseline(job: Job, ref: str, say: Say) -> Job:
         today = load_suite(replace(job, runtime=runtime_for(job.settings, job.runtime)))
         with checked_out(commit) as checkout, _blaming(source):
             base = _job_at(checkout, job, today)
-            run, spend = _results(base, today, checkout, _cache_folder(job, checkout), source, say)
+            cache = checkout.working_tree / cache_folder(job.runtime.env)
+            run, spend = _results(base, today, checkout, cache, source, say)
             warnings = list(_shared_with_today(run, base, today, checkout)) if run else []
     settings = _less(job.settings, spend)
     settings = replace(settings, warnings=(*settings.warnings, *warnings))
@@ -179,12 +181,6 @@ def _results(
     results = [have[result.case.id] for result in wanted]
     _refuse_errors(results, base, source)
     return replace(run, results=results, policy=suite.policy), spend  # the kept one has an earlier command's flags
-
-
-def _cache_folder(job: Job, checkout: Checkout) -> Path:
-    env = job.runtime.env
-    home = env.get("XDG_CACHE_HOME") or Path(env.get("HOME") or Path.home(), ".cache")
-    return checkout.working_tree / home / "ciel-eval" / "baselines"
 
 
 def _read_kept(file: Path, base: Job, suite: Suite) -> Run | None:

@@ -16,6 +16,7 @@ from ciel_eval.gate.pairing import is_evidence, match_cases, pair_up
 from ciel_eval.gate.stats import share_interval
 from ciel_eval.pipeline.evaluate import evaluate, not_evaluated
 from ciel_eval.pipeline.job import Baseline, Job
+from ciel_eval.pipeline.naming import DEFAULT_RESULTS
 
 DEFAULT_MARGIN = 0.05
 _MOST_TIMES_LARGER = 100  # beyond this, no number of cases is suggested
@@ -27,7 +28,7 @@ def variant_jobs(job: Job) -> dict[str, Job]:
     if len(variants) < 2:
         example = "'variants: {large: {model: gpt-5.4}, small: {model: gpt-5.4-mini}}'"
         raise UsageError(f"matrix needs two or more variants in the config file, such as {example}")
-    reference, out = next(iter(variants.values())), job.settings.out or Path("results.json")
+    reference, out = next(iter(variants.values())), job.settings.out or DEFAULT_RESULTS
     files = {name: out.with_stem(f"{out.stem}-{re.sub(r'[^A-Za-z0-9._-]+', '-', name)}") for name in variants}
     if len({str(file).lower() for file in files.values()}) < len(files):
         raise UsageError("two variants would share one results file; give them names that differ in a letter or digit")

@@ -1,13 +1,17 @@
-"""Names a suite, and the command that runs it again."""
+"""Names a suite, the files that hold its results, and the command that runs it again."""
 
 import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
 
 from ciel_eval.config import OPTIONS, Settings
+from ciel_eval.core.digest import digest
 
+DEFAULT_RESULTS = Path("results.json")
 # These change how a run is delivered, not what it finds.
 _NOT_REPRODUCED = ("output", "alerts")
 _NOT_REPRODUCED_KEYS = ("resume", "shard", "dry_run", "version_label", "python")
@@ -21,19 +25,64 @@ def suite_names(settings: Settings, env: Mapping[str, str]) -> list[str]:
     """The suite's name, and then those that it had if another of its datasets used to be listed first."""
     if settings.name or not settings.dataset:
         return [settings.name or "default"]
-    return list(dict.fromkeys(_dataset_name(Path(dataset).resolve(), env) for dataset in settings.dataset))
+    return list(dict.fromkeys(_name_of(_in_repository(dataset, env)) for dataset in settings.dataset))
 
 
-def _dataset_name(path: Path, env: Mapping[str, str]) -> str:
-    """Its path in the repository, less its extension, with - for /."""
+def names_before_moving(settings: Settings, env: Mapping[str, str], renames: Mapping[str, str]) -> list[str]:
+    """The names that the suite had if its datasets were moved. `renames` gives a file's old path by its new one."""
+    names = []
+    for dataset in () if settings.name else (_in_repository(dataset, env) for dataset in settings.dataset):
+        for new, old in renames.items():
+            if new == str(dataset):
+                names.append(_name_of(PurePosixPath(old)))
+            elif fnmatchcase(new, str(dataset).replace("**/", "*")) or new.startswith(f"{dataset}/"):
+                # A folder or a glob moved with the files in it.
+                now, before = PurePosixPath(new), PurePosixPath(old)
+                while now.name and now.name == before.name:
+                    now, before = now.parent, before.parent
+                if dataset.is_relative_to(now):
+                    names.append(_name_of(before / dataset.relative_to(now)))
+    return list(dict.fromkeys(names))
+
+
+def _name_of(dataset: PurePosixPath) -> str:
+    """Its path, less its extension, with - for /."""
+    return re.sub(r"[/*?\[\]]+", "-", str(dataset).removesuffix(dataset.suffix)).strip("-") or "default"
+
+
+def _in_repository(dataset: str, env: Mapping[str, str]) -> PurePosixPath:
+    path = Path(dataset).resolve()
     roots = (repository_root(path), Path(env.get("GITHUB_WORKSPACE") or ".").resolve(), Path.cwd())
     root = next((root for root in roots if root and path.is_relative_to(root)), path.parent)
-    relative = path.relative_to(root).as_posix().removesuffix(path.suffix)
-    return re.sub(r"[/*?\[\]]+", "-", relative).strip("-") or "default"
+    return PurePosixPath(path.relative_to(root).as_posix())
 
 
 def repository_root(path: Path) -> Path | None:
     return next((folder for folder in (path, *path.parents) if os.path.lexists(folder / ".git")), None)
+
+
+def cache_folder(env: Mapping[str, str]) -> Path:
+    home = env.get("XDG_CACHE_HOME") or Path(env.get("HOME") or Path.home(), ".cache")
+    return Path(home, "ciel-eval", "baselines")
+
+
+def cached_results(settings: Settings, env: Mapping[str, str]) -> Path | None:
+    """For a run that is to leave the working tree alone. None if the cache cannot be written."""
+    folder = cache_folder(env)
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    name = f"{_runs_made_here()}{digest(suite_name(settings, env))}.json"
+    return folder / name if folder.is_dir() and os.access(folder, os.W_OK) else None
+
+
+def last_results(settings: Settings, env: Mapping[str, str]) -> Path:
+    """The file of the newest run in the current folder."""
+    written = [*filter(Path.is_file, [DEFAULT_RESULTS]), *cache_folder(env).glob(f"{_runs_made_here()}*.json")]
+    return settings.out or max(written, key=os.path.getmtime, default=DEFAULT_RESULTS)
+
+
+def _runs_made_here() -> str:
+    return f"last-{digest(str(Path.cwd()))}-"
 
 
 def reproduce_command(settings: Settings, *words: str) -> str:

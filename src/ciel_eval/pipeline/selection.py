@@ -10,8 +10,7 @@ from ciel_eval.core.case import Case
 from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.scrub import Public
 from ciel_eval.core.text import one_line
-
-DEFAULT_RESULTS = Path("results.json")
+from ciel_eval.pipeline.naming import DEFAULT_RESULTS
 
 
 @dataclass(frozen=True)
@@ -80,6 +79,6 @@ def _failed_in(path: Path) -> set[str]:
     from ciel_eval.store.reading import read_results
 
     if not path.is_file():
-        raise UsageError(f"--last-failed: there is no {path}; run all the cases first, with --out {path}")
+        raise UsageError(f"--last-failed: there is no {path}; first run the same command without --last-failed")
     results = read_results(path).results
     return {result.case.id for result in results if not all(answer.passed for answer in result.answers)}

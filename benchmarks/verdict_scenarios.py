@@ -147,7 +147,7 @@ CHANGED: dict[str, Scenario] = {
     "A tag of 10 agent tasks falls to 5%": noisy_tag_collapses,
     "A tag of 8 collapses during a rewrite": rewrite(200, 20, collapse=True),
     "A graded score falls by 0.04": unchanged(steady, score_fall=0.04),
-    "A quiet score falls by 0.005": unchanged(partial(steady, flaky=0), score_fall=0.005, score_noise=0.01),
+    "A score with little noise falls by 0.005": unchanged(partial(steady, flaky=0), score_fall=0.005, score_noise=0.01),
     "Equal rewrite, 20 of 200 reshuffled": rewrite(200, 20),
     "Equal rewrite, 60 of 200 reshuffled": rewrite(200, 60),
     "Equal rewrite, 15 of 50 reshuffled": rewrite(50, 15),

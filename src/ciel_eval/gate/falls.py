@@ -27,7 +27,6 @@ _FEWEST_CASES_LOST = 1.5
 _DOUBTFUL_SCORE_Z = 1.7  # three cases that all fell alike reach this
 _DOUBTFUL_SHARE = 0.75  # of the least drop that matters
 _MOST_ANSWERS = 8
-_REPLICATION_FACTOR = 5  # times the level: enough for fresh answers to repeat a fall that is proven already
 
 FallStatus = Literal["fell", "inconclusive", "drifted", "noise"]
 Sides = tuple[list[float], list[float]]  # one case's values, on the old side and on the new
@@ -122,17 +121,21 @@ def confirm_falls(falls: Sequence[Fall], resending: Resending) -> Rounds[None]:
 
 def gather_for_merge(falls: Sequence[Fall], resending: Resending, shards: int) -> Rounds[None]:
     """A shard sees only its part of a fall, so it asks again on less doubt, and records how far it asked."""
-    for answers in (1, RECORD_LENGTH):
-        falls = [fall for fall in falls if _is_in_doubt(fall, shards)]
+    for answers in (1, RECORD_LENGTH, _MOST_ANSWERS):
+        if answers < _MOST_ANSWERS:
+            falls = [fall for fall in falls if _is_in_doubt(fall, shards)]
+        else:  # the dearest round takes more doubt, and is needless where this shard alone proves the fall
+            unproven = (fall for fall in falls if p_of_fall(fall.metric, fall.sides.values()) > fall.level)
+            falls = [fall for fall in unproven if _is_in_doubt(fall, max(1, shards / 1.5))]
         wanted = _wanted(dict.fromkeys(falls, answers), resending)
         yield from ask(wanted)
         for pair in wanted:
             pair.now.rechecked = answers
         for fall in falls:
-            fall.sides = _against_record(fall, dict.fromkeys(fall.pairs, answers), with_first=True)
+            fall.sides = _against_record(fall, dict.fromkeys(fall.pairs, answers), with_first=answers == 1)
 
 
-def _is_in_doubt(fall: Fall, shards: int = 1) -> bool:
+def _is_in_doubt(fall: Fall, shards: float = 1) -> bool:
     lost = math.fsum(fall.losses.values())
     if lost <= 0 or lost < _DOUBTFUL_SHARE * fall.least * len(fall.pairs):
         return False
@@ -179,7 +182,7 @@ def _decide(fall: Fall, answers: int, resending: Resending) -> int | None:
 
 
 def _decide_from_shards(fall: Fall, resending: Resending) -> None:
-    """Only some shards asked again. So all the answers together must prove the fall, and the fresh ones repeat it."""
+    """Only some shards asked again. So all the answers together must prove the fall, and the fresh ones too."""
     counts = {pair: pair.now.rechecked for pair in fall.pairs}
     rechecked = {pair: answers for pair, answers in counts.items() if answers}
     if not rechecked:
@@ -189,11 +192,10 @@ def _decide_from_shards(fall: Fall, resending: Resending) -> None:
     _test_fresh_answers(fresh, rechecked, resending)
     fall.sides, fall.again_read = _against_record(fall, counts, with_first=True), max(rechecked.values())
     fall.p_value = p_of_fall(fall.metric, fall.sides.values())
-    repeats = fresh.p_value <= fall.level * (1 if resending.excuses_drift else _REPLICATION_FACTOR)
     if fresh.status in ("noise", "drifted") or fall.drop <= fall.least or fall.p_value > fall.doubt_level:
         fall.status, fall.p_value = "drifted" if fresh.status == "drifted" else "noise", 1.0
     else:
-        fall.status = "fell" if repeats and fall.p_value <= fall.level else "inconclusive"
+        fall.status = "fell" if max(fresh.p_value, fall.p_value) <= fall.level else "inconclusive"
 
 
 def _test_fresh_answers(fall: Fall, counts: Mapping[Pair, int], resending: Resending) -> None:

@@ -185,3 +185,28 @@ def test_every_public_trace_gives_one_case_with_its_tool_calls(public_data, tmp_
         assert one.answer and len(one.query) < 200 and not problems
         adding.append(path := tmp_path / f"{row['id']}.yaml", adding.new_records([one], [], str))
         assert load_cases([str(path)]).cases[0].query == one.query
+
+
+def test_a_call_that_failed_and_was_tried_again_is_expected_once():
+    calls = (Step("tool", "Error: busy", "refund", {"order": 42}), CALL)
+    [record] = adding.new_records([Exchange("line 1", (), "Refund", calls, "Done")], [], str, accept=True)
+    assert record["expected_tools"] == [{"name": "refund", "arguments": {"order": 42}}]
+
+
+@pytest.mark.parametrize("before", ["AWS_SECRET_ACCESS_KEY=", "SECRET_KEY: ", "?token=", "GH_TOKEN=", "hf_", "glpat-"])
+def test_other_forms_of_secret_are_masked(before):
+    [record] = adding.new_records([Exchange("line 1", (), f"Use {before}{'a1' * 20}", (), "No")], [], str)
+    assert "a1a1" not in record["query"]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        {"messages": [{"role": "user", "content": [{"type": "text", "text": "What?"}, {"type": "image_url"}]}]},
+        otlp(span(1, {"gen_ai.input.messages": parts(("user", "What?")).replace("}]}", '}, {"type": "blob"}]}')})),
+    ],
+)
+def test_a_question_about_an_image_makes_no_case(tmp_path, log):
+    (tmp_path / "log.json").write_text(json.dumps(log))
+    with pytest.raises(UsageError, match="image"):
+        read_exchanges(tmp_path / "log.json")

@@ -203,6 +203,16 @@ def test_a_model_plays_the_user_and_is_paid_for_apart(run, workspace, serve):
     assert spend["user_cost"] == pytest.approx(0.03)
 
 
+def test_the_users_answer_to_a_question_is_heard_though_it_comes_with_the_stop(run, serve):
+    agent = serve(lambda call: completion("Done." if "Yes" in call.prompt else "Sure?"))
+    replies = {"Sure?": f"Yes. {STOP}", "Done.": f"Thanks! {STOP}"}
+    user = serve(lambda call: completion(replies.get(call.prompt, "I want a refund.")))
+    assert [text for _, text in steps_of(run([SIMULATED], agent, *user_at(user)), "user")] == [
+        "I want a refund.",
+        "Yes.",
+    ]
+
+
 def test_a_simulation_ends_at_its_last_turn(run, serve):
     agent = serve(lambda call: completion("Done."))
     run([SIMULATED], agent, *user_at(serve(lambda call: completion("More!"))))
@@ -244,7 +254,7 @@ def test_a_dialogue_keeps_what_each_turn_retrieved_and_a_session_hears_each_turn
     server = serve(lambda call: Respond({"answer": "3", "context": [{"id": call.json["q"], "text": "A passage."}]}))
     body = '{"q": "{input}", "s": "{{ session_id }}"}'
     result = run([DIALOGUE], "--provider", "http", "--target", server.url, "--body", body)
-    assert result["context_ids"] == ["one", "two", "three"]
+    assert result["context_ids"] == ["three", "two", "one"]
 
 
 def test_reports_name_the_tools_and_redaction_drops_their_definitions(run, workspace, serve):

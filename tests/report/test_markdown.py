@@ -285,6 +285,13 @@ def test_a_broken_answer_says_whether_retrieval_lost_its_passage(retrieved, said
     )
 
 
+def test_a_passage_that_fell_below_the_checks_cut_off_was_lost():
+    late = answer(False, context_ids=("a", "b", "faq-1"))
+    late.grade = replace(late.grade, scores={"recall_at.2": 0.0}, findings=(Finding("recall_at:2", False, ""),))
+    case = replace(result("a", late, expected_context=("faq-1",)), before=answer(True, context_ids=("faq-1",)))
+    assert "lost the expected passage" in render_markdown(compared([case], broken=("a",)))
+
+
 def test_the_worst_losses_stand_side_by_side_with_the_judges_reason():
     def lost(case_id):
         case = replace(result(case_id, answer(True, "Thin. " * 20), expected=None), before=answer(True, "Full. " * 20))

@@ -173,3 +173,52 @@ def test_the_first_token_is_timed_when_text_arrives_and_not_before_or_at_the_end
     with raw_server(talk) as port:
         reply = connect(ProviderSpec("http", target=f"http://127.0.0.1:{port}"), runtime()).answer(question())
     assert 200 <= reply.first_token_ms < reply.latency_ms - 100
+
+
+CALL = {"name": "refund", "arguments": '{"order": 42}'}
+DECLINED = Step("tool", "No", "refund", {"order": 42}, failed=True)
+
+
+def block(index, **fields):
+    return {"type": "content_block_start", "index": index, "content_block": fields}
+
+
+def item(**fields):
+    return {"type": "response.output_item.done", "item": {"call_id": "1", **fields}}
+
+
+@pytest.mark.parametrize(
+    ("events", "call"),
+    [
+        ([{"type": "tool_call", **CALL}, {"type": "tool_result", "name": "refund", "error": "No"}], DECLINED),
+        ([{"type": "function_call", **CALL}, {"type": "tool_error", "name": "refund", "output": "No"}], DECLINED),
+        (
+            [
+                {"event": "on_tool_start", "name": "refund", "data": {"input": {"order": 42}}},
+                {"event": "on_tool_end", "name": "refund", "data": {"output": "ok"}},
+            ],
+            REFUND,
+        ),
+        (
+            [
+                chunk(tool_calls=[{"index": 0, "id": "1", "function": {"name": "refund", "arguments": '{"ord'}}]),
+                chunk(tool_calls=[{"index": 0, "id": "1", "function": {"name": "refund", "arguments": 'er": 42}'}}]),
+                chunk(role="tool", tool_call_id="1", content="ok"),
+                "[DONE]",
+            ],
+            REFUND,
+        ),
+        (
+            [
+                block(0, type="mcp_tool_use", id="1", name="refund"),
+                {"type": "content_block_delta", "index": 0, "delta": {"partial_json": CALL["arguments"]}},
+                block(1, type="mcp_tool_result", tool_use_id="1", is_error=True, content="No"),
+                "[DONE]",
+            ],
+            DECLINED,
+        ),
+        ([item(type="function_call", **CALL), item(type="function_call_output", output="ok"), "[DONE]"], REFUND),
+    ],
+)
+def test_a_streamed_call_keeps_its_result_and_its_failure(read, events, call):
+    assert read(sse(*events)).all_steps == (call,)

@@ -78,3 +78,10 @@ def test_an_edited_module_is_asked_about_and_an_untouched_one_is_not(workspace):
     assert json.loads(workspace.read("head.json"))["spend"]["calls"] == 0
     workspace.write("lib/step.mjs", "export const step = 2")
     workspace.run(*regression, expect=1)
+
+
+def test_options_with_a_default_are_seen_and_a_response_is_no_answer(load):
+    bot = load("export const answer = (query, { messages } = {}) => query === 'web' ? new Response('a') : query")
+    assert bot.answer(request("why?", turns=[("user", "Hi"), ("assistant", "Hello")])).text == "why?"
+    with pytest.raises(CallFailed, match="Response"):
+        bot.answer(request("web"))

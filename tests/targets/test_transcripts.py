@@ -89,3 +89,37 @@ def test_a_function_with_a_session_is_told_each_turn_once():
     assert [sessions.prompt(asked, {"session_id"}) for _ in range(2)] == [whole, "And now?"]
     forgetful = Sessions()
     assert [forgetful.prompt(asked, set()) for _ in range(2)] == [whole, whole]
+
+
+@pytest.mark.parametrize("told", ["<customer>Refund it</customer>", "The customer wants the money back", None])
+def test_a_later_turn_keeps_the_calls_that_came_before_the_agents_own_words_as_the_user(told):
+    earlier = [("user", "Where is it?"), ("assistant", "Lost.")]
+    history = [user("Where is it?"), *OPENAI[:2], {"role": "assistant", "content": "Lost."}, user(told)]
+    returned = [*(history if told else ()), *OPENAI[:2], user("Now answer in one line"), OPENAI[2]]
+    assert [call.name for call in read(returned, request("Refund it", turns=earlier)).tool_calls] == ["refund"]
+
+
+@pytest.mark.parametrize("outcome", [{"is_error": True}, {"error": "declined"}, {"status": "failed"}, {"result": "ok"}])
+@pytest.mark.parametrize("key", ["tool_calls", "toolCalls"])
+def test_a_listed_call_keeps_its_outcome(key, outcome):
+    call, _ = read({"text": "Done", key: [{"name": "refund", "arguments": {}, **outcome}]}).all_steps
+    assert (call.name, call.failed) == ("refund", "result" not in outcome)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": "model", "parts": [{"functionCall": {"name": "refund"}}]},
+        {"role": "assistant", "content": [{"functionCall": {"name": "refund"}}]},
+        {"role": "assistant", "content": "", "toolInvocations": [{"toolName": "refund"}]},
+    ],
+)
+def test_calls_in_an_unknown_format_are_not_taken_for_none(message):
+    with pytest.raises(CallFailed, match="format"):
+        read({"text": "Done", "transcript": [message]})
+
+
+@pytest.mark.parametrize("value", [ANTHROPIC[2], {"object": "response", "output": RESPONSES[3:]}])
+def test_one_reply_of_a_vendor_is_read_but_does_not_vouch_for_the_calls_before_it(value):
+    reply = read(value)
+    assert (reply.text, reply.reports_tools) == ("Refunded.", False)

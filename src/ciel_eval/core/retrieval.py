@@ -1,16 +1,18 @@
 """Finds the passages that a case expects among those that were retrieved."""
 
+import math
 import re
 from itertools import zip_longest
 from typing import NamedTuple
 from unicodedata import normalize
 
-from ciel_eval.core.answer import Answer
+from ciel_eval.core.answer import Answer, check_name
 from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Reply
 
 # Anything shorter, or with no space in it, is taken for an id, and is not sought inside a passage.
 _SHORTEST_QUOTE = 12
+_RECALL = re.compile(r"recall_at\.\d+")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u9fff]")  # Thai, Lao, Japanese and Chinese
 
 
@@ -54,7 +56,17 @@ def retrieval_of(case: Case, now: Answer, before: Answer | None) -> Retrieval | 
     if (places := ranks(case, now.reply)) is None:
         return None
     earlier = (before and ranks(case, before.reply)) or [None] * len(places)
-    told = Retrieval([], [], [])
+    told, depth = Retrieval([], [], []), _depth(now, places)
     for passage, rank, old_rank in zip(case.expected_context or (), places, earlier, strict=True):
-        (told.found if rank else told.lost if old_rank else told.missing).append(passage)
+        is_in, was_in = (place is not None and place <= depth for place in (rank, old_rank))
+        (told.found if is_in else told.lost if was_in else told.missing).append(passage)
     return told
+
+
+def _depth(answer: Answer, places: list[int | None]) -> float:
+    """The last rank that counts as found. A check on retrieval that failed says that the rest came too late."""
+    failed = {check_name(finding.check) for finding in answer.grade.findings if not finding.passed}
+    if "mrr" in failed:
+        return min(filter(None, places), default=math.inf) - 1
+    cuts = (int(name.removeprefix("recall_at.")) for name in answer.grade.scores if _RECALL.fullmatch(name))
+    return min(cuts, default=math.inf) if "recall_at" in failed else math.inf

@@ -1,6 +1,7 @@
 """What an agent did, in order, and how that is read from the messages that frameworks and vendors write."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -80,6 +81,9 @@ _SPEAKERS: dict[str, Literal["user", "assistant"]] = {
 }
 _INSTRUCTIONS = ("system", "developer")
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+# Where other formats keep a message's calls. To skip them would pass for having made none.
+_UNREAD_CALLS = re.compile(r"parts|functionCalls?|function_calls|tool_?[Ii]nvocations|tool_?[Uu]ses?|tool_?[Cc]all")
+_UNKNOWN_FORMAT = "may hold a tool call or result in a format that is not OpenAI's or Anthropic's"
 _TEXT_FIELDS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 
 
@@ -122,6 +126,8 @@ class _Reader:
             raise ValueError("has no known role; use system, user, assistant or tool")
 
     def _turn(self, speaker: Literal["user", "assistant"], message: Mapping[str, Any]) -> None:
+        if any(message[key] and _UNREAD_CALLS.fullmatch(str(key)) for key in message):
+            raise ValueError(_UNKNOWN_FORMAT)
         content = message.get("content") or message.get("refusal")
         blocks = content if isinstance(content, list) else [content] if content else []
         words: list[str] = []
@@ -134,10 +140,12 @@ class _Reader:
                 self._call(block.get("id"), block["name"], block.get("input"))
             elif kind.endswith("tool_result"):
                 self._result(block.get("tool_use_id"), block.get("content"), block.get("is_error") is True)
-            elif "tool" in kind.lower() or any("tool" in key.lower() for key in block):
-                raise ValueError("holds a tool call or result in a format that is not OpenAI's or Anthropic's")
+            elif any(re.search("(?i)tool|function", name) for name in (kind, *block)):
+                raise ValueError(_UNKNOWN_FORMAT)
         self._say(speaker, words)
-        for call in message.get("tool_calls") or filter(None, [message.get("function_call")]):
+        for call in (
+            message.get("tool_calls") or message.get("toolCalls") or filter(None, [message.get("function_call")])
+        ):
             inner = call.get("function") or call.get("custom") or call
             self._call(call.get("id"), inner["name"], next(_present(inner, "arguments", "args", "input"), None))
 

@@ -13,6 +13,7 @@ import yaml
 from ciel_eval.core.case import Case
 from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import UsageError
+from ciel_eval.core.run import USUAL_ERROR
 from ciel_eval.core.secrets import MASK
 from ciel_eval.core.steps import Step
 from ciel_eval.datasets.documents import find_records
@@ -25,14 +26,18 @@ from ciel_eval.files import read_bytes, read_text, write_text
 Record = dict[str, Any]
 
 # Production's secrets are not in this machine's environment, so they are found by their form or their name.
-_SECRET_NAME = r"(?:api[_-]?key|secret|password|passwd|(?:access|auth|refresh|api)[_-]?token|authorization)"
+_SECRET_NAME = (
+    r"(?:(?:api|access|secret|private)[_-]?key|secret|password|passwd|authorization"
+    r"|(?:access|auth|refresh|api|(?<!page)(?<!next)[_-])token)"
+)
 _SECRET_KEY = re.compile(rf".*{_SECRET_NAME}|token", re.IGNORECASE)
 _SECRET = re.compile(
     r"\b(?:[sr]k[-_][\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|xox[a-z]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35}"
+    r"|(?:hf|gsk|npm)_[A-Za-z0-9]{30,}|(?:glpat|xai|pplx)-[\w-]{20,}"
     r"|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]+)|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*+(?:-----END [A-Z ]*-----)?"
     r"|(?P<before>\b(?:Bearer|Basic) (?=[\w+/=.-]*\d))[\w+/=.-]{16,}"
     r"|(?P<user>://[^/:@\s]*+:)[^/@\s]++(?=@)"
-    rf"""|(?P<name>(?i:{_SECRET_NAME})["']?\s*+[:=]\s*+["']?)(?!Bearer |Basic )[^\s"',;&]{{6,}}"""
+    rf"""|(?P<name>(?i:{_SECRET_NAME}|\btoken)["']?\s*+[:=]\s*+["']?)(?!Bearer |Basic )[^\s"',;&]{{6,}}"""
 )
 
 
@@ -73,8 +78,14 @@ def _record(exchange: Exchange, accept: bool) -> Record:
     calls = [{"name": call.name, "arguments": call.arguments} for call in exchange.calls]
     if accept and exchange.answer:
         record["expected"] = exchange.answer
+    # A call that failed and was tried again is one call to expect, not two.
+    worked = [
+        call if isinstance(call["arguments"], dict) else call["name"]
+        for call, step in zip(calls, exchange.calls, strict=True)
+        if not (step.failed or re.search(USUAL_ERROR, step.text or ""))
+    ]
     if accept and calls:
-        record["expected_tools"] = [call if isinstance(call["arguments"], dict) else call["name"] for call in calls]
+        record["expected_tools"] = worked
     record |= {"response": exchange.answer or "", "tool_calls": calls}
     results = {call.name: call.text for call in exchange.calls if call.text is not None}
     if results and all(results.get(call.name) == call.text for call in exchange.calls):  # a tool can have only one

@@ -4,6 +4,7 @@ Every convention is first rewritten as OpenAI's chat messages, which `conversati
 """
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ _STARTS = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime
 _ARGUMENTS = ("gen_ai.tool.call.arguments", "gcp.vertex.agent.tool_call_args", "gen_ai.tool.args", "input.value")
 _RESULTS = ("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "gen_ai.output", "output.value")
 _ANSWER_TOOLS = ("final_answer", "final_output")  # how some frameworks report the answer
+_ATTACHMENT = re.compile("image|audio|video|file|document|blob|uri")
 _HIDDEN = "__REDACTED__"  # OpenInference's stand-in for content
 _GENAI_CURE = "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY in the application"
 _OPENINFERENCE_CURE = "unset OPENINFERENCE_HIDE_INPUTS, and its finer switches, in the application"
@@ -91,12 +93,19 @@ def _exchange(source: str, messages: list[Any]) -> Exchange | str:
         steps = steps_from_messages(messages)
     except ValueError as error:
         return f"{source}: {error}"
+    if any(map(_has_attachment, messages)):
+        return f"{source} holds an image, a sound or a file, and a case can hold only text"
     asking = max((index for index, step in enumerate(steps) if step.kind == "user"), default=None)
     if asking is None:
         return f"{source} has no text from a user"
     after = steps[asking + 1 :]
     calls = tuple(step for step in after if step.kind == "tool")
     return Exchange(source, steps[:asking], steps[asking].text or "", calls, final_text(after) or None)
+
+
+def _has_attachment(message: Json) -> bool:
+    blocks = map(_mapping, listed(message.get("content"))) if message.get("role") == "user" else ()
+    return any(_ATTACHMENT.search(str(block.get("type"))) for block in blocks)
 
 
 class _Span:
@@ -183,9 +192,10 @@ def _numbered(attributes: Mapping[str, Any], prefix: str) -> list[Json]:
 
 def _from_flat(flat: Json) -> Json:
     """A message of OpenInference, or of the older GenAI conventions."""
-    texts = [flat.get("content"), *(part.get("message_content.text") for part in _numbered(flat, "contents"))]
+    parts = _numbered(flat, "contents")
+    texts = [flat.get("content"), *(part.get("message_content.text") for part in parts)]
     calls = [{key.rpartition(".")[2]: value for key, value in call.items()} for call in _numbered(flat, "tool_calls")]
-    content = "".join(map(as_text, texts))
+    content = _content(list(map(as_text, texts)), [part.get("message_content.type") for part in parts])
     role = flat.get("role") or "assistant"
     return {"role": role, "content": content, "tool_calls": calls, "tool_call_id": flat.get("tool_call_id")}
 
@@ -195,8 +205,8 @@ def _from_parts(message: Json) -> Iterator[Json]:
     if "parts" not in message:
         yield message
         return
-    texts, calls = [], []
-    for part in map(_mapping, listed(message["parts"])):
+    texts, calls, parts = [], [], list(map(_mapping, listed(message["parts"])))
+    for part in parts:
         kind = part.get("type")
         if result := part if kind == "tool_call_response" else _mapping(part.get("function_response")):
             yield {
@@ -208,8 +218,17 @@ def _from_parts(message: Json) -> Iterator[Json]:
             calls.append(call)
         elif kind in ("text", None) and not part.get("thought"):
             texts.append(as_text(part.get("content", part.get("text"))))
-    if texts or calls:
-        yield {"role": message.get("role") or "assistant", "content": "".join(texts), "tool_calls": calls}
+    content = _content(
+        texts, ["file" if part.get("inline_data") or part.get("file_data") else part.get("type") for part in parts]
+    )
+    if texts or calls or content:
+        yield {"role": message.get("role") or "assistant", "content": content, "tool_calls": calls}
+
+
+def _content(texts: list[str], kinds: list[object]) -> str | list[Json]:
+    """The text, with a block for each attachment, so that it is not dropped unseen."""
+    attached = [{"type": kind} for kind in kinds if _ATTACHMENT.search(str(kind))]
+    return [{"type": "text", "text": "".join(texts)}, *attached] if attached else "".join(texts)
 
 
 def _from_trace(trace_id: str, spans: list[_Span]) -> Exchange | str:

@@ -16,7 +16,7 @@ from ciel_eval.core.steps import Step, Usage, parse_arguments, steps_from_messag
 from ciel_eval.http import Response
 from ciel_eval.providers.target_exchange import at_path
 from ciel_eval.providers.wire import MALFORMED, Finish, messages, openai_usage
-from ciel_eval.usercode.shapes import as_text, passage_ids, passages, read_extras
+from ciel_eval.usercode.shapes import as_text, call_outcome, passage_ids, passages, read_extras
 
 _EVENT_START = re.compile(r"(data|event): ?\S.*\n\r?\n", re.DOTALL)
 _LINES_TYPE = re.compile(r"ndjson|jsonl|json-?lines|stream\+json")
@@ -126,6 +126,7 @@ class _Call:
     arguments: Any = ""  # pieces of JSON until a whole value replaces them
     result: str | None = None
     failed: bool = False
+    id: Any = None
 
     def step(self) -> Step:
         return Step("tool", self.result, self.name, parse_arguments(self.arguments), self.failed)
@@ -181,19 +182,31 @@ class _Stream:
             self._used(data.get("model"), usage)
         for choice in data["choices"][:1]:
             delta = choice.get("delta") or choice.get("message") or {}
+            if delta.get("role") == "tool":
+                self._result(delta, delta.get("tool_call_id"))
+                continue
             self._known(delta.get("content") or delta.get("refusal") or choice.get("text"))
             self._fields["reports_tools"] |= isinstance(delta.get("tool_calls"), list)
             for piece in delta.get("tool_calls") or ():
                 function = piece.get("function") or {}
-                call = self._call(piece.get("index"), function.get("name"))
+                begun = self._calls.get(piece.get("index"))
+                # Some servers repeat the id and the name with each piece of the arguments.
+                goes_on = begun and begun.id and begun.id == piece.get("id") and _parsed(begun.arguments) is None
+                call = self._call(piece.get("index"), None if goes_on else function.get("name"))
+                call.id = call.id or piece.get("id")
                 call.arguments += as_text(function.get("arguments"))
             if choice.get("finish_reason"):
                 self._end(choice["finish_reason"])
 
     def _openai_responses(self, kind: str, data: dict[str, Any]) -> None:
         self._known(data["delta"] if kind in ("response.output_text.delta", "response.refusal.delta") else None)
-        if kind == "response.output_item.done" and data["item"]["type"] != "message":
-            self._parts += steps_from_messages([data["item"]])
+        if kind == "response.output_item.done" and data["item"]["type"].endswith("_call_output"):
+            self._result(data["item"], data["item"].get("call_id"))
+        elif kind == "response.output_item.done" and data["item"]["type"] != "message":
+            for step in steps_from_messages([data["item"]]):
+                self._parts.append(
+                    _Call(step.name or "", step.arguments, step.text, step.failed, data["item"].get("call_id"))
+                )
         elif kind == "response.output_item.added" and data["item"]["type"] == "message":
             self._parts.append([])
         elif kind in ("response.completed", "response.incomplete"):
@@ -208,7 +221,9 @@ class _Stream:
         if kind == "message_start":
             self._claude = {"model": data["message"].get("model"), **(data["message"].get("usage") or {})}
         elif block.get("type", "").endswith("tool_use"):
-            self._call(data["index"], block["name"])
+            self._call(data["index"], block["name"]).id = block.get("id")
+        elif block.get("type", "").endswith("tool_result"):
+            self._result(block, block.get("tool_use_id"))
         elif "partial_json" in delta:
             self._call(data["index"]).arguments += delta["partial_json"]
         elif kind == "message_delta":
@@ -225,9 +240,9 @@ class _Stream:
             self._fields["reports_tools"] = True
             self._parts.append([])
         elif kind in ("tool-input-available", "tool-input-error", "tool-call"):
-            self._call(data["toolCallId"], data["toolName"]).arguments = data.get("input")
+            self._call(data["toolCallId"], data["toolName"]).arguments = _first(data, "input", "args")
         if kind in ("tool-output-available", "tool-result"):
-            self._call(data["toolCallId"]).result = as_text(data.get("output"))
+            self._call(data["toolCallId"]).result = as_text(_first(data, "output", "result"))
         elif kind in ("tool-input-error", "tool-output-error", "tool-output-denied", "tool-error"):
             call = self._call(data["toolCallId"])
             call.result, call.failed = as_text(data.get("errorText") or data.get("error")), True
@@ -252,8 +267,8 @@ class _Stream:
             self._fields["usage"] = Usage(**extras["usage"])
         if extras["cost"] is not None:
             self._fields["cost"] = extras["cost"]
-        self._parts += [Step("tool", name=call["name"], arguments=call["arguments"]) for call in extras["tool_calls"]]
-        if "tool" in label and not extras["reports_tools"]:
+        self._parts += [Step("tool", **call) for call in extras["tool_calls"]]
+        if re.search("tool|function_?call", label) and not extras["reports_tools"]:
             self._tool_event(label, data)
         elif not (self._is_known or self._answer_path or _NOT_ANSWER.search(label)):
             if (piece := _usual_text(data)) is not None:
@@ -263,14 +278,27 @@ class _Stream:
 
     def _tool_event(self, label: str, data: dict[str, Any]) -> None:
         name = data.get("name") or data.get("tool") or data.get("tool_name")
-        if re.search("result|output|end|done|response", label):
-            waiting = (part for part in self._parts if isinstance(part, _Call) and part.result is None)
-            if call := next((call for call in waiting if name in (None, call.name)), None):
-                call.result = as_text(_first(data, "result", "output", "content"))
-                return
+        data = {**data["data"], **data} if isinstance(data.get("data"), dict) else data  # as LangChain nests them
+        data = {**data, "is_error": True} if re.search("error|fail", label) else data
+        is_result = re.search("result|output|end|done|response|error|fail", label)
+        if is_result and self._result(data, name=name):
+            return
         if not isinstance(name, str):
             raise ValueError("a tool's event names no tool")  # to skip it would hide a call
         self._call(name, name).arguments = _first(data, "arguments", "args", "input")
+        if is_result:
+            self._result(data, name=name)
+
+    def _result(self, data: Mapping[str, Any], call_id: Any = None, name: Any = None) -> bool:
+        """Gives it to the first call that waits for it, if there is one."""
+        waiting = (part for part in self._parts if isinstance(part, _Call) and part.result is None)
+        fitting = (
+            call for call in waiting if name in (None, call.name) and (call_id or call.id) == (call.id or call_id)
+        )
+        if call := next(fitting, None):
+            outcome = call_outcome(data)
+            call.result, call.failed = outcome.get("text", ""), "failed" in outcome
+        return call is not None
 
     def _known(self, text: Any) -> None:
         self._is_known = self._unfinished = True

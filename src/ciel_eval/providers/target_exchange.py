@@ -155,18 +155,22 @@ def _steps_in(fields: Mapping[str, Any], request: Request | None) -> list[Step]:
 
 def _this_turn(messages: list[dict[str, Any]], request: Request | None) -> list[dict[str, Any]]:
     """A target may return its whole history, and may write messages of its own as the user. Those hide no call."""
-    said = {at: text for at, message in enumerate(messages) if (text := _said_by_user(message))}
+    said = {at: text for at, message in enumerate(messages) if (text := _said_by("user", message))}
     starts = list(said)
     if request:
         asked = last_said(request).strip()
-        is_first = sum(message.role == "user" for message in request.messages) == 1
         same = [at for at in said if said[at] == asked]
         quoting = [at for at in said if asked in said[at]]
-        starts = same[:1] or quoting[:1] if is_first else same or starts
+        if sum(message.role == "user" for message in request.messages) == 1:
+            starts = same[:1] or quoting[:1]
+        else:  # where the user's words were wrapped or rewritten, this turn begins after the answer to the last one
+            answered = next((turn.content for turn in reversed(request.messages) if turn.role == "assistant"), "")
+            after = [at for at in said if at and _said_by("assistant", messages[at - 1]) == answered.strip() != ""]
+            starts = same or [at for at in after if at in quoting] or after or quoting[:1]
     return messages[starts[-1] + 1 :] if starts else messages
 
 
-def _said_by_user(message: dict[str, Any]) -> str:
+def _said_by(speaker: str, message: dict[str, Any]) -> str:
     with suppress(ValueError):  # a tool's result, which Anthropic puts in a user's message
-        return "".join(step.text or "" for step in steps_from_messages([message]) if step.kind == "user").strip()
+        return "".join(step.text or "" for step in steps_from_messages([message]) if step.kind == speaker).strip()
     return ""

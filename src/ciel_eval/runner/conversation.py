@@ -61,7 +61,10 @@ class SimulatedUser:
             raise _user_failed({"length": "it was cut off", "refusal": "it refused"}.get(reply.finish, "it was silent"))
         if STOP in words and not steps:
             raise _user_failed("it stopped before it said anything")
-        return None if STOP in words else words
+        if STOP not in words:
+            return words
+        # "Yes, go ahead. STOP" answers a question, and the agent must not be blamed for never hearing that.
+        return (words.replace(STOP, "").strip() or None) if "?" in messages[-1].content else None
 
 
 def _user_failed(reason: str) -> CallFailed:
@@ -228,7 +231,8 @@ class _Conversation:
         """The conversation as one answer. Its time and cost are the agent's alone."""
         replies = self.replies or [Reply()]
         usages = [reply.usage for reply in replies]
-        turns = (zip_longest(reply.context or (), reply.context_ids or (), fillvalue="") for reply in replies)
+        # The last turn's passages come first, so that their ranks are the ones that retrieval gave them.
+        turns = (zip_longest(reply.context or (), reply.context_ids or (), fillvalue="") for reply in replies[::-1])
         retrieved = dict.fromkeys(passage for turn in turns for passage in turn)
         has_texts = any(reply.context is not None for reply in replies)
         has_ids = any(reply.context_ids is not None for reply in replies)

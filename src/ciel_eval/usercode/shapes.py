@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -15,7 +16,8 @@ TEXT_FIELDS = ("text", "answer", "output", "response", "content", "result", "rep
 CONTEXT_FIELDS = ("context", "contexts", "retrieved_contexts", "retrieval_context", "source_documents")
 _CONTEXT_ID_FIELDS = ("context_ids", "retrieved_context_ids")
 _PASSAGE_ID_FIELDS = ("id", "id_", "chunk_id", "doc_id", "document_id")
-_KNOWN_FIELDS = {*TEXT_FIELDS, *CONTEXT_FIELDS, *_CONTEXT_ID_FIELDS, "tool_calls", "usage", "cost", "model_calls"}
+_CALL_FIELDS = ("tool_calls", "toolCalls")
+_KNOWN_FIELDS = {*TEXT_FIELDS, *CONTEXT_FIELDS, *_CONTEXT_ID_FIELDS, *_CALL_FIELDS, "usage", "cost", "model_calls"}
 _CHAT_FIELDS = ("raw", "response", "choice", "choices", "message")  # the way down to a chat reply's message
 _USAGE_FIELDS = {
     "input_tokens": ("input_tokens", "prompt_tokens"),
@@ -86,7 +88,7 @@ def read_envelope(value: Any) -> dict[str, Any] | None:
 
 def read_extras(value: Any) -> dict[str, Any]:
     layers = _layers(value)
-    reported = [calls for layer in layers if (calls := _field(layer, ["tool_calls"])) is not None]
+    reported = [calls for layer in layers if (calls := _field(layer, _CALL_FIELDS)) is not None]
     calls = next(filter(None, reported), ())
     usage = next(filter(None, (_field(layer, ["usage_metadata", "usage"]) for layer in layers)), None)
     cost = _field(value, ["cost"])
@@ -105,6 +107,12 @@ def read_extras(value: Any) -> dict[str, Any]:
 def _run_fields(value: Any) -> dict[str, Any]:
     """`messages` may be a mere chat history, so `is_whole` says whether every tool call would be in it."""
     fields: dict[str, Any] = {}
+    # One reply of Anthropic's or of the Responses API, which may be only the last of an agent's loop.
+    output = _data(value, ["output"]) if _data(value, ["object"]) == "response" else None
+    if _data(value, ["role"]) == "assistant" and isinstance(_data(value, ["content"]), list):
+        fields.update(transcript=[plain(value)], is_whole=False)
+    elif output and _are_messages(output):
+        fields.update(transcript=plain(output), is_whole=False, model_calls=[read_model_call(value)])
     for name in ("messages", "transcript"):
         messages = _data(value, [name])
         if _are_messages(messages) and (name == "transcript" or _holds_reply(messages)):
@@ -193,15 +201,25 @@ def _text(value: Any) -> str | None:
 def _tool_call(call: Any) -> dict[str, Any]:
     if isinstance(call, str):
         return {"name": call, "arguments": None}
-    function = _field(call, ["function"])
+    function, outcome = _field(call, ["function"]), call_outcome(call)
     call = call if isinstance(function, _SCALARS) else function
-    name, arguments = _field(call, ["name", "tool", "function"]), _field(call, ["arguments", "args", "input"])
+    name = _field(call, ["name", "tool", "toolName", "function"])
+    arguments = _field(call, ["arguments", "args", "input"])
     if not isinstance(name, str):
         raise TypeError("a tool call needs a name: return {'name': ..., 'arguments': ...} for each")
-    try:
-        return {"name": name, "arguments": plain(json.loads(arguments) if isinstance(arguments, str) else arguments)}
-    except ValueError:
-        return {"name": name, "arguments": arguments}
+    with suppress(ValueError):
+        arguments = plain(json.loads(arguments) if isinstance(arguments, str) else arguments)
+    return {"name": name, "arguments": arguments, **outcome}
+
+
+def call_outcome(call: Any) -> dict[str, Any]:
+    """The `text` of a call's result and whether it `failed`, as far as they are given."""
+    error, result = _data(call, ["error"]) or None, _data(call, ["result", "output", "content"])
+    is_flagged = _data(call, ["is_error", "isError"]) is True or _data(call, ["status"]) in ("error", "failed")
+    outcome: dict[str, Any] = {"failed": True} if error or is_flagged else {}
+    if result is not None or error:
+        outcome["text"] = as_text(error if result is None else result)
+    return outcome
 
 
 def read_usage(usage: Any) -> dict[str, int] | None:

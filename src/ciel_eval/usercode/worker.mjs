@@ -49,7 +49,8 @@ async function load() {
   }
   if (typeof subject !== "function") throw `it exports no function or AI SDK agent named '${name}'`;
   // JavaScript does not say what a function takes, and this decides only whether earlier turns go into the prompt.
-  const source = subject.length > 1 ? String(subject) : "";
+  const takesOptions = subject.length > 1 || /^[^(=]*\([^(){}]*,\s*[^\s)]/.test(String(subject)); // `length` omits a default
+  const source = takesOptions ? String(subject) : "";
   const names = [/\b(messages|modelMessages)\b/.test(source) && "messages", /\bsession_id\b/.test(source) && "session_id"];
   return { run: subject.bind(owner), names: names.filter(Boolean) };
 }
@@ -110,6 +111,7 @@ function messageOf(part) {
 // The AI SDK's results as the fields that a target may return, and a stream as its text.
 async function asFields(result) {
   if (result === null || typeof result !== "object") return result;
+  if (result instanceof Response) throw "the function returned a Response; return its text, or use --provider http";
   if ("steps" in result && "totalUsage" in result) {
     for await (const part of result.fullStream ?? []) {
       if (part.type === "error") throw part.error; // a stream does not throw, and would pass for a short answer

@@ -111,6 +111,9 @@ def test_a_prompt_that_would_never_send_the_query_is_refused(literal):
     [
         '[\n\t{"role": "system", "content": "S"},\n\t{"role": "user", "content": "Q: {{ question }}"}\n]\n',
         '{"messages": [{"role": "developer", "content": "S"}, {"content": [{"text": "Q: {input}"}], "role": "user"}]}',
+        '{"role": "system", "content": "S"}\n{"role": "user", "content": "Q: {input}"}\n',
+        '[["system", "S"], ["human", "Q: {input}"]]',
+        "- system: S\n- user: 'Q: {input}'\n",
         "# Support\n- role: system\n  content: |\n    S\n- role: user\n  content: 'Q: {input}'\n",
     ],
 )
@@ -130,6 +133,7 @@ def test_a_cases_turns_follow_the_prompts_examples_and_there_is_one_system_messa
     "prose",
     [
         "role: analyst\ncontent: {input}",
+        "- user: hi\n- assistant: hello\n- user: {input}",
         "- role: You are an analyst\n- content: {input}",
         '[{"role": "user", "content": "hi"}]\nContinue that chat: {input}',
     ],

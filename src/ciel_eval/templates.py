@@ -13,6 +13,7 @@ _PLACEHOLDER = re.compile(r"\{\{\s*+([^\W\d][\w-]*+(?:[. ][\w-]++)*+)\s*+\}\}|\{
 _QUERY_NAMES = ("input", "query", "question")
 _MEANT_AS_QUERY = re.compile(r"\{\{\s*+(?:input|query|question)\s*+\|[^{}]{0,80}\}\}|\{(?:query|question)\}")
 _NAMES_A_ROLE = re.compile(r"""\brole["']?\s*+:""")
+_OPENS_WITH_A_ROLE = re.compile(rf"""(?i)\s*+[-\[][\s\[{{"']*+(?:{"|".join(ROLES)})["']?\s*+[:,]""")
 _CHAT_CURE = 'put quotes around each text, as in content: "{{ question }}"'
 
 
@@ -105,7 +106,8 @@ class Prompt:
                 "add {input} or a {{ variable }}, or pass fixed instructions with --system"
             )
         self._question_at = max((at for at, message in enumerate(written) if message.role == "user"), default=-1)
-        self._adds_context = not bare_query and "context" not in names
+        self.names_context = "context" in names
+        self._adds_context = not (bare_query or self.names_context)
         # The keys of Case.variables that a request depends on.
         keys = {key for name in names for key in (name, name.partition(".")[0])}
         self.variables = tuple(sorted(keys - {"input", "context"}))
@@ -137,7 +139,8 @@ def _chat(text: str, source: str) -> list[Message] | None:
 
     The list is read before anything is filled in, so no value of a case can add a message or break the syntax.
     """
-    if not (_NAMES_A_ROLE.search(text) and "content" in text):
+    is_data = source.lower().endswith((".json", ".jsonl", ".yaml", ".yml"))
+    if not ((_NAMES_A_ROLE.search(text) and "content" in text) or _OPENS_WITH_A_ROLE.match(text)):
         return None
     import yaml
 
@@ -145,14 +148,17 @@ def _chat(text: str, source: str) -> list[Message] | None:
         try:
             document = json.loads(text, strict=False)
         except ValueError:
-            document = yaml.load(text, yaml.BaseLoader)
+            document = _json_lines(text) or yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        if not source.lower().endswith((".json", ".yaml", ".yml")):
+        if not is_data:
             return None  # prose that quotes some messages
         mark = getattr(error, "problem_mark", None)
         place = f"{source}:{mark.line + 1}" if mark else source
         raise UsageError(f"{place}: the messages are not valid JSON or YAML; {_CHAT_CURE}") from None
     items = document.get("messages") if isinstance(document, dict) else document
+    spelt_out = list(map(_spelt_out, items)) if isinstance(items, list) else []
+    if all(_is_message(item) and (is_data or isinstance(item["content"], str)) for item in spelt_out):
+        items = spelt_out
     if not (isinstance(items, list) and any(map(_is_message, items))):
         return None
     if isinstance(document, dict) and (others := [key for key in document if key != "messages"]):
@@ -161,6 +167,21 @@ def _chat(text: str, source: str) -> list[Message] | None:
             f"{source}: the keys beside 'messages' ({one_line(', '.join(others), 100)}) are not read; {cure}"
         )
     return [_chat_message(item, f"{source}: message {number}") for number, item in enumerate(items, 1)]
+
+
+def _json_lines(text: str) -> list[object] | None:
+    try:
+        return [json.loads(line) for line in text.split("\n") if line.strip()]
+    except ValueError:
+        return None
+
+
+def _spelt_out(item: object) -> Any:
+    """LangChain writes a message as `[human, TEXT]`, and others as `user: TEXT`."""
+    pair = next(iter(item.items())) if isinstance(item, dict) and len(item) == 1 else item
+    if isinstance(pair, list | tuple) and len(pair) == 2 and str(pair[0]).lower() in ROLES:
+        return {"role": pair[0], "content": pair[1]}
+    return item
 
 
 def _is_message(item: object) -> bool:

@@ -270,3 +270,28 @@ def test_a_check_that_names_a_tag_sees_it():
     assert not grade("not-contains:<reasoning>", answer).passed
     assert grade(r"regex:<\/reasoning>\w+$", answer).passed
     assert grade("contains:Lima", answer, extract="<reasoning>(.*)</reasoning>").passed
+
+
+@pytest.mark.parametrize(
+    ("check", "answer", "wrong", "right"),
+    [
+        ("choice", "Answer: B\n\nOption A is correct only for even numbers.", "A", "B"),
+        ("choice", "I don't think A is correct; go for C.", "A", "C"),
+        ("choice", "B. Vitamin C is the answer", "C", "B"),
+        ("number", "3 / 4", "1 / 4", "0.75"),
+        ("number", "31 m/s2", "24 m/s2", "31"),
+        ("number", "7 kg CO2e", "5 kg CO2e", "7"),
+        ("number", "31 m<sup>2</sup>", "24 m<sup>2</sup>", "31"),
+        ("number", "10<sup>3</sup>", "3", "1000"),
+        ("number", r"\boxed{- 12}", "12", "-12"),
+        ("number", r"-\text{\$}12", "12", "-12"),
+        ("contains_word", "It is -$12", "12", "-$12"),
+        ("contains_word", "It is -$12, or $10-$13", "$12", "$13"),
+        ("contains_word", "9 500 people, and in 2019 700", "500", "700"),
+        ("contains_word", "Let me think.<thinking>\nParis?\n</thinking>\nLyon", "Paris", "Lyon"),
+        ("contains_word", "<reply><thinking>Paris?</thinking><answer>Lyon</answer></reply>", "Paris", "Lyon"),
+        ("not-contains", "<thinking>card 4111</thinking>No.", "4111", "4112"),
+    ],
+)
+def test_a_wrong_reading_fails_and_the_right_one_passes(check, answer, wrong, right):
+    assert (grade(check, answer, wrong).passed, grade(check, answer, right).passed) == (False, True)

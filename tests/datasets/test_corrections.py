@@ -166,3 +166,21 @@ def test_an_expectation_beside_the_cases_is_named_unless_it_is_an_anchor(tmp_pat
 def test_notes_and_marks_that_are_off_get_no_warning(tmp_path):
     text = "- {query: q, expected: e, skip: false, evaluators: [], label: x, rubric: r, metadata: {xfail: true}}"
     assert warnings_of(tmp_path, "a.yaml", text, columns={"metadata.rubric": "rubric"}) == []
+
+
+@pytest.mark.parametrize(
+    ("record", "key"),
+    [
+        ({"question": "q", "human_answer": "Paris", "answer": "Lyon"}, "human_answer"),
+        ({"Question": "q", "Best Answer": "Paris", "context": "Lyon"}, "Best Answer"),
+        ({"inputs": {"question": "q"}, "outputs": {"answer": "a", "must_mention": ["b"]}}, "must_mention"),
+    ],
+)
+def test_what_may_be_expected_and_is_not_checked_is_named(tmp_path, record, key):
+    [warning] = warnings_of(tmp_path, "a.json", [record])
+    assert f"'{key}'" in warning
+
+
+def test_a_recorded_retrieval_that_found_nothing_is_not_given_the_ideal_context(tmp_path):
+    record = {"input": "q", "actual_output": "Paris", "context": ["Paris"], "retrieval_context": []}
+    assert load(tmp_path, "a.json", [record])[0].context_text == ""

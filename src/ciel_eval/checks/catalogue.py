@@ -27,7 +27,7 @@ from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.metrics import RESOURCE_UNITS
 from ciel_eval.core.plugins import load_plugin
 from ciel_eval.core.provider import Runtime
-from ciel_eval.core.reasoning import ALL, without_reasoning
+from ciel_eval.core.reasoning import ALL, NATIVE, without_reasoning
 from ciel_eval.core.run import Grading
 from ciel_eval.core.values import read_share
 
@@ -160,8 +160,11 @@ class Check:
     @property
     def reads_every_message(self) -> bool:
         """In a conversation, what is forbidden must not be said at any point."""
-        forbids_text = self.negate and self.spec.name in _FORBIDDING and not self.extract
-        return self.scope == "all" or (self.scope is None and forbids_text)
+        return self.scope == "all" or (self.scope is None and self._forbids_text)
+
+    @property
+    def _forbids_text(self) -> bool:
+        return self.negate and self.spec.name in _FORBIDDING and not self.extract
 
     def validate_references(self, references: tuple[str, ...]) -> None:
         if self.declared.validate_reference:
@@ -197,8 +200,10 @@ class Check:
             arguments["_labels"] = inputs["_labels"]
         for name, option in self.options.items():
             arguments[name] = started(option) if isinstance(option, Resource) else option
-        if "answer" in arguments and (self.extract or self._named_tags):
-            named = (*self._named_tags, *inputs["references"])
+        # An application may show the reasoning that its prompt asked for, so what is forbidden is sought there too.
+        kept = [tag for tag in ALL if tag not in NATIVE] if self._forbids_text and not extract else []
+        if "answer" in arguments and (self.extract or self._named_tags or kept):
+            named = (*self._named_tags, *kept, *inputs["references"])
             arguments["answer"] = final_answer(inputs["reply"].text, self.extract or extract, *named)
         return arguments
 

@@ -35,8 +35,8 @@ _CORRECT = (
 )
 _PASS_KEY = re.compile(r"""["']pass["']\s*:""")
 _PROSE_VERDICT = re.compile(
-    r"(?i)\b(?:pass|verdict|result)\W{0,3}(?:[:=]|is\b|should be\b)"
-    r"\W{0,4}(?:(true|pass|yes)|false|fail|no)(?:e[sd]|s)?\b"
+    r"(?i)\b(?:pass|verdict|result|final|decision|conclusion|grade)\W{0,3}(?:[:=]|is\b|should be\b)"
+    r"\W{0,4}(?:(true|pass|yes)|false|fail|(?:does(?: not|n't)|not(?: a)?) pass|no(?! [a-z]))(?:e[sd]|s)?\b"
 )
 
 _Read = TypeVar("_Read")

@@ -35,6 +35,10 @@ DIGIT_JOINER = r"(?<=\d)(?:\.(?=\d)|,(?=\d{3}(?!\d)))"
 _INSIDE_NUMBER = r"(?<=\d)(?=\d)|(?<=\d\.)(?=\d)|(?<=\d,)(?=\d{3}(?!\d))"
 _CUTS_START = re.compile(rf"{_INSIDE_NUMBER}|(?<={SIGN})|(?<=(?<!\S)\.)(?=\d)|(?<=\d)(?=-\d)")
 _CUTS_END = re.compile(rf"{_INSIDE_NUMBER}|(?={DIGIT_JOINER})(?!\.0+(?!\.?\d))")
+# -$12 does not hold 12, nor "9 500" 500. The `contains` score keeps ciel.eval's reading of those.
+_CUTS_AMOUNT = re.compile(
+    r"(?<=(?<![\w-])-[$€£¥₹])\d|(?<=(?<![\w-])-)[$€£¥₹]\d|(?:(?<=(?<![\w.,:])\d )|(?<=(?<![\w.,:])\d\d ))\d{3}(?!\w)"
+)
 # "can't" does not hold "can", "I'd" "d", nor "non-refundable" "refundable". "Paris's" holds "Paris".
 _JOINED_START = re.compile(r"(?i)(?<=\bnon-)|(?<=\w')(?:s|t|d|m|re|ve|ll)\b")
 _JOINED_END = re.compile(r"(?i)(?<=n)'t\b")
@@ -67,7 +71,8 @@ def holds(answer: str, part: str, *, case_sensitive: bool, whole_words: bool, fo
             if whole_words and (_inside_word(text, start) or _inside_word(text, end)):
                 continue
             is_joined = whole_words and (_JOINED_START.match(text, start) or _JOINED_END.match(text, end))
-            if forbidden or not (is_joined or _cuts_number(text, start, end)):
+            is_cut = _cuts_number(text, start, end) or _CUTS_AMOUNT.match(text, start)
+            if forbidden or not (is_joined or is_cut):
                 return True
     return False
 

@@ -17,15 +17,16 @@ _MARKUP = re.compile(r"(?<!\d)\*\*|\*\*(?!\d)|\\!|\\left|\\right|[\u00ad\u200b-\
 _SEPARATOR = r"(?:[,'\u2019\u00a0\u202f\u2009]|\{,\}|\\[,; ])"  # the last two are LaTeX's
 _SPACE = r"[ \u00a0\u202f\u2009]"
 _CURRENCY = r"(?:[A-Z]{0,2}\\?[$€£¥₹]|USD|EUR|GBP)"
+_WRAPPED = re.compile(rf"<(?P<tag>su[pb])>(?P<inside>[^<]{{1,20}})</su[pb]>|\\text\{{(?P<currency>{_CURRENCY})\}}")
 _BRACES = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,99}\}){0,99}\}){0,99}\}"
 _EXPONENT = rf"(?:\^(?:{_BRACES}|\([^()]{{0,40}}\)|[-+\u2212]?\d+(?:\.\d+)?)|[⁻⁺]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+)"
 _FRACTION = rf"\\[dtc]?frac\ ?(?P<top>{_BRACES}|\d)\ ?(?P<bottom>{_BRACES}|\d)"
 _CONSTANT = rf"(?:\\sqrt|√)\ ?(?P<root>{_BRACES}|\d+|\(\d+\))|(?P<pi>\\pi\b|π)"
 _NUMBER = re.compile(
     rf"""
-    (?P<label>{_EXPONENT}|(?<=[^\W_])_(?:\d+|\{{\w*\}})|(?<![^\W\d])(?:[ckm]?m|ft|yd|CO)[23]\b)  # m^2, x_1, cm3
+    (?P<label>{_EXPONENT}|(?<=[^\W_])_(?:\d+|\{{\w*\}})|(?<![^\W\d])(?:[ckm]?m|ft|yd|s|CO)[23](?:eq?)?\b)  # m^2, x_1
     | (?P<sign>(?:(?<![\w)%}}-])[-\u2010-\u2013\u2212]|\b[Nn]egative\ )(?:{_CURRENCY}\ ?)?
-              |(?<=USD|EUR|GBP)-|(?<==\ )-\ )?
+              |(?<=USD|EUR|GBP)-|(?:(?<==\ )|(?<=\{{))-\ )?
     (?=[\d.\\√π¼-¾⅐-⅞])
     (?:
         (?P<continental>[1-9]\d{{0,2}}(?:\.\d{{3}})++(?:,\d+|(?<=\.\d{{3}}\.\d{{3}})(?!\d))  # 1.234,5 and 1.234.567
@@ -34,7 +35,7 @@ _NUMBER = re.compile(
                                    |(?:{_SEPARATOR}\d{{3}})+|(?:\ \d{{3}})+)(?!\d)(?:\.\d+)?)  # 1,234.5 and 9 500
       | (?P<comma>(?<!\d,)\d++,\d++(?!,\d))                                                  # 3,5 but not 1,2,3
       | (?<!/)(?:(?P<whole>\d++)\ (?=\d\d?[/\u2044]))?
-        (?P<numerator>\d++)[/\u2044](?P<denominator>[1-9]\d*+)(?![/.,]\d)                    # 1 3/4 but not a date
+        (?P<numerator>\d++)(?:[/\u2044]|\ /\ )(?P<denominator>[1-9]\d*+)(?![/.,]\d)      # 1 3/4 but not a date
       | (?P<clock>\d\d?(?::\d\d?){{1,2}})(?!\d|\.\d)                                         # 3:30 and 1:4
       | (?P<plain>(?:\d+(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{{1,3}}(?!\w))?)
     )?
@@ -65,7 +66,7 @@ class Number(NamedTuple):
 
 def last_number(text: str) -> Number | None:
     """Raises Unreadable when the text ends in a formula whose value is not known."""
-    text = _MARKUP.sub("", text)
+    text = _WRAPPED.sub(_unwrapped, _MARKUP.sub("", text))
     match = _last_match(_FOOTNOTE.sub(" ", text)) or _last_match(text)
     if match is None:
         return None
@@ -74,6 +75,10 @@ def last_number(text: str) -> Number | None:
             return _read(match)
     except (ValueError, DecimalException):
         raise Unreadable(f"the last number is in a formula that cannot be worked out: {match[0]}") from None
+
+
+def _unwrapped(match: re.Match[str]) -> str:
+    return match["currency"] or f"{'^' if match['tag'] == 'sup' else '_'}{{{match['inside']}}}"
 
 
 def _last_match(text: str) -> re.Match[str] | None:

@@ -114,18 +114,23 @@ _LETTER = rf"(?<![\w'/-])(?<!\w\.)(?:[B-HJ-Z]|[AI]{_NO_SENTENCE}|[a-z](?=[)\]}}]
 _LETTERS = rf"[(\[]?{_LETTER}[)\]]?(?:{_AND}[(\[]?{_LETTER}[)\]]?){{0,25}}"
 _OPTION = r"(?i:(?:option|choice|letter|la opción|opción|la) )?"
 _DOUBTED = r"(?i:(?:is |was |would be |seems |are )?(?:not\b|wrong|incorrect|false)|isn't|can't|cannot)"
+_IS_RIGHT = r"(?i:(?:is|are) (?:the )?(?:correct|right|best|answer)\b(?! (?:only|if|when|unless)\b))"
 _STATED = re.compile(
     rf"""(?i:\b(?<!wrong\ )(?<!incorrect\ )
           (?:answers?|(?:correct|best|right|final|my)\ (?:option|choice)s?|respuesta(?:\ correcta)?)"?
           (?:(?:\ (?:is|are|es|(?:would|must|should)\ be)):?|\ ?[:=-])
         |\bI(?:'d|'ll|\ would|\ will)?\ (?:choose|pick|select|go\ with)|\\boxed\{{|<answer>)
         \s{{0,9}}["']?(?-x:{_OPTION}(?P<after>{_LETTERS}))
-      |(?-x:(?P<before>{_LETTERS}) (?i:(?:is|are) (?:the )?(?:correct|right|best|answer)\b))""",
+      |(?-x:(?P<before>{_LETTERS}) {_IS_RIGHT})""",
     re.VERBOSE | re.MULTILINE,
+)
+_NO_CHOICE = re.compile(
+    r"(?:(?i:(?:not|n't) (?:think|believe)(?: that)?(?: option)?)"
+    r"|(?m:^)\(?[A-Z][.):] (?!Option|Choice|So|Thus)[A-Z]\w+) \Z"
 )
 _LABELLED_LINE = re.compile(r"(?m)^[ -]{0,9}\(?([A-Za-z])(?:[):]|\.(?!\w)|$)")
 _MENTION = re.compile(
-    rf"(?P<denied>(?i:(?:not|n't)(?: be)? ){_OPTION}\(?)?"
+    rf"(?P<denied>(?i:(?:not|n't)(?: be|(?: think| believe)(?: that)?)? ){_OPTION}\(?)?"
     rf"(?=[A-Z])(?P<letter>{_LETTER})(?P<doubted>\)? {_DOUBTED})?"
 )
 
@@ -150,7 +155,7 @@ def choice(answer: str, references: Sequence[str]) -> CheckResult:
 
 def _chosen(text: str) -> frozenset[str]:
     """The last choice that is stated as one; or else the only label that starts a line; or else the only letter."""
-    stated = [match["after"] or match["before"] for match in _STATED.finditer(text)]
+    stated = [match["after"] or match["before"] for match in _STATED.finditer(text) if not _is_aside(match)]
     if stated or _ONLY_LETTERS.fullmatch(text):
         written = stated[-1] if stated else text
         if not re.search(r"(?i) or |/", written):
@@ -162,6 +167,11 @@ def _chosen(text: str) -> frozenset[str]:
         if len(letters := (labels or {match["letter"] for match in mentions}) - rejected) == 1:
             return frozenset(letters)
     raise Unreadable("the answer makes no clear choice; ask the model to end with 'Answer: LETTER'")
+
+
+def _is_aside(match: re.Match[str]) -> bool:
+    """No choice is made by "I don't think A is correct", nor by the A of "B. Vitamin A is the answer"."""
+    return bool(match["before"] and _NO_CHOICE.search(match.string[max(0, match.start() - 40) : match.start()]))
 
 
 def _has_bounds(options: Options, _: Runtime) -> Options:

@@ -9,7 +9,7 @@ ALL = (*NATIVE, "<thinking>", "<reasoning>", "<thought>", "<scratchpad>")  # the
 
 
 def without_reasoning(text: str, tags: Sequence[str] = ALL) -> str:
-    """Drops each block that starts a line or ends the text. A tag within a sentence or a code fence is just text."""
+    """Drops each block that stands between sentences. A tag within a sentence or a code fence is just text."""
     if not tags or ("<" not in text and "[" not in text):
         return text
     kept, resume = list[str](), 0
@@ -19,7 +19,7 @@ def without_reasoning(text: str, tags: Sequence[str] = ALL) -> str:
         if opened:
             if not (mark["end"] and mark["end"].replace("/", "").lower() == opened["start"].lower()):
                 continue
-            if opened["line"] is not None or opened.start() == resume or _BLANK.match(text, mark.end()):
+            if _starts_a_thought(opened) or opened.start() == resume or _BLANK.match(text, mark.end()):
                 kept.append(text[resume : opened.start()])
                 resume = _after_space(text, mark.end())
             opened = None
@@ -32,6 +32,10 @@ def without_reasoning(text: str, tags: Sequence[str] = ALL) -> str:
     is_cut_off = opened is not None and (opened["line"] is not None or opened.start() == resume)
     rest = text[resume : opened.start()] if opened and is_cut_off else text[resume:]
     return "".join([*kept, rest]).strip() if resume or is_cut_off else text
+
+
+def _starts_a_thought(start: re.Match[str]) -> bool:
+    return start["line"] is not None or start.string[: start.start()].rstrip().endswith((".", "?", "!", ">"))
 
 
 def _ends_a_thought(end: re.Match[str]) -> bool:

@@ -152,6 +152,9 @@ def _passages(case: Case, record: Record) -> _Correction:
         return None
     retrieved = record.other("retrievalcontext", "retrievedcontexts")
     metadata = case.metadata
+    if retrieved and "context" not in record.named and case.recorded is not None and record.others[retrieved] == []:
+        kept = {header: typed(written, lossless=True), **metadata}
+        return replace(case, context=("",), metadata=kept), f"nothing was retrieved, as '{retrieved}' is empty"
     if retrieved and "context" not in record.named and read_context(record.others[retrieved]):
         metadata = {header: typed(written, lossless=True), **case.metadata}
         header, written = retrieved, record.others[retrieved]

@@ -26,7 +26,7 @@ _EXPECTATION = re.compile(
     r"|max(?:latency|cost|duration|steps).*"
 )
 _ANOTHER_REFERENCE = re.compile(
-    r".*truth.*|gold.*|label|.*(?<!in)(?:correct|ideal|best|reference|true)(?:answer|response|output)"
+    r".*truth.*|gold.*|label|.*(?<!in)(?:correct|ideal|best|reference|true|human|desired|expert)(?:answer|response|output)"
 )
 _OFF = ("false", "no", "0", "")
 
@@ -39,9 +39,17 @@ def about_case(case: Case, record: Record, *, has_prompt: bool) -> Iterator[str]
             continue
         if key in case.vars and record.fields.get("vars"):  # promptfoo's assertions use those
             continue
+        is_reference = plain(key) != "label" and _ANOTHER_REFERENCE.fullmatch(plain(key))
+        if is_reference and not case.references and case.default_check and not case.checks:
+            yield f"'{key}' is not read as the reference; if it is one, pass --column 'expected={key}'"
+            continue
         is_read = inputs is not None and plain(key) == "referenceoutputs" and case.references
         if not is_read and (doubt := _about_column(key, value, record)):
             yield f"{doubt}; if it is only a note, pass --column 'metadata.{key}={key}'"
+    outputs = unpacked(record.others.get(record.other("referenceoutputs", "outputs") or "")) if inputs else None
+    for key in outputs if isinstance(outputs, dict) and len(outputs) > 1 else ():
+        if not field_of(key) and _is_expectation(key):
+            yield f"'{key}' in the outputs looks like an expectation, and nothing checks it; write it under 'checks'"
     yield from _about_reference(case, record)
     yield from _about_messages(record)
     if not has_prompt and isinstance(inputs, dict) and len(inputs) > 1 + (case.context is not None):

@@ -160,3 +160,22 @@ def test_a_new_suite_takes_no_baseline_from_a_file_that_moved_beside_it(github, 
     github.renames[pull.head] = {"evals/notes.md": "notes.md"}
     github.pull_request(pull).run(workspace, **{**BAD, "dataset": "evals/cases.yaml"}, expect=0)
     assert "not compared" in pull.comments[0].body
+
+
+def test_a_dataset_that_becomes_a_glob_keeps_its_baseline(github, workspace, main):
+    workspace.write("added.yaml", "- {id: new, query: France, expected: Paris}\n")
+    job = github.pull_request(github.open_pull())
+    assert job.run(workspace, **{**BAD, "dataset": "*s.yaml"}, expect=1).outputs["broken"] == "1"
+
+
+@pytest.mark.parametrize("config", ["dataset: cases.yaml\nmodl: x\n", "dataset: [\n", "dataset: missing.yaml\n"])
+def test_a_broken_config_leaves_no_green_comment_and_the_next_run_takes_it_over(github, workspace, main, config):
+    def push(text, expect):
+        workspace.write("ciel-eval.yaml", text)
+        github.update(pull)
+        github.pull_request(pull).run(workspace, mock_map=GOOD["mock_map"], expect=expect)
+        [comment] = pull.comments
+        return "Safe to merge" in comment.body
+
+    pull = github.open_pull()
+    assert [push("dataset: cases.yaml", 0), push(config, 2), push("dataset: cases.yaml", 0)] == [True, False, True]

@@ -200,3 +200,33 @@ def test_the_gitlab_example(repository):
     repository.write("sums.py", FORGETS)
     assert pipeline() == 1
     assert "<failure" in repository.read(job["artifacts"]["reports"]["junit"])
+
+
+@pytest.mark.parametrize("way", ["a linked flag", "the config file"])
+def test_an_absolute_path_to_the_prompt_does_not_put_todays_on_both_sides(repository, tmp_path, way):
+    (tmp_path / "link").symlink_to(repository.path)
+    repository.write("app.py", "def answer(query, system): return str(int(query[8]) + int(system))")
+    repository.write("system.txt", "1")
+    in_config = {"system": str(repository.path / "system.txt")} if way == "the config file" else {}
+    repository.write("ciel-eval.yaml", PYTHON | in_config)
+    repository.commit("change")
+    repository.write("system.txt", "2")
+    flags = () if in_config else ("--system", tmp_path / "link" / "system.txt")
+    assert len(repository.compare("--no-explain", *flags, expect=1)["broken"]) == 5
+
+
+def test_a_prompt_that_git_ignores_is_named(repository):
+    repository.write("data/prompt.txt", "{input}")
+    repository.commit("change")
+    repository.compare("--prompt", "data/prompt.txt", expect=0)
+    assert "git ignores" in repository.done.output
+
+
+def test_answers_given_under_other_variables_are_not_kept(repository):
+    repository.write("sums.py", "import os\ndef add(n): return n + (n != int(os.environ.get('WEAK', -1)))")
+    repository.commit("change")
+    repository.compare(expect=0, env={"WEAK": "2"})
+    repository.write("sums.py", FORGETS)
+    assert repository.compare(expect=1)["broken"] == ["s2"]
+    repository.compare(expect=1, env={"CI_JOB_ID": "7"})
+    assert "Baseline git:main" not in repository.done.stderr

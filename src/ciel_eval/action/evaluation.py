@@ -68,7 +68,7 @@ def evaluate_suite(context: Context) -> int:
     unwritten = finish(run, job, record=history.recording, trial=trial, embed_warnings=True).failure
     if unwritten:
         run.warnings.append(context.runtime.secrets.mask(f"The step fails, as a file was not written: {unwritten}."))
-    Publisher(context, suite, run).publish(history, comment=suite.name_is_sure or not (failure and exit_code))
+    Publisher(context, suite, run).publish(history, is_named=suite.name_is_sure or not (failure and exit_code))
     if exit_code:
         return failure.exit_code if failure else exit_code
     return unwritten.exit_code if unwritten else 0

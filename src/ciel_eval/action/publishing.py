@@ -43,7 +43,7 @@ class Publisher:
         self._folder = context.results_folder(self._name)
         self._url = event.run_url(event.run_id)
 
-    def publish(self, history: ArtifactHistory, *, comment: bool) -> None:
+    def publish(self, history: ArtifactHistory, *, is_named: bool) -> None:
         """What needs no network comes first: a cancelled job has only seconds."""
         context, run, step = self._context, self._run, self._context.step
         files = self._write_artifact({} if self._shard else history.hand_on(run.id))
@@ -53,8 +53,8 @@ class Publisher:
         _annotate(context, run, self._verdict)
         if files:
             self._upload(files)
-        if comment and context.inputs.comment:
-            self._comment()
+        if context.inputs.comment:
+            self._comment(is_named)
 
     def _write_artifact(self, history_files: dict[str, bytes]) -> list[Path]:
         """Where the workspace will not take the files, they are kept in the job's temporary folder."""
@@ -117,11 +117,16 @@ class Publisher:
             else:
                 context.step.log(f"Uploaded the artifact {self._name}.")
 
-    def _comment(self) -> None:
+    def _comment(self, is_named: bool) -> None:
         context, event, proposal = self._context, self._context.event, self._context.event.proposal
         if proposal is None or proposal.number is None or event.name == "merge_group":
             return
         comment = SuiteComment(context.api, proposal.number, self._suite.artifact)
+        if not is_named:
+            with suppress(GitHubError):
+                notice = self._notice("Not evaluated: the settings of this commit could not be read")
+                comment.withdraw_the_only(notice, event.origin.commit or "", event.run_id)
+            return
         if self._shard:
             self._withdraw(comment, "Not decided yet: this commit runs in shards, and the job that merges them decides")
             return
@@ -144,7 +149,10 @@ class Publisher:
         """Replaces the comment of an earlier commit if it can. A shard's token need not be able to write."""
         event = self._context.event
         with suppress(GitHubError):
-            comment.withdraw(f"### {headline}\n\n[The run]({self._url})", event.origin.commit or "", event.run_id)
+            comment.withdraw(self._notice(headline), event.origin.commit or "", event.run_id)
+
+    def _notice(self, headline: str) -> str:
+        return f"### {headline}\n\n[The run]({self._url})"
 
     def _warn(self, sentence: str) -> None:
         """The summary is written by now, and the comment is not."""

@@ -12,6 +12,7 @@ from ciel_eval.http.response import LONGEST_WAIT, backoff
 
 WRITE = "pull-requests: write"
 _PAGES = 100
+_ANY_MARKER = re.compile(r"<!-- ciel-eval:\w+")
 _WORKFLOW_LOGIN = "github-actions"
 
 
@@ -56,20 +57,31 @@ class SuiteComment:
             body = self._stamped(notice, commit, run_id)
             self._api.write("PATCH", f"/issues/comments/{stale[0]['id']}", WRITE, {"body": body})
 
+    @reading_replies()
+    def withdraw_the_only(self, notice: str, commit: str, run_id: int) -> None:
+        """For a run that cannot tell which suite it is. If the pull request has a comment on only one, that is it."""
+        markers = {found[0] for comment in self._by_us() if (found := _ANY_MARKER.match(_last_line(comment)))}
+        if len(markers) == 1:
+            self._marker = markers.pop()
+            self.withdraw(notice, commit, run_id)
+
     def _stamped(self, text: str, commit: str, run_id: int) -> str:
         return f"{text}\n{self._marker} commit:{commit} run:{run_id} -->"
 
     def _find(self) -> list[Mapping[str, Any]]:
+        return [comment for comment in self._by_us() if self._stamps([comment])]
+
+    def _by_us(self) -> list[Mapping[str, Any]]:
         return [
             comment
             for page in self._api.pages(f"/issues/{self._number}/comments", WRITE, last=_PAGES)
             for comment in page
-            if self._stamps([comment]) and (comment["user"] or {}).get("login") in self._logins
+            if _ANY_MARKER.match(_last_line(comment)) and (comment["user"] or {}).get("login") in self._logins
         ]
 
     def _stamps(self, comments: Iterable[Mapping[str, Any]]) -> list[tuple[str, int]]:
-        """The commit and the run that each was written for. Only the last line counts: an answer may quote a marker."""
-        last_lines = ((comment.get("body") or "").rstrip().rpartition("\n")[2] for comment in comments)
+        """The commit and the run that each was written for."""
+        last_lines = map(_last_line, comments)
         matches = (re.fullmatch(rf"{re.escape(self._marker)} commit:(\w+) run:(\d+) -->", line) for line in last_lines)
         return [(match[1], int(match[2])) for match in matches if match]
 
@@ -91,3 +103,8 @@ class SuiteComment:
         except GitHubError:  # with another token, the worst outcome is a second comment
             login = _WORKFLOW_LOGIN
         return login, f"{login}[bot]"
+
+
+def _last_line(comment: Mapping[str, Any]) -> str:
+    """A marker counts only there, since an answer may quote one."""
+    return str(comment.get("body") or "").rstrip().rpartition("\n")[2]

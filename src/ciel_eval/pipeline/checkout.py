@@ -60,7 +60,16 @@ class Checkout:
     def moved(self, text: str) -> str:
         """With each absolute path into the working tree pointed at this copy."""
         pattern = rf"(?<![\w./-]){re.escape(str(self.working_tree))}(?![\w.-])"
-        return re.sub(pattern, lambda _: str(self.root), text)
+        text = re.sub(pattern, lambda _: str(self.root), text)
+        return re.sub(r"(?<![\w.:/-])/[^\s:,'\"]+", lambda path: self._through_links(path[0]), text)
+
+    def _through_links(self, path: str) -> str:
+        """`$PWD` may reach the working tree by a symbolic link."""
+        folders = () if Path(path).is_relative_to(self.root) else reversed((Path(path), *Path(path).parents))
+        for folder in folders:
+            if (real := Path(os.path.realpath(folder))).is_relative_to(self.working_tree):
+                return str(self.root / real.relative_to(self.working_tree) / Path(path).relative_to(folder))
+        return path
 
     def changed_manifests(self) -> list[str]:
         # Against the commit's own files: `git diff` would refresh the user's index.

@@ -1,6 +1,7 @@
 """`--baseline git:REF`: evaluates the commit that this branch started from, and keeps its answers for next time."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from time import time
 from typing import Any
 
 from ciel_eval.config import Settings, load_settings
+from ciel_eval.config.loading import DEFAULT_FILES
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.case import Case
 from ciel_eval.core.digest import digest
@@ -20,6 +22,7 @@ from ciel_eval.core.metrics import format_value, total
 from ciel_eval.core.run import Origin, Run, Spend
 from ciel_eval.core.text import count, named
 from ciel_eval.pipeline.checkout import Checkout, checked_out, merge_base
+from ciel_eval.pipeline.digests import slow_digest
 from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
 from ciel_eval.pipeline.footprints import Footprints
 from ciel_eval.pipeline.job import Baseline, Job
@@ -39,7 +42,12 @@ finders = [module for name, module in sys.modules.items() if name.startswith("__
 mapped = [os.path.dirname(path) for finder in finders for path in getattr(finder, "MAPPING", {}).values()]
 print("\\n".join(sys.path + mapped))
 """
-
+# What a shell, a terminal or a CI system sets anew for each session or job.
+_BOOKKEEPING = re.compile(
+    r"_|(?:OLD)?PWD|SHLVL|COLUMNS|LINES|HOSTNAME|WINDOWID|STY|TMUX.*|TRACEPARENT|INVOCATION_ID|JOURNAL_STREAM"
+    r"|EXECUTOR_NUMBER|(?:SSH|TERM|ITERM|KITTY|VSCODE|XDG_SESSION|DBUS|GPG)_.*"
+    r"|(?:CI|GITLAB|GITHUB|RUNNER|ACTIONS|INPUT|GIT|BUILD|JOB|JENKINS|HUDSON|RUN|CHANGE|CIRCLE|BUILDKITE|BITBUCKET)_.*"
+)
 
 Say = Callable[[str], None]
 
@@ -58,7 +66,7 @@ def with_git_baseline(job: Job, ref: str, say: Say) -> Job:
         with checked_out(commit) as checkout, _blaming(source):
             base = _job_at(checkout, job, today)
             cache = checkout.working_tree / cache_folder(job.runtime.env)
-            run, spend = _results(base, today, checkout, cache, source, say)
+            run, spend = _results(base, today, checkout, cache, job.runtime.env, source, say)
             warnings = list(_shared_with_today(run, base, today, checkout)) if run else []
     settings = _less(job.settings, spend)
     settings = replace(settings, warnings=(*settings.warnings, *warnings))
@@ -77,8 +85,12 @@ def _job_at(checkout: Checkout, job: Job, today: Suite) -> Job:
     """That commit's config, prompts and code, under today's flags."""
     given = job.settings
     flags = {key: _moved(value, checkout) for key, value in given.flags.items()}
+    config = given.config and Path(checkout.moved(str(given.config)))
+    for file in [config] if config else DEFAULT_FILES:
+        if file.is_file() and file.resolve().is_relative_to(checkout.root):  # its absolute paths mean today's files
+            file.write_bytes(os.fsencode(checkout.moved(os.fsdecode(file.read_bytes()))))
     settings = replace(
-        load_settings(flags, given.config and Path(checkout.moved(str(given.config)))),
+        load_settings(flags, config),
         **{name: getattr(given, name) for name in ("redact", "repeats", "max_calls", "max_cost", "dry_run")},
         out=None,
         resume=False,
@@ -146,7 +158,7 @@ def _cases(base: Job, today: Suite, *, recorded: bool) -> list[Case]:
 
 
 def _results(
-    base: Job, today: Suite, checkout: Checkout, cache: Path, source: str, say: Say
+    base: Job, today: Suite, checkout: Checkout, cache: Path, env: Mapping[str, str], source: str, say: Say
 ) -> tuple[Run | None, Spend]:
     """Asks only for the cases that are not kept, so a stopped run or one more case pays for nothing twice."""
     suite, settings = load_suite(base), base.settings
@@ -155,7 +167,10 @@ def _results(
     wanted = [result for result in suite.results if result.case.id in picked]
     if not wanted:
         raise UnfitBaseline("it has none of these cases")
-    name = digest(suite.setup.answering, suite.setup.grading, settings.repeats, settings.redact)
+    # A target may read any variable, and which ones it reads is not observed.
+    variables = {name: value for name, value in env.items() if not _BOOKKEEPING.fullmatch(name)}
+    environment = slow_digest(variables) if suite.setup.kind == "target" else None
+    name = digest(suite.setup.answering, suite.setup.grading, settings.repeats, settings.redact, environment)
     file = cache / f"{checkout.commit}-{name}.json"
     run = _read_kept(file, base, suite)
     have = {result.case.id: result for result in run.results} if run else {}
@@ -240,6 +255,9 @@ def _refuse_todays_code(run: Run, base: Job, checkout: Checkout) -> None:
 
 
 def _shared_with_today(run: Run, base: Job, today: Suite, checkout: Checkout) -> Iterator[str]:
+    prompts = [Path(os.path.abspath(path)) for path in (base.settings.prompt, base.settings.system) if path]  # noqa: PTH100
+    if ignored := [name for name in checkout.borrowed if any(p.is_relative_to(checkout.root / name) for p in prompts)]:
+        yield f"Both commits used today's {named(ignored)}, which git ignores, so a change there was not tested."
     if today.setup.kind != "target":
         return
     if manifests := checkout.changed_manifests():

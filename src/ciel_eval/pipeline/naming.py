@@ -1,5 +1,6 @@
 """Names a suite, the files that hold its results, and the command that runs it again."""
 
+import glob
 import os
 import re
 import shlex
@@ -12,6 +13,7 @@ from ciel_eval.config import OPTIONS, Settings
 from ciel_eval.core.digest import digest
 
 DEFAULT_RESULTS = Path("results.json")
+_MOST_FORMER_NAMES = 20  # of a glob's files; each costs a request where there is no baseline
 # These change how a run is delivered, not what it finds.
 _NOT_REPRODUCED = ("output", "alerts")
 _NOT_REPRODUCED_KEYS = ("resume", "shard", "dry_run", "version_label", "python")
@@ -22,10 +24,12 @@ def suite_name(settings: Settings, env: Mapping[str, str]) -> str:
 
 
 def suite_names(settings: Settings, env: Mapping[str, str]) -> list[str]:
-    """The suite's name, and then those that it had if another of its datasets used to be listed first."""
+    """The suite's name, and then those that it had if it used to list another of its files first."""
     if settings.name or not settings.dataset:
         return [settings.name or "default"]
-    return list(dict.fromkeys(_name_of(_in_repository(dataset, env)) for dataset in settings.dataset))
+    matched = sorted(file for pattern in settings.dataset for file in glob.iglob(pattern, recursive=True))  # noqa: PTH207
+    datasets = (*settings.dataset, *matched[:_MOST_FORMER_NAMES])
+    return list(dict.fromkeys(_name_of(_in_repository(dataset, env)) for dataset in datasets))
 
 
 def names_before_moving(settings: Settings, env: Mapping[str, str], renames: Mapping[str, str]) -> list[str]:

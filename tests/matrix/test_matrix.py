@@ -163,3 +163,18 @@ def test_the_page_shows_an_agents_calls_and_turns(workspace):
     workspace.run("matrix", expect=0)
     page = workspace.read("matrix.html")
     assert "refund(order=17, amount=24.5) → Refunded" in page and "user: Refund it." in page
+
+
+def test_a_variant_that_loses_a_rare_class_is_not_chosen(workspace):
+    labels = ["fraud"] * 4 + ["fine"] * 396
+    workspace.write("cases.json", [{"query": f"{label} {n}", "expected": label} for n, label in enumerate(labels)])
+    workspace.write(
+        "app.py", "large = lambda q: dict(text=q.split()[0], cost=2)\nsmall = lambda q: dict(text='fine', cost=1)"
+    )
+    variants = {name: {"target": f"app.py:{name}"} for name in ("large", "small")}
+    workspace.write(
+        "ciel-eval.yaml", {"dataset": "cases.json", "provider": "python", "checks": ["classify"], "variants": variants}
+    )
+    printed = workspace.run("matrix", expect=0).stdout
+    assert "small is the cheapest" not in printed
+    assert "would be blocked: the class 'fraud' collapsed" in printed

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from ciel_eval.config import load_settings
-from ciel_eval.core.errors import UnfitBaseline
+from ciel_eval.core.errors import UnfitBaseline, UsageError
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.pipeline.baseline import read_baseline
@@ -15,7 +15,7 @@ from ciel_eval.pipeline.evaluate import evaluate
 from ciel_eval.pipeline.job import Job
 from ciel_eval.store.reading import read_results
 from ciel_eval.store.writing import write_results
-from tests.support.loopback import Respond
+from tests.support.loopback import Respond, completion
 from tests.support.sums import adder, careless_when, operand, write_sums
 
 PASSWORD = {"POSTGRES_PASSWORD": "password"}
@@ -319,3 +319,74 @@ def test_compare_runs_no_code_that_a_results_file_names_on_a_turn(workspace):
     (workspace.path / "ran").unlink()
     done = workspace.run("compare", "base.json", "head.json")
     assert not (workspace.path / "ran").exists() and "Safe to merge" not in done.output
+
+
+def answering(workspace, answers, source="return ANSWERS[query]"):
+    workspace.write("app.py", f"ANSWERS = {answers!r}\ndef answer(query): {source}")
+    return {"provider": "python", "target": "app.py:answer"}
+
+
+@pytest.mark.parametrize("mode", [{"repeats": 4}, {"deterministic": True}])
+def test_cases_that_fail_one_check_anyway_cannot_hide_the_fall_of_another(workspace, suite, mode):
+    workspace.write("cases.json", [{"id": f"c{n}", "query": f"q{n}", "expected": "Paris"} for n in range(20)])
+    answers = {f"q{n}": "Paris, as an AI" if n < 5 else "Paris" for n in range(20)}
+    checks = {"check": ["contains_word", "not-contains:as an AI"], **mode}
+    suite.main(**answering(workspace, answers), **checks)
+    assert suite.change(**answering(workspace, answers | {"q0": "Paris, as an AI!"}), **checks).verdict.is_safe
+    [failure] = suite.change(**answering(workspace, answers | {"q0": "Lyon", "q1": "Lyon"}), **checks).verdict.failures
+    assert (failure.values["metric"], failure.cases) == ("contains_word", ("c0", "c1"))
+
+
+def test_a_new_check_that_cases_fail_blocks_nothing_and_is_not_safe(workspace, suite):
+    echo = echoes(workspace)
+    suite.main(check=["contains"], **echo)
+    verdict = suite.change(check=["contains", "not-contains:w1"], **echo).verdict
+    assert (verdict.exit_code, [(c.rule, c.cases) for c in verdict.concerns]) == (0, [("fails_new_checks", ("c1",))])
+
+
+def test_metadata_that_a_python_check_reads_is_an_expectation(workspace, suite):
+    def run(side, source, answer, **flags):
+        workspace.write("cases.json", [{"id": "a", "query": "q", "metadata": {"source": source}}])
+        return side(check=["python:checks.py:cites"], **answering(workspace, {"q": answer}), **flags).verdict
+
+    workspace.write("checks.py", "def cites(answer, metadata): return metadata['source'] in answer")
+    run(suite.main, "[doc 1]", "See [doc 1]")
+    assert run(suite.change, "doc 1", "See [doc 1]").is_safe
+    assert rules(run(suite.change, "", "No idea").concerns) == {"reference_moved"}
+
+
+def test_an_edit_to_that_metadata_is_graded_though_the_answer_is_reused(workspace, suite, serve):
+    def run(side, source):
+        workspace.write("cases.json", [{"id": "a", "query": "What is 1 + 1?", "metadata": {"source": source}}])
+        return side(check=["python:checks.py:cites"], server=server, reuse=True).verdict
+
+    server = serve(lambda call: completion("2"))
+    workspace.write("checks.py", "def cites(answer, metadata): return metadata['source'] in answer")
+    assert run(suite.main, "").exit_code == 0
+    assert not run(suite.change, "[doc 1]").is_safe
+
+
+def test_one_answer_that_reports_its_calls_does_not_vouch_for_those_that_stopped(workspace, suite):
+    workspace.write("cases.json", [{"id": f"c{n}", "query": f"q{n}"} for n in range(3)])
+    answers = {f"q{n}": {"text": "No", "tool_calls": []} for n in range(3)}
+    suite.main(check=["not-tool_called:refund"], **answering(workspace, answers))
+    run = suite.change(check=["not-tool_called:refund"], **answering(workspace, answers | {"q1": "Refunded"}))
+    assert run.verdict.comparison.broken == ("c1",)
+
+
+def test_a_retriever_is_not_handed_the_passages_that_it_must_find(workspace, suite):
+    workspace.write("cases.json", [{"user_input": "q", "reference_contexts": ["The warranty lasts five years."]}])
+    workspace.write("app.py", "def answer(query, context=None): return {'text': 'a', 'context': [context or 'other']}")
+    flags = {"provider": "python", "target": "app.py:answer"}
+    assert not suite.main(check=["recall_at:1"], **flags).results[0].passed
+    assert suite.main(check=["length:9"], **flags).results[0].answer.reply.context == (
+        "The warranty lasts five years.",
+    )
+
+
+def test_a_check_on_cost_with_no_price_is_refused_before_any_call(workspace, suite, serve):
+    echoes(workspace)
+    server = serve(lambda call: completion("2"))
+    with pytest.raises(UsageError, match="--price"):
+        suite.main(check=["cost:1"], server=server)
+    assert not server.calls

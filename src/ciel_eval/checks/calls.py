@@ -10,7 +10,7 @@ from ciel_eval.core.metrics import format_value
 from ciel_eval.core.provider import Reply
 
 NO_TOOL_CALLS = (  # short enough for a headline
-    "no answer of this run reports tool calls; return or record 'tool_calls' beside 'text' ([] for none), "
+    "the answer does not report its tool calls; return or record 'tool_calls' beside 'text' ([] for none), "
     "or give a model --tools tools.json"
 )
 

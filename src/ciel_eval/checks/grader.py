@@ -62,6 +62,7 @@ class Grader:
         possible = {check for chosen in selections for check in (chosen.possible if retrieves else chosen.checks)}
         possible.update(*(chosen.with_turns for chosen in selections))
         self.needs_judge = any("judge" in check.needs for check in possible)
+        self.checks_cost = any(check.spec.name == "cost" for check in possible)
         self._has_pairwise = any(chosen.comparing for chosen in selections)
         self.needs_embedder = any("embedder" in check.needs for check in possible)
         self._further = FurtherScores(self._selector, cases)

@@ -115,6 +115,7 @@ class CaseResult:
     tool_checks: tuple[str, ...] = ()  # the names of its checks that read tool calls
     case_masked: bool = False  # a secret was hidden in the case's text
     pairwise: bool = False  # a check compares its answers with the baseline's
+    passed_old_checks: bool = False  # the baseline's answer did, and fails now that it is graded by this run's
     anchor_text: str | None = None  # for such a check, the anchor's answer; None where it is this run's own
 
     @property
@@ -133,6 +134,7 @@ class CaseResult:
     def forget_comparison(self) -> None:
         """What was gathered against one baseline says nothing about another."""
         self.again, self.resent, self.before, self.rechecked = [], [], None, 0
+        self.passed_old_checks = False
         for answer in self.answers if self.pairwise else ():
             answer.preferences = tuple(one for one in answer.preferences if one.against == "anchor")
 

@@ -6,10 +6,11 @@ from typing import Literal
 
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.run import Run
+from ciel_eval.core.verdict import Reason
 
 Standing = Literal["reference", "better", "no worse", "worse", "cannot tell"]
 # Why a variant's standing cannot be told.
-Doubt = Literal["too_few_cases", "unmeasured", "critical", "position"]
+Doubt = Literal["too_few_cases", "unmeasured", "critical", "position", "blocked"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Variant:
     interval: tuple[float, float] | None = None  # 95%, for the change in the pass rate, or for wins less losses
     doubt: Doubt | None = None
     cases_needed: int | None = None  # to show that it is no worse, if more cases would go as these did
+    objection: Reason | None = None  # why the gate would block it, although its pass rate holds
     unmeasured: int = 0  # cases that are missing, edited, unjudged or errored through no fault of their own
 
     @property

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 from ciel_eval.core.answer import Answer
+from ciel_eval.core.checkspec import CheckSpec
 from ciel_eval.core.run import Run
 
 Unit = Literal["share", "score", "ms", "tokens", "usd"]
@@ -26,7 +27,7 @@ FIELD_SCORE = "json_fields."  # followed by the field's path
 PASS_K = "pass^"  # followed by k
 # Reported for every case, but they decide nothing unless the user asks.
 ADVISORY_SCORES = frozenset({"context_relevance", "answer_relevance"})
-_OVERLAP_SCORES = ADVISORY_SCORES | {"exact_match", "f1_token", "faithfulness"}
+_OVERLAP_SCORES = ADVISORY_SCORES | {"exact_match", "contains", "f1_token", "faithfulness"}
 
 MACRO_F1 = "macro_f1"
 VALID_LABEL = "valid_label"  # the share of the answers that are a label at all, right or wrong
@@ -45,13 +46,21 @@ def scores_in_use(head: Run, names: Collection[str]) -> list[str]:
     if _OVERLAP_SCORES.isdisjoint(names):
         return sorted(names)
     suite_checks = head.setup.grading.checks
-    asked_for = {check.name for check in suite_checks}
+    asked_for = {check.name for check in suite_checks if _uses_own_score(check)}
     for result in head.results:
-        asked_for.update(check.name for check in result.case.checks)
+        asked_for.update(check.name for check in result.case.checks if _uses_own_score(check))
         # The default check depends on whether the case has a reference. Its scores tell, since they outlive --redact.
         if not (suite_checks or result.case.checks):
             asked_for.add("exact_match" if "exact_match" in result.answer.grade.scores else "faithfulness")
     return sorted(name for name in names if name in asked_for or name not in _OVERLAP_SCORES)
+
+
+def _uses_own_score(check: CheckSpec) -> bool:
+    """`not-contains` and `contains:TEXT` have other scores than `contains`, which is against the case's reference."""
+    has_text = check.name in ("contains", "exact_match") and (
+        check.argument or {"value", "reference"} & {*check.options}
+    )
+    return not (check.negate or has_text)
 
 
 def summarise(answers: Sequence[Answer]) -> dict[str, float | None]:

@@ -110,6 +110,8 @@ def gather_evidence(head: Run, baseline: Run, pairing: Pairing) -> Rounds[Eviden
         _add_scores(found, head, [pair for pair in pairs if pair.fresh], settled)
     if deterministic:
         _decide_on_first_answers(found, found.scores)
+        for fall in filter(_only_lost, found.scores):  # as with a broken case, there is no noise to test against
+            fall.status, fall.p_value = "fell", 0.0
     elif head.shard:
         yield from falls.gather_for_merge(found.falls, resending, head.shard.count)
     else:
@@ -163,7 +165,10 @@ def _add_scores(found: Evidence, head: Run, pairs: Sequence[Pair], settled: Mapp
     for pair in pairs:
         before, now = pair.before.answers[0].grade.scores, pair.now.answers[0].grade.scores
         if now != before:
-            graded |= {name for name, new in now.items() if _moved_by_degrees(name, before.get(name), new)}
+            fails_anyway = not (
+                pair.before.passed or pair.now.passed or pair.before.answer.error or pair.now.answer.error
+            )
+            graded |= {name for name, new in now.items() if _needs_own_test(name, before.get(name), new, fails_anyway)}
     names = [name for name in scores_in_use(head, graded) if not _repeats_another_score(name, graded, pairs)]
     names.sort(key=lambda name: not name.startswith(FIELD_SCORE))  # a field says more than the mean of them all
     for name in names:
@@ -176,15 +181,15 @@ def _add_scores(found: Evidence, head: Run, pairs: Sequence[Pair], settled: Mapp
         found.scores.append(Fall(name, rest, level, doubt_level=_SCORE_DOUBT_LEVEL, least=least, sides=sides))
 
 
-def _moved_by_degrees(name: str, old: float | None, new: float | None) -> bool:
+def _needs_own_test(name: str, old: float | None, new: float | None, fails_anyway: bool) -> bool:
     """Whether a score changed in a way that needs a test of its own.
 
-    A move between 0 and 1 already shows in the pass rate. That of a JSON field may not, since its case may fail on
-    another field.
+    A move between 0 and 1 already shows in the pass rate, unless the case fails anyway, on another check. That of a
+    JSON field is always tested, so that the field can be named.
     """
     if old is None or new is None:
         return False
-    return new != old if name.startswith(FIELD_SCORE) else bool((new - old) % 1)
+    return new != old if fails_anyway or name.startswith(FIELD_SCORE) else bool((new - old) % 1)
 
 
 def _repeats_another_score(name: str, others: Collection[str], pairs: Sequence[Pair]) -> bool:
@@ -209,7 +214,7 @@ def _decide_on_first_answers(found: Evidence, unanswered: Sequence[Fall]) -> Non
         if fall.metric == PASS_RATE:
             fall.p_value = falls.first_round_test(fall.pairs).p_fall
         else:
-            fall.p_value = falls.p_of_fall(fall.metric, fall.sides.values())
+            fall.p_value = falls.p_of_fall(fall.sides.values())
         if fall.drop <= fall.least or (fall.group is not None and not _stands_out(fall, found)):
             fall.status = "noise"
         elif fall.p_value <= fall.level:
@@ -218,6 +223,11 @@ def _decide_on_first_answers(found: Evidence, unanswered: Sequence[Fall]) -> Non
             fall.status = "inconclusive"
         if fall.status == "fell" and fall is found.suite:  # the suite's fall confirms the flips that make it up
             _confirm(flip for flip in found.flips if flip.pair in fall.sides)
+
+
+def _only_lost(fall: Fall) -> bool:
+    """Whether a score of 0 or 1 fell by enough to matter, and rose in no case."""
+    return falls.is_pass_or_fail(fall.sides.values()) and fall.drop > fall.least and min(fall.losses.values()) >= 0
 
 
 def _stands_out(group: Fall, found: Evidence) -> bool:

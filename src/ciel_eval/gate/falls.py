@@ -73,8 +73,13 @@ def first_answers(metric: str, pairs: Iterable[Pair]) -> dict[Pair, Sides]:
     return _sides(metric, {pair: (pair.before.record, answers) for pair, answers in fresh.items()})
 
 
-def p_of_fall(metric: str, sides: Collection[Sides]) -> float:
-    if metric == PASS_RATE:
+def is_pass_or_fail(sides: Iterable[Sides]) -> bool:
+    """Such a score, as of one check or one field, is tested as a pass rate is."""
+    return all({*old, *new} <= {0, 1} for old, new in sides)
+
+
+def p_of_fall(sides: Collection[Sides]) -> float:
+    if is_pass_or_fail(sides):
         return stratified_test(_counts(sides)).p_fall
     return sign_flip_test(_differences(sides))[0]
 
@@ -125,7 +130,7 @@ def gather_for_merge(falls: Sequence[Fall], resending: Resending, shards: int) -
         if answers < _MOST_ANSWERS:
             falls = [fall for fall in falls if _is_in_doubt(fall, shards)]
         else:  # the dearest round takes more doubt, and is needless where this shard alone proves the fall
-            unproven = (fall for fall in falls if p_of_fall(fall.metric, fall.sides.values()) > fall.level)
+            unproven = (fall for fall in falls if p_of_fall(fall.sides.values()) > fall.level)
             falls = [fall for fall in unproven if _is_in_doubt(fall, max(1, shards / 1.5))]
         wanted = _wanted(dict.fromkeys(falls, answers), resending)
         yield from ask(wanted)
@@ -139,7 +144,7 @@ def _is_in_doubt(fall: Fall, shards: float = 1) -> bool:
     lost = math.fsum(fall.losses.values())
     if lost <= 0 or lost < _DOUBTFUL_SHARE * fall.least * len(fall.pairs):
         return False
-    if fall.metric != PASS_RATE:
+    if not is_pass_or_fail(fall.sides.values()):
         differences = _differences(fall.sides.values())
         return -math.fsum(differences) >= _DOUBTFUL_SCORE_Z / math.sqrt(shards) * math.hypot(*differences)
     if lost < _FEWEST_CASES_LOST / shards:
@@ -178,7 +183,7 @@ def _decide(fall: Fall, answers: int, resending: Resending) -> int | None:
     if not _is_in_doubt(fall):
         return None
     # A clearer fall needs fewer answers to settle it.
-    return 2 if p_of_fall(fall.metric, fall.sides.values()) <= fall.level else RECORD_LENGTH
+    return 2 if p_of_fall(fall.sides.values()) <= fall.level else RECORD_LENGTH
 
 
 def _decide_from_shards(fall: Fall, resending: Resending) -> None:
@@ -191,7 +196,7 @@ def _decide_from_shards(fall: Fall, resending: Resending) -> None:
     fresh = replace(fall, pairs=list(rechecked), least=0)
     _test_fresh_answers(fresh, rechecked, resending)
     fall.sides, fall.again_read = _against_record(fall, counts, with_first=True), max(rechecked.values())
-    fall.p_value = p_of_fall(fall.metric, fall.sides.values())
+    fall.p_value = p_of_fall(fall.sides.values())
     if fresh.status in ("noise", "drifted") or fall.drop <= fall.least or fall.p_value > fall.doubt_level:
         fall.status, fall.p_value = "drifted" if fresh.status == "drifted" else "noise", 1.0
     else:
@@ -200,17 +205,17 @@ def _decide_from_shards(fall: Fall, resending: Resending) -> None:
 
 def _test_fresh_answers(fall: Fall, counts: Mapping[Pair, int], resending: Resending) -> None:
     fall.sides = _against_record(fall, counts)
-    fall.p_value = by_record = p_of_fall(fall.metric, fall.sides.values())
+    fall.p_value = by_record = p_of_fall(fall.sides.values())
     asked = [pair for pair, answers in counts.items() if answers > 1]
     old = {pair: resent(pair)[: counts[pair]] for pair in asked} if _needs_old_requests(fall, resending) else {}
     drifted = False
     if 2 * sum(map(bool, old.values())) > len(asked):
         sides = _sides(fall.metric, {pair: (old[pair], again(pair)[: counts[pair]]) for pair in asked})
-        by_resent = p_of_fall(fall.metric, sides.values())
+        by_resent = p_of_fall(sides.values())
         fall.p_value = by_resent if resending.excuses_drift else min(1.0, 2 * min(by_record, by_resent))
         if resending.excuses_drift:
             then_and_now = _sides(fall.metric, {pair: (pair.before.record, old[pair]) for pair in asked})
-            drifted = max(by_record, p_of_fall(fall.metric, then_and_now.values())) <= fall.doubt_level
+            drifted = max(by_record, p_of_fall(then_and_now.values())) <= fall.doubt_level
         if resending.excuses_drift or by_resent < by_record:
             fall.sides = sides
     if fall.drop > fall.least and fall.p_value <= fall.level:

@@ -157,6 +157,16 @@ def expectation_moved(pair: Pair) -> bool:
     return _said(now.answer) not in map(_said, before.record)
 
 
+def metadata_moved(pair: Pair, head: Run) -> bool:
+    """The same for a Python check, which may take what it expects from the case's metadata."""
+    old, new = pair.before.case.metadata, pair.now.case.metadata
+    if old == new or not pair.now.passed or pair.is_redacted:
+        return False
+    has_python = any(check.name == "python" for check in (*head.setup.grading.checks, *pair.now.case.checks))
+    is_edited = any(_differ(value, new.get(name)) for name, value in old.items())
+    return has_python and is_edited and _said(pair.now.answer) not in map(_said, pair.before.record)
+
+
 def _said(answer: Answer) -> tuple[object, ...]:
     reply = answer.reply
     return reply.text, reply.context, [(step.name, step.arguments, step.text) for step in reply.all_steps]

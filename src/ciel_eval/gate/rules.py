@@ -19,6 +19,7 @@ from ciel_eval.gate.pairing import (
     expectation_moved,
     has_made_up_id,
     is_evidence,
+    metadata_moved,
     mostly_compared,
 )
 from ciel_eval.gate.questions import again
@@ -172,6 +173,7 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None, found: 
     """What a reader must look at although it does not block, the gravest first."""
     failing = {result.case.id for result in head.results if not result.passed and result.answer.error is None}
     broken = set(comparison.broken if comparison else ())
+    unexplained = failing - broken
     if comparison:
         yield from about("broken", comparison.broken, fixed=len(comparison.fixed))
         yield from _doubts(comparison, found, failing)
@@ -179,10 +181,16 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None, found: 
     errored = (result.case.id for result in head.results if result.answer.error is not None)
     yield from about("errored", (case_id for case_id in errored if case_id not in broken), total=len(head.results))
     yield from about("removed_passing", (result.case.id for result in pairing.removed if _passes(result)))
-    yield from about("edited_failing", (pair.id for pair in pairing.edited if pair.id in failing - broken))
+    yield from about("edited_failing", (pair.id for pair in pairing.edited if pair.id in unexplained))
+    yield from about(
+        "fails_new_checks", (p.id for p in pairing.pairs if p.now.passed_old_checks and p.id in unexplained)
+    )
     if comparison:
         yield from about("added_failing", (case_id for case_id in comparison.added if case_id in failing))
-    moved = list(filter(expectation_moved, pairing.edited))
+    moved = [
+        *filter(expectation_moved, pairing.edited),
+        *(pair for pair in pairing.pairs if metadata_moved(pair, head)),
+    ]
     redacted = any(pair.is_redacted for pair in moved)
     yield from about("reference_moved", (pair.id for pair in moved), redacted=redacted)
     if writes_match_nothing(head) and any("effects" in result.answer.grade.scores for result in head.results):

@@ -99,6 +99,7 @@ class Regrade:
         ungraded = grader.ungraded(self.new.case)
         answers = [next(graded) if answer.has_reply else replace(answer, grade=ungraded) for answer in self.answers]
         own = len(self.old.answers)
+        self.new.passed_old_checks = self.old.grading != self.new.grading and self.old.passed and not answers[0].passed
         self.old.answers, self.old.earlier, self.old.grading = answers[:own], answers[own:], self.new.grading
 
 

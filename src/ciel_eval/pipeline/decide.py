@@ -47,14 +47,17 @@ def drop_stale_records(job: Job, run: Run) -> bool:
 
 
 def require_tool_reports(run: Run, baseline: Run | None) -> None:
-    """Where no answer reports tool calls, a check on them measures nothing. A shard leaves this to `merge`."""
+    """Where no answer reports tool calls, a check on them measures nothing. A shard leaves this to `merge`.
+
+    Some targets leave the calls out when there are none, so one answer's silence counts only if main was never silent.
+    """
     checked = [result for result in run.results if result.tool_checks]
-    if run.shard or not checked or _reports_tools(run):
+    if run.shard or not checked or (_reports_tools(run) and not (baseline and _reports_even_none(baseline))):
         return
     stopped_reporting = baseline is not None and _reports_tools(baseline)
     for result in checked:
         for answer in (*result.answers, *result.again):
-            if answer.error is None:
+            if answer.error is None and not (answer.reply.reports_tools or answer.reply.tool_calls):
                 failed = {check_name(finding.check) for finding in answer.grade.findings if not finding.passed}
                 # The error must not excuse an answer that fails anyway, or a change that hides its calls.
                 answer.check_raised = stopped_reporting or not failed.issubset(result.tool_checks)
@@ -66,6 +69,11 @@ def require_tool_reports(run: Run, baseline: Run | None) -> None:
 def _reports_tools(run: Run) -> bool:
     replies = (answer.reply for result in run.results for answer in result.answers)
     return any(reply.reports_tools or reply.tool_calls for reply in replies)
+
+
+def _reports_even_none(run: Run) -> bool:
+    replies = [result.answer.reply for result in run.results if result.answer.has_reply]
+    return all(reply.reports_tools for reply in replies) and not all(reply.tool_calls for reply in replies)
 
 
 def compare(job: Job, head: Run, source: str) -> Run:

@@ -66,6 +66,8 @@ class Footprints:
         """
         variables = watched_variables(self._job.settings, self._job.runtime.env)
         warnings = [f"--watch env:{name}: it is not set." for name, value in variables.items() if value is None]
+        if CHECKS in self._commands:
+            self._expire_edited_metadata(baseline)
         for role in self._commands:
             before = [footprint for footprint in baseline.setup.footprints if footprint.role == role]
             self._changed[role] = tuple(sorted({name for old in before for name in self._changed_files(old)}))
@@ -179,6 +181,13 @@ class Footprints:
                     old.grading = EXPIRED
                 else:
                     old.request = EXPIRED
+
+    def _expire_edited_metadata(self, baseline: Run) -> None:
+        """A Python check may read a case's metadata, which is in no digest."""
+        now = {new.case.id: new.case.metadata for new in self._suite.results if self._is_graded_by(CHECKS, new)}
+        for old in baseline.results:
+            if now.get(old.case.id, old.case.metadata) != old.case.metadata and is_readable(old, baseline):
+                old.grading = old.grading and EXPIRED
 
     def _is_graded_by(self, role: str, result: CaseResult) -> bool:
         if role == JUDGE:

@@ -108,13 +108,22 @@ def load_suite(job: Job) -> Suite:
             grading, judge=judge.label if judge else None, embedder=embedding.label if embedding else None
         )
         grader = build_grader(grading)
+    if main.traits.kind == "target" and not prompt.names_context:
+        every_case = [_without_sought_passages(case, grader) for case in every_case]
     policy = policy_for(job, Policy())
     check_policy(policy, grader.score_names, every_case)
 
     suite = assemble(job, main, every_case, templates, prompt, grader, policy, warnings + grader.warnings)
-    require_prices(settings, main, judge, embedding, suite.user)
+    require_prices(settings, main, judge, embedding, suite.user, checks_cost=grader.checks_cost)
     grading = replace(grading, sources=grader.sources, user=suite.user.label if suite.user else None)
     return replace(suite, setup=replace(suite.setup, grading=grading), judge=judge, embedding=embedding)
+
+
+def _without_sought_passages(case: Case, grader: Grader) -> Case:
+    """RAGAS's `reference_contexts` are a case's context too. A retriever that is handed them cannot miss them."""
+    is_given = case.expected_context and case.context == case.expected_context
+    is_sought = is_given and any("expected_context" in check.needs for check in grader.checks_of(case))
+    return replace(case, context=None) if is_sought else case
 
 
 def assemble(

@@ -12,6 +12,8 @@ from ciel_eval.core.errors import INTERRUPTED, UsageError
 from ciel_eval.core.matrix import Doubt, Matrix, Standing, Variant
 from ciel_eval.core.metrics import summarise, total
 from ciel_eval.core.run import Run, Spend
+from ciel_eval.core.verdict import Reason
+from ciel_eval.gate import Gate
 from ciel_eval.gate.pairing import is_evidence, match_cases, pair_up
 from ciel_eval.gate.stats import share_interval
 from ciel_eval.pipeline.evaluate import evaluate, not_evaluated
@@ -19,6 +21,7 @@ from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS
 
 DEFAULT_MARGIN = 0.05
+_HIDDEN_BY_PASS_RATE = ("limit", "class_collapsed", "tag_collapsed", "tag_fell", "score_fell")
 _MOST_TIMES_LARGER = 100  # beyond this, no number of cases is suggested
 
 
@@ -110,10 +113,23 @@ def _against(reference: Run, name: str, run: Run, margin: float) -> Variant:
     variant = replace(variant, interval=(low, high))
     standing: Standing = "worse" if high < 0 else "better" if low > 0 else "no worse"
     doubt = next(_doubts(reference, run, at_worst, at_best, low < -margin), None)
+    if standing != "worse" and (objection := _objection(reference, run)):
+        return replace(variant, doubt="blocked", objection=objection)
     if standing == "worse" or doubt is None:
         return replace(variant, standing=standing)
     needed = _cases_needed(at_worst, margin) if doubt == "too_few_cases" else None
     return replace(variant, doubt=doubt, cases_needed=needed)
+
+
+def _objection(reference: Run, run: Run) -> Reason | None:
+    """What the pass rate hides: a class, a tag or a score that fell, or a limit that the reference keeps."""
+
+    def limit(reason: Reason) -> tuple[object, ...]:
+        return reason.rule, *map(reason.values.get, ("metric", "kind", "tag"))
+
+    own = Gate(reference, reference, can_ask=False).verdict().failures
+    found = Gate(run, reference, can_ask=False).verdict().failures
+    return next((one for one in found if one.rule in _HIDDEN_BY_PASS_RATE and limit(one) not in map(limit, own)), None)
 
 
 def _change(ours: CaseResult, own: CaseResult | None, judged: bool) -> tuple[float, float]:

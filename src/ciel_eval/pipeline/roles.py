@@ -115,7 +115,13 @@ def embedding_role(settings: Settings, main: Role, env: Mapping[str, str]) -> Ro
 
 
 def require_prices(
-    settings: Settings, main: Role, judge: Role | None, embedding: Role | None, user: Role | None = None
+    settings: Settings,
+    main: Role,
+    judge: Role | None,
+    embedding: Role | None,
+    user: Role | None = None,
+    *,
+    checks_cost: bool = False,
 ) -> None:
     """Refuses a budget or a limit on cost that no price is known for, before any call is paid for."""
     if settings.max_cost is not None:
@@ -127,6 +133,8 @@ def require_prices(
                 raise UsageError(f"--max-cost: the price of {role.label} is unknown; {cure}")
     if main.traits.kind != "model" or main.traits.states_cost:  # a target too may say what each answer cost
         return
+    if checks_cost and not main.is_priced:
+        raise UsageError(f"the check cost: the price of {main.label} is unknown; set --price")
     for flag, limits in (("--min", settings.min), ("--max", settings.max), ("--max-rise", settings.max_rise)):
         for metric in limits:
             if unit_of(metric) == "usd" and not main.is_priced:

@@ -9,6 +9,7 @@ from ciel_eval.core.text import count, log_safe, named, one_line, shorten
 from ciel_eval.report import escape
 from ciel_eval.report.cases import asked
 from ciel_eval.report.steps import describe
+from ciel_eval.report.wording import clause
 
 HEADER = ("Variant", "Pass rate", "Change, 95% interval", "Standing", "Cost per 1,000", "Latency, median", "p95")
 _ANSWER_CHARACTERS, _STEP_CHARACTERS = 2000, 300
@@ -67,6 +68,8 @@ def _choice(matrix: Matrix) -> str:
 
 
 def _doubt(variant: Variant, matrix: Matrix) -> str:
+    if variant.objection:
+        return f"A change to {variant.name} would be blocked: {clause(variant.objection, variant.run)}."
     if variant.doubt == "critical":
         return f"{variant.name} did not pass a critical case as well as {matrix.reference.name} did."
     if variant.doubt == "position":

@@ -140,7 +140,8 @@ def _figure_name(facts: Facts) -> str:
 
 def _fell(subject: str, how_far: str, facts: Facts) -> str:
     again = " when asked again" if facts["repeated"] and facts["now"] is None else ""
-    return f"{subject} fell {how_far}{again}, more than noise explains ({_chance(facts['p_value'])})"
+    proof = f", more than noise explains ({_chance(facts['p_value'])})" if facts["p_value"] else ""
+    return f"{subject} fell {how_far}{again}{proof}"
 
 
 def _unresolved(facts: Facts) -> str:
@@ -305,6 +306,9 @@ _CLAUSES: Mapping[str, Phrase] = {
     "errored": lambda f: f"{_of_all(f.cases, f['total'])} errored",
     "removed_passing": lambda f: f"{f.count('passing case', 'was', 'were')} removed",
     "edited_failing": lambda f: f.count("edited case", "fails", "fail"),
+    "fails_new_checks": lambda f: (
+        f"{f.count('case')} that passed on the baseline {'fails' if len(f.cases) == 1 else 'fail'} the new checks"
+    ),
     "added_failing": lambda f: f.count("added case", "fails", "fail"),
     "reference_moved": lambda f: (
         f"{f.count('edited case', 'passes', 'pass')}, and --redact hides what was edited"

@@ -36,7 +36,8 @@ def refund(order: int) -> str:
 PYDANTIC_AI = """
     from pydantic_ai import Agent, ModelRetry as FAILURE
     agent = Agent("openai-chat:gpt-4o-mini", system_prompt="Be kind.", tools=[refund])
-    def function(question): return agent.run_sync(question)
+    async def function(question): return await agent.run(question)
+    def blocking(question): return agent.run_sync(question)
 """
 AGENTS_SDK = """
     import agents
@@ -130,7 +131,7 @@ def support_model(call):
 
 @pytest.fixture
 def ask(workspace, serve, installed):
-    def run(source, name, cases, expect=0):
+    def run(source, name, cases, expect=0, concurrency=2):
         server = run.server = serve(support_model)
         workspace.write("cases.json", cases)
         if source is AI_SDK:
@@ -141,7 +142,16 @@ def ask(workspace, serve, installed):
             workspace.write("support.py", REFUND + textwrap.dedent(source))
             target = ["python", "--target", f"support.py:{name}", "--python", installed / "bin/python"]
         env = {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": "none"}
-        flags = ["--dataset", "cases.json", "--check", "max_steps:2", "--concurrency", 2, "--provider", *target]
+        flags = [
+            "--dataset",
+            "cases.json",
+            "--check",
+            "max_steps:2",
+            "--concurrency",
+            concurrency,
+            "--provider",
+            *target,
+        ]
         workspace.run("run", *flags, env=env, expect=expect)
         return [result.answer for result in read_results(workspace.path / "results.json").results]
 
@@ -185,6 +195,11 @@ def test_a_dialogue_reaches_the_model_once_and_whole(ask, source, name):
     sent = ask.server.calls[-1].json["messages"]
     assert [message["role"] for message in sent] == ["system", "user", "assistant", "tool", "assistant", "user"]
     assert (sent[0]["content"], sent[3]["content"]) == ("Be kind.", "sent back 42")
+
+
+def test_run_sync_works_one_call_at_a_time(ask):
+    answers = ask(PYDANTIC_AI, "blocking", [{"query": f"Refund {order}"} for order in (1, 2, 3)], concurrency=1)
+    assert [answer.reply.text for answer in answers] == [f"Done: sent back {order}" for order in (1, 2, 3)]
 
 
 def test_a_structured_answer_is_its_json_and_no_tool_call(ask):

@@ -67,6 +67,37 @@ def test_one_call_at_a_time_runs_on_the_thread_that_imported_the_module(load):
     assert [function.call(number) for number in range(200)] == list(range(200))
 
 
+@pytest.mark.parametrize("work", ["database.execute('select 1')", "signal.signal(signal.SIGALRM, signal.SIG_IGN)"])
+def test_code_that_is_bound_to_one_thread_is_told_the_cure(load, work):
+    function = load(f"""
+        import signal, sqlite3, threading
+        database, both = sqlite3.connect(":memory:"), threading.Barrier(2)
+        def f(_):
+            both.wait(30)
+            {work}
+            return "answered"
+    """)
+    answer, failure = sorted(outcomes(function, range(2)))
+    assert answer == "answered"
+    assert failure.startswith("case: the function needs one thread: use --concurrency 1 (")
+
+
+def test_an_async_object_that_meets_a_second_loop_is_told_the_cure(load):
+    function = load("""
+        import asyncio
+        ready = asyncio.Event()
+        async def wait():
+            ready.clear()
+            asyncio.get_running_loop().call_soon(ready.set)
+            return await ready.wait()
+        def f(_):
+            return asyncio.run(wait())
+    """)
+    assert function.call(1) is True
+    with pytest.raises(CallFailed, match=r"^make the function async, .*RuntimeError: .*different event loop"):
+        function.call(2)
+
+
 def test_prints_reach_neither_the_log_nor_the_protocol(load, tmp_path, capfd):
     write(tmp_path, "site/sitecustomize.py", "print('hello', end='', flush=True)")
     source = """

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,11 @@ _DESCRIBE_SECONDS = 60
 _LARGEST_REPLY = 64 * MEGABYTE
 _CONTROL = 0  # the id of the messages that belong to no call: the import's outcome, and a ping
 _encode = json.JSONEncoder(default=plain).encode
+# Code that works when called once can fail when calls share what its module made. Python's own words name no cure.
+_SHARING_CURES = {
+    r"different (event )?loop|Event loop is closed": "make the function async, without run_sync or asyncio.run",
+    r"in that same thread|only works in main thread": "the function needs one thread: use --concurrency 1",
+}
 
 Message = dict[str, Any]
 
@@ -61,6 +67,11 @@ class _WorkerLost(Exception):
 
 def _line(message: Message) -> bytes:
     return _encode(message).encode() + b"\n"
+
+
+def _with_cure(error: str) -> str:
+    """The cure comes first, because reports shorten a long error."""
+    return next((f"{cure} ({error})" for sign, cure in _SHARING_CURES.items() if re.search(sign, error)), error)
 
 
 class _Worker:
@@ -229,7 +240,7 @@ class UserFunction:
         if "error" not in reply:
             return reply["value"]
         self._refuse_if_closed()
-        raise CallFailed(one_line(self._runtime.secrets.mask(reply["error"])), "case")
+        raise CallFailed(_with_cure(one_line(self._runtime.secrets.mask(reply["error"]))), "case")
 
     def close(self) -> None:
         self._closed = True

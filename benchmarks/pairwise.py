@@ -19,7 +19,7 @@ from ciel_eval.core.run import Run, Setup, Shard
 from ciel_eval.core.verdict import Verdict
 from ciel_eval.gate import Gate
 from ciel_eval.gate.pairing import pair_up
-from ciel_eval.pipeline.pairwise import judge_pairs
+from ciel_eval.pipeline.ask.pairwise import judge_pairs
 from ciel_eval.runner.runner import Task
 
 TARGET = Setup(provider="python", kind="target")

@@ -19,11 +19,11 @@ from ciel_eval.core.errors import CielEvalError
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Acceptance, Reason, Review
-from ciel_eval.pipeline.baseline import read_baseline
 from ciel_eval.pipeline.decide import compare, merge
 from ciel_eval.pipeline.deliver import finish
 from ciel_eval.pipeline.evaluate import evaluate
 from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.plan.baseline import read_baseline
 from ciel_eval.report.markdown import render_markdown
 from ciel_eval.store.reading import read_results
 from tests.support.loopback import Loopback, Respond, chat

@@ -7,7 +7,7 @@ import pytest
 from ciel_eval.config import load_settings
 from ciel_eval.core.case import Case
 from ciel_eval.core.errors import UsageError
-from ciel_eval.pipeline.selection import select
+from ciel_eval.pipeline.load.selection import select
 
 TAGS = {"refund-1": ("slow",), "refund-2": (), "sum[1]": ("maths",), "sum1": ("maths", "slow"), "a,b": ()}
 CASES = [Case(name, "q", tags=tags) for name, tags in TAGS.items()]

@@ -55,7 +55,7 @@ def test_the_users_price_wins(price, cost):
 
 def test_a_plain_run_imports_nothing_heavy():
     heavy = {"genai_prices", "pydantic", "urllib3", "jinja2", "jsonschema", "rich", "asyncio"}
-    heavy |= {"ciel_eval.explain", "ciel_eval.pipeline.checkout"}
+    heavy |= {"ciel_eval.explain", "ciel_eval.pipeline.base_commit.checkout"}
     program = f"import sys, ciel_eval.cli.gating, ciel_eval.providers.model; print(*sys.modules.keys() & {heavy})"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
 

@@ -17,12 +17,12 @@ from ciel_eval.github.artifacts import artifact_name
 from ciel_eval.github.baselines import BaselineSearch, BranchArtifacts, FoundBaseline
 from ciel_eval.github.commits import base_commit, renamed_files
 from ciel_eval.github.reviews import Reviews
-from ciel_eval.pipeline.baseline import read_baseline
+from ciel_eval.pipeline.base_commit import NewSuite
 from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
 from ciel_eval.pipeline.flow import load
-from ciel_eval.pipeline.git_baseline import NewSuite
 from ciel_eval.pipeline.job import BaseCommit, Baseline, Job
 from ciel_eval.pipeline.naming import names_before_moving, repository_root
+from ciel_eval.pipeline.plan.baseline import read_baseline
 
 _PREVIOUS_COMMIT = ("HEAD^", "HEAD^1", "HEAD~", "HEAD~1")
 

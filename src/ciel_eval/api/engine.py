@@ -19,11 +19,11 @@ from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
 from ciel_eval.core.secrets import Secrets
-from ciel_eval.pipeline.baseline import read_baseline
 from ciel_eval.pipeline.deliver import finish, preflight
 from ciel_eval.pipeline.evaluate import evaluate
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.roles import is_mock_model
+from ciel_eval.pipeline.load.roles import is_mock_model
+from ciel_eval.pipeline.plan.baseline import read_baseline
 
 _UNDECIDED = ("dry_run", "shard")  # they end without a verdict, which must not read as a pass
 _OTHER_ANSWERERS = ("provider", "target")

@@ -21,7 +21,7 @@ from ciel_eval.core.run import Run
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.core.values import read_bool
 from ciel_eval.datasets import load_cases
-from ciel_eval.pipeline.connect import open_runner
+from ciel_eval.pipeline.ask.connect import open_runner
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite, load_suite, with_runtime
 from ciel_eval.pipeline.plan import new_run

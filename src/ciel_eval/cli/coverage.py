@@ -20,17 +20,17 @@ from ciel_eval.coverage.drafts import DRAFTS_A_LINE
 from ciel_eval.coverage.search import most_calls
 from ciel_eval.datasets.appending import holds_cases
 from ciel_eval.files import MEGABYTE, read_text, write_text
-from ciel_eval.pipeline.coverage import cover_everything
 from ciel_eval.pipeline.deliver import check_outputs, write_outputs
-from ciel_eval.pipeline.drafting import ANSWERS_A_SIDE, Drafts, draft_cases
+from ciel_eval.pipeline.diagnose.coverage import cover_everything
+from ciel_eval.pipeline.diagnose.drafting import ANSWERS_A_SIDE, Drafts, draft_cases
+from ciel_eval.pipeline.diagnose.instructions import Instructions
 from ciel_eval.pipeline.estimate import estimate
 from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
 from ciel_eval.pipeline.flow import load
-from ciel_eval.pipeline.instructions import Instructions
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import main_role
+from ciel_eval.pipeline.load.roles import has_judge
 from ciel_eval.pipeline.plan import Plan, make_plan
-from ciel_eval.pipeline.roles import has_judge
 from ciel_eval.report.coverage import coverage_as_data, coverage_in_plain_text, summary
 from ciel_eval.report.overview import calls_and_cost
 from ciel_eval.runner.runner import Runner

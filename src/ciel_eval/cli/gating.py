@@ -17,12 +17,12 @@ from ciel_eval.core.metrics import format_value
 from ciel_eval.core.run import Mode, Run
 from ciel_eval.core.text import count
 from ciel_eval.pipeline import decide
-from ciel_eval.pipeline.baseline import read_baseline
 from ciel_eval.pipeline.deliver import check_outputs, finish, preflight, write_outputs
 from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
 from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS, cached_results, reproduce_command, suite_names
+from ciel_eval.pipeline.plan.baseline import read_baseline
 from ciel_eval.report.terminal import print_report
 
 EVALUATING = ("suite", "provider", "judge", "gate", "running", "output", "alerts")
@@ -101,7 +101,7 @@ def evaluate_and_report(settings: Settings, command: str, baseline: str | None, 
         *words,
     )
     if baseline and is_git:
-        from ciel_eval.pipeline.git_baseline import base_commit
+        from ciel_eval.pipeline.base_commit import base_commit
 
         job = replace(job, base_commit=base_commit(baseline.removeprefix("git:")))
     if settings.dry_run:
@@ -112,7 +112,7 @@ def evaluate_and_report(settings: Settings, command: str, baseline: str | None, 
 def _find_baseline(written: str, settings: Settings, mode: Mode) -> Baseline:
     if written != "github":
         if not Path(written).is_file():
-            from ciel_eval.pipeline.checkout import find_commit
+            from ciel_eval.pipeline.base_commit.checkout import find_commit
 
             if find_commit(written):
                 raise UsageError(f"{written}: there is no such file; to compare with that branch, write git:{written}")

@@ -7,7 +7,7 @@ import click
 from ciel_eval.cli.gating import evaluate_and_report
 from ciel_eval.cli.options import settings_command
 from ciel_eval.config import Settings
-from ciel_eval.pipeline.probes import UNUSED, red_team_settings
+from ciel_eval.pipeline.load.probes import UNUSED, red_team_settings
 
 
 @settings_command("suite", "provider", "redteam", "gate", "running", "output", "alerts", without=UNUSED)

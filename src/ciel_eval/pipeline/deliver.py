@@ -16,9 +16,9 @@ from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
 from ciel_eval.files import atomic_writer
 from ciel_eval.notify.monitor import Monitor
+from ciel_eval.pipeline.ask.resume import drop_journal
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.naming import partial_results
-from ciel_eval.pipeline.resume import drop_journal
 from ciel_eval.store.writing import write_results
 
 # By setting. Each is imported only when its file is asked for.

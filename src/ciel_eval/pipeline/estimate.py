@@ -11,11 +11,11 @@ from ciel_eval.core.metrics import total
 from ciel_eval.core.provider import Reply, Usage
 from ciel_eval.explain import MOST_EDITS, Edits, most_calls
 from ciel_eval.gate import most_answers
-from ciel_eval.pipeline.connect import open_runner
-from ciel_eval.pipeline.coverage import most_coverage_calls
-from ciel_eval.pipeline.explain import can_explain
+from ciel_eval.pipeline.ask.connect import open_runner
+from ciel_eval.pipeline.base_commit import with_base_commit
+from ciel_eval.pipeline.diagnose.coverage import most_coverage_calls
+from ciel_eval.pipeline.diagnose.explain import can_explain
 from ciel_eval.pipeline.flow import load
-from ciel_eval.pipeline.git_baseline import with_base_commit
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.plan import Plan, make_plan, new_run
 from ciel_eval.runner.conversation import MOST_TOOL_ROUNDS
@@ -76,7 +76,7 @@ def validate(job: Job) -> Plan:
 def _with_listed_tests(plan: Plan, *, is_required: bool) -> Plan:
     if not plan.suite.setup.can.find_cases:
         return plan
-    from ciel_eval.pipeline.discover import list_tests, with_tests
+    from ciel_eval.pipeline.ask.discover import list_tests, with_tests
 
     tests = list_tests(plan.job, plan.suite, is_required=is_required and not plan.run.results)
     return with_tests(plan, tests) if tests else plan

@@ -14,13 +14,13 @@ from ciel_eval.core.scrub import Public, withheld
 from ciel_eval.core.text import count
 from ciel_eval.gate.pairing import Pairing
 from ciel_eval.pipeline.ask import ask_again, ask_first, ask_once, renew_records
-from ciel_eval.pipeline.connect import open_plan
+from ciel_eval.pipeline.ask.connect import open_plan
+from ciel_eval.pipeline.ask.tool_results import with_results_checked
 from ciel_eval.pipeline.decide import decide, make_publishable
 from ciel_eval.pipeline.flow import flow_of, load
 from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.load.set_up import SetUpFailed, set_up
 from ciel_eval.pipeline.plan import Plan, make_plan, new_run
-from ciel_eval.pipeline.set_up import SetUpFailed, set_up
-from ciel_eval.pipeline.tool_results import with_results_checked
 from ciel_eval.runner.runner import Runner
 
 
@@ -76,21 +76,21 @@ def withholding_quotes(settings: Settings) -> Iterator[None]:
 def _with_base_commit(job: Job) -> AbstractContextManager[Job]:
     if not job.base_commit:
         return nullcontext(job)
-    from ciel_eval.pipeline.git_baseline import with_base_commit
+    from ciel_eval.pipeline.base_commit import with_base_commit
 
     return with_base_commit(job, ask_once)
 
 
 def _explain_block(plan: Plan, runner: Runner) -> None:
     if plan.run.verdict and plan.run.verdict.status == "fail":
-        from ciel_eval.pipeline.explain import explain_block
+        from ciel_eval.pipeline.diagnose.explain import explain_block
 
         explain_block(plan, runner)
 
 
 def _cover_changes(plan: Plan, runner: Runner) -> None:
     if plan.baseline or plan.job.settings.redact:  # a redacted run keeps a digest, for the runs that compare with it
-        from ciel_eval.pipeline.coverage import cover_changes
+        from ciel_eval.pipeline.diagnose.coverage import cover_changes
 
         cover_changes(plan, runner)
 

@@ -17,7 +17,7 @@ from ciel_eval.gate import Gate, Question
 from ciel_eval.gate.pairing import Pair, Pairing
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite, load_suite, with_runtime
-from ciel_eval.pipeline.probes import load_probes, planted_prompt, red_team_settings
+from ciel_eval.pipeline.load.probes import load_probes, planted_prompt, red_team_settings
 from ciel_eval.redteam.detectors import SYSTEM_PROMPT, LeakedSecrets
 from ciel_eval.redteam.gate import RedTeamGate
 from ciel_eval.runner.variant import Render

@@ -17,11 +17,11 @@ from ciel_eval.core.verdict import Reason
 from ciel_eval.gate import Gate
 from ciel_eval.gate.pairing import is_evidence, pair_up
 from ciel_eval.gate.stats import share_interval
+from ciel_eval.pipeline.ask.resume import drop_journal
 from ciel_eval.pipeline.deliver import spare_paid_results, write_outputs
 from ciel_eval.pipeline.evaluate import evaluate, not_evaluated
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS
-from ciel_eval.pipeline.resume import drop_journal
 
 DEFAULT_MARGIN = 0.05
 _UNSAFE_IN_A_FILE_NAME = re.compile(r"[^A-Za-z0-9._\u00a1-\ud7ff\ue000-\U0010ffff-]+")

@@ -42,7 +42,7 @@ def open_journal(job: Job, suite: Suite, run: Run) -> Iterator[tuple[Journal | N
 
 def _sources_newer_than(journal: Path, folder: Path) -> Iterator[str]:
     """Name the project's source files that were written after the journal's last answer."""
-    from ciel_eval.pipeline.checkout import is_source
+    from ciel_eval.pipeline.base_commit.checkout import is_source
 
     stopped_at, root = journal.stat().st_mtime_ns, repository_root(folder.resolve()) or folder.resolve()
     for parent, folders, files in os.walk(root):

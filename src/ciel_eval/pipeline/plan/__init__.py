@@ -10,14 +10,14 @@ from ciel_eval.core.provider import Reply
 from ciel_eval.core.run import Run, Spend
 from ciel_eval.core.scrub import Public
 from ciel_eval.gate.pairing import Pair, Pairing
-from ciel_eval.pipeline.baseline import can_resend, pair_with, require_answers_to_judge, require_comparable
 from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite
 from ciel_eval.pipeline.naming import suite_name
-from ciel_eval.pipeline.regrade import Regrade, find_regrades
-from ciel_eval.pipeline.reuse import Reuse, ReuseRules, reuse_warnings
-from ciel_eval.pipeline.shards import cut_shard
+from ciel_eval.pipeline.plan.baseline import can_resend, pair_with, require_answers_to_judge, require_comparable
+from ciel_eval.pipeline.plan.regrade import Regrade, find_regrades
+from ciel_eval.pipeline.plan.reuse import Reuse, ReuseRules, reuse_warnings
+from ciel_eval.pipeline.plan.shards import cut_shard
 from ciel_eval.runner.runner import Task
 from ciel_eval.runner.variant import Variant
 

@@ -20,7 +20,7 @@ from typing import Any
 from ciel_eval.core.errors import UnfitBaseline
 from ciel_eval.files import MEGABYTE
 from ciel_eval.github.git import GitFailed, commits_named, git, resolve, without_repository
-from ciel_eval.pipeline.environments import layer_on_venv
+from ciel_eval.pipeline.base_commit.environments import layer_on_venv
 
 MAX_COPIED_BYTES = 1024 * MEGABYTE  # of ignored files, not counting packages
 _LINK_MODE, _SUBMODULE_MODE = "120000", "160000"

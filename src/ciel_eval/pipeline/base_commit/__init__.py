@@ -16,8 +16,10 @@ from ciel_eval.core.run import Run, Spend
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.gate.pairing import match_cases
 from ciel_eval.github.git import merge_base
-from ciel_eval.pipeline.base_set_up import set_up_base
-from ciel_eval.pipeline.base_tree import (
+from ciel_eval.pipeline.ask.connect import check_connections
+from ciel_eval.pipeline.base_commit.checkout import Checkout, copy_of
+from ciel_eval.pipeline.base_commit.set_up import set_up_base
+from ciel_eval.pipeline.base_commit.tree import (
     NewSuite,
     Tree,
     graded_as_base,
@@ -28,18 +30,16 @@ from ciel_eval.pipeline.base_tree import (
     surroundings_digest,
     with_todays_packages,
 )
-from ciel_eval.pipeline.checkout import Checkout, copy_of
-from ciel_eval.pipeline.connect import check_connections
 from ciel_eval.pipeline.decide import hide_secrets
 from ciel_eval.pipeline.flow import load
 from ciel_eval.pipeline.job import BaseCommit, Baseline, Job
 from ciel_eval.pipeline.load import Suite, load_own_cases, main_role
+from ciel_eval.pipeline.load.selection import select
+from ciel_eval.pipeline.load.set_up import SetUpFailed, set_up
 from ciel_eval.pipeline.naming import cache_folder
 from ciel_eval.pipeline.plan import Plan, make_plan
-from ciel_eval.pipeline.reuse import MAX_REUSE_AGE_S
-from ciel_eval.pipeline.selection import select
-from ciel_eval.pipeline.set_up import SetUpFailed, set_up
-from ciel_eval.pipeline.shards import shard_of
+from ciel_eval.pipeline.plan.reuse import MAX_REUSE_AGE_S
+from ciel_eval.pipeline.plan.shards import shard_of
 from ciel_eval.runner.budget import BudgetSpent
 from ciel_eval.store.writing import write_results
 
@@ -207,7 +207,7 @@ def _tested(plan: Plan, own: Settings, job: Job, today: Suite, ask: Ask, file: P
 
     Also returns how many tests the commit would run under its `own` settings.
     """
-    from ciel_eval.pipeline.discover import list_tests, with_tests
+    from ciel_eval.pipeline.ask.discover import list_tests, with_tests
 
     assert job.base_commit
     now, source = job.settings, job.base_commit.source

@@ -17,7 +17,7 @@ from ciel_eval.coverage.tools import changed_tools, tool_uses
 from ciel_eval.coverage.verdict import with_untested
 from ciel_eval.gate.outcomes import Check, failed_checks, written
 from ciel_eval.gate.pairing import is_evidence
-from ciel_eval.pipeline.instructions import Instruction, Instructions
+from ciel_eval.pipeline.diagnose.instructions import Instruction, Instructions
 from ciel_eval.pipeline.plan import Plan
 from ciel_eval.runner.runner import Runner, Task
 from ciel_eval.runner.variant import Variant
@@ -94,7 +94,7 @@ def cover_changes(plan: Plan, runner: Runner) -> None:
             warning = f"The search for untested lines stopped early: {runner.aborted}."
             run.warnings.append(Public(warning) if isinstance(runner.aborted, Public) else warning)
         if plan.job.settings.draft:
-            from ciel_eval.pipeline.drafting import offer_drafts
+            from ciel_eval.pipeline.diagnose.drafting import offer_drafts
 
             coverage = replace(coverage, drafts=offer_drafts(plan, runner, instructions, lines))
         run.coverage, run.verdict = coverage, with_untested(verdict, coverage)

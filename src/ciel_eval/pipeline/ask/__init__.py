@@ -9,12 +9,12 @@ from ciel_eval.core.errors import RunAborted
 from ciel_eval.core.text import count
 from ciel_eval.gate import Question
 from ciel_eval.gate.pairing import is_evidence, pair_up
-from ciel_eval.pipeline.connect import open_plan
+from ciel_eval.pipeline.ask.connect import open_plan
+from ciel_eval.pipeline.ask.pairwise import judge_pairs
 from ciel_eval.pipeline.decide import drop_stale_records, require_tool_reports
 from ciel_eval.pipeline.flow import AnyGate, flow_of
-from ciel_eval.pipeline.pairwise import judge_pairs
 from ciel_eval.pipeline.plan import Plan
-from ciel_eval.pipeline.regrade import apply_regrades
+from ciel_eval.pipeline.plan.regrade import apply_regrades
 from ciel_eval.runner.runner import Runner, Task
 
 
@@ -22,7 +22,7 @@ def ask_first(plan: Plan, runner: Runner) -> Plan:
     """Grade the baseline by this run's checks, and answer every case. Returns the plan with the new grades."""
     finds_cases = plan.suite.setup.can.find_cases
     if finds_cases:
-        from ciel_eval.pipeline.discover import find_tests, settle_tests
+        from ciel_eval.pipeline.ask.discover import find_tests, settle_tests
 
         plan = find_tests(plan, runner)
     job, run, grader = plan.job, plan.run, plan.suite.grader

@@ -12,11 +12,11 @@ from ciel_eval.core.errors import NO_KEY, MissingKey, RunAborted
 from ciel_eval.core.provider import Closable, Embedder, Provider, ProviderSpec, Runtime, Usage, Validating
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import log_safe, one_line
-from ciel_eval.pipeline.capture import open_recorder
+from ciel_eval.pipeline.ask.capture import open_recorder
+from ciel_eval.pipeline.ask.resume import open_journal
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite
 from ciel_eval.pipeline.plan import Plan, new_run
-from ciel_eval.pipeline.resume import open_journal
 from ciel_eval.providers import connect, connect_embedder
 from ciel_eval.providers.mcp import Session
 from ciel_eval.runner.budget import Account, Budget, Embedding, Judge, Metered

@@ -12,13 +12,13 @@ from ciel_eval.core.scrub import Public, redact_run
 from ciel_eval.core.secrets import MASK
 from ciel_eval.coverage.verdict import with_untested
 from ciel_eval.gate.pairing import Pairing, pair_up
-from ciel_eval.pipeline.baseline import pair_with, require_comparable
+from ciel_eval.pipeline.decide.shared_model import shared_models
 from ciel_eval.pipeline.flow import AnyGate, flow_of
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.load import check_policy, policy_for
-from ciel_eval.pipeline.regrade import apply_regrades, checks_named, find_regrades
-from ciel_eval.pipeline.shards import join_shards
-from ciel_eval.pipeline.shared_model import shared_models
+from ciel_eval.pipeline.plan.baseline import pair_with, require_comparable
+from ciel_eval.pipeline.plan.regrade import apply_regrades, checks_named, find_regrades
+from ciel_eval.pipeline.plan.shards import join_shards
 from ciel_eval.report.wording import put_into_words
 from ciel_eval.runner.runner import grade_answer
 

@@ -12,8 +12,8 @@ from ciel_eval.core.scrub import Mask, masked
 from ciel_eval.core.secrets import MASK
 from ciel_eval.gate.pairing import Pair, Pairing, mostly_compared, pair_up
 from ciel_eval.pipeline.job import Baseline, Job
-from ciel_eval.pipeline.regrade import checks_named, is_readable
-from ciel_eval.pipeline.selection import Selection
+from ciel_eval.pipeline.load.selection import Selection
+from ciel_eval.pipeline.plan.regrade import checks_named, is_readable
 
 _CURE = "make a new one with 'ciel-eval run'"
 Part = TypeVar("Part", Case, Grading, Setup)

@@ -18,14 +18,14 @@ from ciel_eval.core.errors import UnfitBaseline, UsageError
 from ciel_eval.core.run import Origin
 from ciel_eval.core.text import named
 from ciel_eval.core.verdict import Reason
-from ciel_eval.pipeline.checkout import Checkout
-from ciel_eval.pipeline.digests import files_under, slow_digest
-from ciel_eval.pipeline.environments import Interpreter, describe
+from ciel_eval.pipeline.base_commit.checkout import Checkout
+from ciel_eval.pipeline.base_commit.environments import Interpreter, describe
 from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite, main_role
+from ciel_eval.pipeline.load.digests import files_under, slow_digest
+from ciel_eval.pipeline.load.roles import judge_role, judges_itself
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS, cache_folder
-from ciel_eval.pipeline.roles import judge_role, judges_itself
 from ciel_eval.providers.service import PORT
 
 # What a shell, a terminal or a CI system sets anew for each session or job.

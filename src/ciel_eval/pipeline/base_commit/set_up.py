@@ -17,11 +17,11 @@ from time import time
 
 from ciel_eval.core.errors import UnfitBaseline
 from ciel_eval.core.text import named
-from ciel_eval.pipeline.base_tree import Tree, ignored_data, interpreter_of, job_at, with_copy_imported
-from ciel_eval.pipeline.checkout import Checkout
-from ciel_eval.pipeline.environments import Interpreter, describe, layer_on_interpreter, python_in
+from ciel_eval.pipeline.base_commit.checkout import Checkout
+from ciel_eval.pipeline.base_commit.environments import Interpreter, describe, layer_on_interpreter, python_in
+from ciel_eval.pipeline.base_commit.tree import Tree, ignored_data, interpreter_of, job_at, with_copy_imported
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.set_up import SetUpFailed, run_command
+from ciel_eval.pipeline.load.set_up import SetUpFailed, run_command
 
 _PYTHON_BY_PATH = re.compile(r"(?<![\w.}~-])(/[^\s'\"=;&|]+)/(?:python|pip)[\d.]*(?![\w/-])")
 # These would send an installer past the layers.

@@ -12,11 +12,11 @@ from ciel_eval.core.answer import Answer, CaseResult, record_length
 from ciel_eval.core.metrics import unit_of
 from ciel_eval.core.run import Run
 from ciel_eval.gate.pairing import Pair, is_evidence
-from ciel_eval.pipeline.digests import watched_variables
 from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite
-from ciel_eval.pipeline.regrade import is_readable
+from ciel_eval.pipeline.load.digests import watched_variables
+from ciel_eval.pipeline.plan.regrade import is_readable
 from ciel_eval.runner.capturing import Replay
 
 MAX_REUSE_AGE_S = 7 * 24 * 3600

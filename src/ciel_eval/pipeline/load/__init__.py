@@ -20,9 +20,9 @@ from ciel_eval.core.text import log_safe, printable
 from ciel_eval.datasets import load_cases
 from ciel_eval.datasets.identity import assign_ids
 from ciel_eval.files import MEGABYTE, read_text
-from ciel_eval.pipeline.digests import answerer_digest, own_source_digest, request_digest, watched_digest
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.roles import (
+from ciel_eval.pipeline.load.digests import answerer_digest, own_source_digest, request_digest, watched_digest
+from ciel_eval.pipeline.load.roles import (
     agent_role,
     answering_role,
     embedding_role,
@@ -33,9 +33,9 @@ from ciel_eval.pipeline.roles import (
     user_role,
     with_baselines_judge,
 )
-from ciel_eval.pipeline.selection import Selection, mark_critical, select
-from ciel_eval.pipeline.tool_server import with_server_tools
-from ciel_eval.pipeline.workspace import read_start, scripts_of_checks
+from ciel_eval.pipeline.load.selection import Selection, mark_critical, select
+from ciel_eval.pipeline.load.tool_server import with_server_tools
+from ciel_eval.pipeline.load.workspace import read_start, scripts_of_checks
 from ciel_eval.providers.offline import require_answers
 from ciel_eval.runner.variant import Role, Variant
 from ciel_eval.templates import Prompt

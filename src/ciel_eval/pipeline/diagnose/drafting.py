@@ -18,10 +18,10 @@ from ciel_eval.datasets import load_cases
 from ciel_eval.datasets.adding import by_record_id
 from ciel_eval.datasets.appending import Record, as_appended
 from ciel_eval.gate.pairing import is_evidence
-from ciel_eval.pipeline.instructions import Instruction, Instructions
+from ciel_eval.pipeline.diagnose.instructions import Instruction, Instructions
 from ciel_eval.pipeline.load import load_own_cases
+from ciel_eval.pipeline.load.roles import judge_role
 from ciel_eval.pipeline.plan import Plan
-from ciel_eval.pipeline.roles import judge_role
 from ciel_eval.runner.budget import GradingMeter
 from ciel_eval.runner.runner import Runner, Task
 

@@ -22,9 +22,9 @@ from ciel_eval.explain.requests import Exchange, RequestEdits
 from ciel_eval.explain.search import Undone
 from ciel_eval.gate.outcomes import ANSWERS, failed_keys
 from ciel_eval.gate.pairing import is_evidence
+from ciel_eval.pipeline.decide.shared_model import variables_of
+from ciel_eval.pipeline.diagnose.source import source_of
 from ciel_eval.pipeline.plan import Plan
-from ciel_eval.pipeline.shared_model import variables_of
-from ciel_eval.pipeline.source import source_of
 from ciel_eval.runner.live_tools import as_request
 from ciel_eval.runner.runner import Runner, Task
 from ciel_eval.runner.variant import Variant

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from ciel_eval.core.steps import Step
-from ciel_eval.core.transcripts import steps_from_messages
 from ciel_eval.runner.conversation import MOST_TOOL_ROUNDS, STOP
+from ciel_eval.wire.history import steps_from_messages
 from tests.support.calling import CLOSED, TOOL, api_error, output
 from tests.support.loopback import Respond, completion
 

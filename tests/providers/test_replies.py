@@ -10,7 +10,7 @@ from ciel_eval import CallFailed
 from ciel_eval.core.provider import ToolCall, UnusableReply
 from ciel_eval.core.steps import Usage
 from ciel_eval.providers.streams import read_bytes
-from ciel_eval.providers.wire.replies import read_vendor_reply
+from ciel_eval.wire.replies import read_vendor_reply
 from tests.support.calling import output, provider_at, question, said
 from tests.support.loopback import Respond
 from tests.support.streaming import chat_reply, claude_reply, converse_reply, gemini_reply, responses_reply, sse

@@ -4,7 +4,7 @@ import pytest
 
 from ciel_eval.core.provider import Reply, ToolCall
 from ciel_eval.core.steps import Step, Usage
-from ciel_eval.core.transcripts import steps_from_messages
+from ciel_eval.wire.history import steps_from_messages
 
 ASKED, LOOKING, DONE = Step("user", "Refund 42"), Step("assistant", "Looking."), Step("assistant", "Done.")
 REFUND = Step("tool", "ok", "refund", {"order": 42}, outcome="done")

@@ -18,9 +18,9 @@ from ciel_eval.core.errors import RunAborted
 from ciel_eval.core.provider import ProviderSpec, Request, ToolCall, UnusableReply, Usage
 from ciel_eval.core.steps import Step
 from ciel_eval.providers import connect_embedder, describe
-from ciel_eval.providers.wire import responses
-from ciel_eval.providers.wire.replies import read_vendor_reply
 from ciel_eval.usercode.shapes import plain
+from ciel_eval.wire import responses
+from ciel_eval.wire.replies import read_vendor_reply
 from tests.support.calling import CLOSED, GRAMMAR_PARAMS, TOOL, any_format, in_turn, provider_at, question, runtime
 from tests.support.loopback import Respond
 from tests.support.streaming import chat_reply, claude_reply, converse_reply, gemini_reply, responses_reply, sse

@@ -14,8 +14,8 @@ from ciel_eval.core.requests import ModelRequest
 from ciel_eval.core.steps import Step, Usage
 from ciel_eval.providers.prices import stated_cost
 from ciel_eval.providers.streams import read_bytes
-from ciel_eval.providers.wire.replies import read_vendor_reply
-from ciel_eval.providers.wire.transcript import openai_usage, result_text
+from ciel_eval.wire.replies import read_vendor_reply
+from ciel_eval.wire.transcript import openai_usage, result_text
 
 Result = tuple[str | None, Any, bool]  # as `tool_results` gives it
 

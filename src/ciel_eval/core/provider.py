@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from pathlib import Path
 from threading import Event
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.errors import CallFailed, ErrorKind
@@ -52,7 +52,7 @@ class Reply:
     workspace: Workspace | None = None  # what a coding agent left
 
     @classmethod
-    def from_steps(cls, steps: Iterable[Step], **given: Any) -> "Reply":
+    def from_steps(cls, steps: Iterable[Step], **given: Any) -> Self:
         """Make a reply whose text, tool calls and usage follow from the steps, unless they are given."""
         steps = tuple(steps)
         usages = [step.usage for step in steps if step.kind == "model"]
@@ -192,6 +192,11 @@ class Capabilities:
     use_workspace: bool = False  # it works in a folder, and takes skills
     find_cases: bool = False  # it is a test command: running it names the cases, and grades them too
 
+    @property
+    def is_scripted(self) -> bool:
+        """Tell whether it makes its answers up when asked, as the mock does, so that they show nothing of a model."""
+        return self.ask_again and not self.call_models
+
 
 Kind = Literal["model", "target", "mock", "recorded"]
 
@@ -218,6 +223,7 @@ class Traits:
     function: str | None = None  # the Python function that answers, as FILE:NAME; its parameters are its inputs
     request_file: bool = False  # a target finds its inputs in the file that CIEL_EVAL_REQUEST names
     command: tuple[str, ...] = ()  # the program that answers, and its arguments
+    fixed_address: bool = False  # the user's code answers at `endpoint`, whichever tree is checked out
     capabilities: Capabilities | None = None  # in place of those of its kind
 
     @property

@@ -8,9 +8,9 @@ from ciel_eval.core.case import ROLES, Message
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.steps import Step
 from ciel_eval.core.text import one_line
-from ciel_eval.core.transcripts import steps_from_messages
 from ciel_eval.datasets.cells import ToolCalls, is_blank, read_tool_calls, unpacked
 from ciel_eval.datasets.yaml_text import as_typed, typed
+from ciel_eval.wire.history import steps_from_messages
 
 _ASKS_NOTHING = "the conversation asks nothing; end it with a message whose role is 'user'"
 

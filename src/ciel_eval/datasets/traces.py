@@ -11,12 +11,12 @@ from typing import Any
 
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.steps import Step, final_text, settled
-from ciel_eval.core.transcripts import steps_from_messages
 from ciel_eval.datasets.cells import listed
 from ciel_eval.datasets.loader import MAX_BYTES
 from ciel_eval.datasets.spans import ATTACHMENT, Json, Span, arguments_of, mapping, read_span
 from ciel_eval.files import read_bytes
 from ciel_eval.templates import as_text
+from ciel_eval.wire.history import steps_from_messages
 
 _MOST_TORN_LINES = 100
 _VALUE_START = re.compile(r"\S")

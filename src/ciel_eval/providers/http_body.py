@@ -14,9 +14,9 @@ from ciel_eval.providers.target_exchange import (
     last_said,
     offered_by,
 )
-from ciel_eval.providers.wire import as_base64
 from ciel_eval.templates import Template, require_query, template_values, value_at
 from ciel_eval.usercode.shapes import plain
+from ciel_eval.wire import as_base64
 
 _PLACEHOLDER = r"\{\{\s*[\w. -]+\}\}|\{(?:input|context)\}"
 _STRING_OR_PLACEHOLDER = re.compile(rf'"(?:[^"\\]|\\.)*+"|({_PLACEHOLDER})')

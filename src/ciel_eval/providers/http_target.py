@@ -49,7 +49,8 @@ class HttpTarget:
         url = _url(spec)
         parts = urlsplit(url)
         shown = f"{parts.scheme}://{origin(url)}{parts.path}"
-        return Traits("target", shown, bare_query=True, inputs=inputs, command=tuple((spec.serve or "").split()))
+        command = tuple((spec.serve or "").split())
+        return Traits("target", shown, bare_query=True, inputs=inputs, command=command, fixed_address=PORT not in shown)
 
     @classmethod
     def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "HttpTarget":

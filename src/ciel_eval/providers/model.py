@@ -14,8 +14,8 @@ from ciel_eval.providers.endpoint import locate, overlay
 from ciel_eval.providers.faults import Fault, diagnose, error_in
 from ciel_eval.providers.presets import ApiRoute, url_under
 from ciel_eval.providers.prices import stated_cost
-from ciel_eval.providers.wire import MALFORMED, WireFormat, chat, messages, responses
-from ciel_eval.providers.wire.transcript import Json, Transcript, tokens
+from ciel_eval.wire import MALFORMED, WireFormat, chat, messages, responses
+from ciel_eval.wire.transcript import Json, Transcript, tokens
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, parse_qsl, quote, urlencode
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.provider import ProviderSpec, Runtime
 from ciel_eval.providers import aws
-from ciel_eval.providers.wire import WireFormat, chat, messages, responses
+from ciel_eval.wire import WireFormat, chat, messages, responses
 
 Env = Mapping[str, str]
 Params = Mapping[str, Any]

@@ -8,12 +8,12 @@ from typing import Any
 from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.provider import ProviderSpec, Reply, Request, UnusableReply, Usage
 from ciel_eval.core.steps import Step, final_text, parse_arguments
-from ciel_eval.core.transcripts import listed_call, steps_from_messages
 from ciel_eval.providers.streams import read_bytes
-from ciel_eval.providers.wire.replies import is_known_event, read_vendor_reply, unreadable_fails_case
-from ciel_eval.providers.wire.transcript import Finish, Transcript
 from ciel_eval.templates import value_at_path
 from ciel_eval.usercode.shapes import as_text, passage_ids, passages, read_envelope, read_extras, read_model_call
+from ciel_eval.wire.history import listed_call, steps_from_messages
+from ciel_eval.wire.replies import is_known_event, read_vendor_reply, unreadable_fails_case
+from ciel_eval.wire.transcript import Finish, Transcript
 
 _UNKNOWN_REPLY = "the target returned a reply or a stream in a format that we cannot read; return its text"
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from ciel_eval.core.provider import Reply
 from ciel_eval.http import Chunk, Response
-from ciel_eval.providers.wire.custom import is_piece
-from ciel_eval.providers.wire.replies import DONE, EventReader, is_known_event, unreadable_fails_case
-from ciel_eval.providers.wire.transcript import Unreadable
+from ciel_eval.wire.custom import is_piece
+from ciel_eval.wire.replies import DONE, EventReader, is_known_event, unreadable_fails_case
+from ciel_eval.wire.transcript import Unreadable
 
 Event = tuple[str, Any]  # its name or "", and its data: an object, a list of objects, or else the text as it was sent
 

@@ -10,8 +10,8 @@ from ciel_eval.core.errors import UsageError
 from ciel_eval.core.provider import ProviderSpec, Request, Runtime
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.text import one_line
-from ciel_eval.providers.wire.chat import write_messages
 from ciel_eval.usercode.shapes import as_text
+from ciel_eval.wire.chat import write_messages
 
 # What a suite can set for its target, by the name that the target takes it under.
 _SETTINGS = {"model": "--model", "params": "--param", "system": "the system prompt", "files": "a case's 'files'"}

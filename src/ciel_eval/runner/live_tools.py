@@ -12,7 +12,7 @@ from ciel_eval.core.requests import Body, Edit, ModelRequest, pieces_of
 from ciel_eval.core.run import Setup
 from ciel_eval.core.steps import Step
 from ciel_eval.providers.mcp import Session
-from ciel_eval.providers.wire import arguments_text
+from ciel_eval.wire import arguments_text
 
 Tools = Sequence[Mapping[str, Any]]
 

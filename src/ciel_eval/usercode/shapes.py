@@ -266,7 +266,7 @@ def _text(value: Any) -> str | None:
 
 
 def _tool_call(call: Any) -> dict[str, Any]:
-    """A listed call, in the form that core.steps.listed_call reads."""
+    """A listed call, in the form that wire.history.listed_call reads."""
     if isinstance(call, str):
         return {"name": call}
     function = _field(call, ["function"])

@@ -13,8 +13,8 @@ from ciel_eval.core.workspace import ALLOWED_TOOLS
 from ciel_eval.providers import check_params, describe, provider_for
 from ciel_eval.providers.mcp import ToolServer
 from ciel_eval.providers.prices import Price, Tariff
-from ciel_eval.providers.wire import as_function
 from ciel_eval.runner.variant import Role
+from ciel_eval.wire import as_function
 
 
 def answering_role(settings: Settings, env: Mapping[str, str]) -> Role:

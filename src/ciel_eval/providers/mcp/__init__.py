@@ -18,7 +18,7 @@ from ciel_eval.http import origin
 from ciel_eval.providers.command_target import locate, split_command
 from ciel_eval.providers.credentials import expand_headers, refuse_variables
 from ciel_eval.providers.service import PORT, Service, check_serving
-from ciel_eval.providers.wire import as_function
+from ciel_eval.wire import as_function
 
 if TYPE_CHECKING:
     from ciel_eval.providers.mcp.connection import Connection

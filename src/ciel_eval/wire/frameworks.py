@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ciel_eval.core.steps import Outcome, Usage, stated_outcome
-from ciel_eval.providers.wire import gemini
-from ciel_eval.providers.wire.transcript import (
+from ciel_eval.usercode.shapes import read_usage
+from ciel_eval.wire import chat, gemini
+from ciel_eval.wire.transcript import (
     Call,
     Json,
     Stream,
@@ -14,7 +15,6 @@ from ciel_eval.providers.wire.transcript import (
     Unreadable,
     content_text,
     first,
-    result_text,
     tokens,
 )
 
@@ -61,11 +61,10 @@ class VercelStream(Stream):
         elif kind in ("tool-input-available", "tool-input-error", "tool-call"):
             self._calls[call_id] = self.transcript.call(event["toolName"], first(event, "input", "args"))
         elif kind == "tool-approval-request":
-            self._calls[call_id].outcome = "pending"
+            self.transcript.end_call(self._calls[call_id], None, "pending")
         if kind in self._RESULTS and not event.get("preliminary"):
-            call = self._calls[call_id]
-            call.result = result_text(first(event, "output", "result", "errorText", "error"))
-            call.outcome = self._RESULTS[kind]
+            result = first(event, "output", "result", "errorText", "error")
+            self.transcript.end_call(self._calls[call_id], result, self._RESULTS[kind])
         return None
 
 
@@ -193,7 +192,7 @@ class LangGraphStream(Stream):
         transcript.reports_tools = transcript.reports_results = bool(messages)
         for message in messages[max(asked, default=-1) + 1 :]:
             if _speaker(message) == "tool":
-                transcript.result(message.get("content"), stated_outcome(message), message.get("tool_call_id"))
+                chat.read_result(message, transcript)
             elif _speaker(message) == "ai":
                 _read_ai_message(message, transcript)
         for call in transcript.waiting:
@@ -238,16 +237,10 @@ def _joined(chunks: list[Json]) -> Json:
 
 def _read_ai_message(message: Json, transcript: Transcript) -> None:
     about, counts = message.get("response_metadata") or {}, message.get("usage_metadata")
-    usage = sum(map(_usage, counts if isinstance(counts, list) else [counts]), Usage())
+    usages = filter(None, map(read_usage, counts if isinstance(counts, list) else [counts]))
+    usage = sum((Usage(**one) for one in usages), Usage())
     transcript.end_message()
     transcript.begin_reply(first(about, "model_name", "model"), usage if usage.total else None)
     transcript.stop(first(about, "finish_reason", "stop_reason", "stopReason"))
     transcript.say(content_text(message.get("content")))
-    for call in message.get("tool_calls") or ():
-        transcript.call(call.get("name"), call.get("args"), call.get("id"), waits=True)
-
-
-def _usage(counts: Any) -> Usage:
-    cache = counts.get("input_token_details") if isinstance(counts, dict) else None
-    sent, written = tokens(counts, "input_tokens"), tokens(counts, "output_tokens")
-    return Usage(sent, written, tokens(cache, "cache_read"), tokens(cache, "cache_creation"))
+    chat.read_calls(message, transcript)

@@ -1,13 +1,12 @@
 """OpenAI's Chat Completions, which most services and local servers also take."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from ciel_eval.core.case import CaseFile, Message
 from ciel_eval.core.provider import Native, Request
 from ciel_eval.core.steps import parse_arguments, stated_outcome
-from ciel_eval.providers.wire import (
+from ciel_eval.wire import (
     arguments_text,
     as_data_url,
     calls_with_ids,
@@ -16,7 +15,8 @@ from ciel_eval.providers.wire import (
     openai_file,
     strict_schema,
 )
-from ciel_eval.providers.wire.transcript import (
+from ciel_eval.wire.transcript import (
+    Call,
     Json,
     Stream,
     Transcript,
@@ -99,21 +99,25 @@ def read(data: Json, transcript: Transcript) -> None:
     transcript.say(words or message.get("refusal"))
     if message.get("refusal"):
         transcript.finish = "refusal"
-    calls = first(message, "tool_calls", "toolCalls")  # Mistral's SDK for JavaScript renames the fields
-    transcript.reports_tools |= isinstance(calls, list)
-    for call in calls or ([{"function": message["function_call"]}] if message.get("function_call") else []):
-        inner = call.get("function") or call["custom"]
-        transcript.call(inner["name"], first(inner, "arguments", "input") or "", call.get("id"), waits=True)
+    calls = read_calls(message, transcript)
     if calls and all(call.get("id") for call in calls):  # Gemini's signatures and DeepSeek's thinking must go back
         sent_back = {name: value for name, value in message.items() if value and name != "annotations"}
         transcript.native = Native(PATH, {"role": "assistant", **sent_back}, tuple(call["id"] for call in calls))
 
 
-@dataclass(slots=True)
-class _StreamedCall:
-    id: Any
-    name: Any
-    pieces: list[str] = field(default_factory=list)
+def read_calls(message: Mapping[str, Any], transcript: Transcript) -> list[Json]:
+    """Record a message's calls, and return those in `tool_calls`. LangChain leaves out each call's inner object."""
+    calls = first(message, "tool_calls", "toolCalls")  # Mistral's SDK for JavaScript renames the fields
+    transcript.reports_tools |= isinstance(calls, list)
+    for call in calls or filter(None, [message.get("function_call")]):
+        inner = call.get("function") or call.get("custom") or call
+        transcript.call(inner["name"], first(inner, "arguments", "args", "input"), call.get("id"), waits=True)
+    return calls or []
+
+
+def read_result(message: Mapping[str, Any], transcript: Transcript) -> None:
+    """Record a message whose role is `tool`."""
+    transcript.result(message.get("content"), stated_outcome(message), message.get("tool_call_id"), message.get("name"))
 
 
 class ChatStream(Stream):
@@ -124,8 +128,8 @@ class ChatStream(Stream):
         self._fields: Json = {}  # the latest of each, as some servers send the usage so far in every chunk
         self._reason: Any = None
         self._words: dict[str, list[str]] = {"content": [], "refusal": []}
-        self._calls: list[_StreamedCall] = []
-        self._by_index: dict[Any, _StreamedCall] = {}
+        self._calls: list[Call] = []
+        self._by_index: dict[Any, Call] = {}
         self._lists_calls = False
         self._results: list[Json] = []
 
@@ -177,10 +181,10 @@ class ChatStream(Stream):
 
     def _add_to_call(self, index: Any, call_id: Any, inner: Json) -> None:
         """Adds a piece of a call. Some servers repeat the id and name in each, and some give all calls index 0."""
-        name, arguments = inner.get("name"), result_text(first(inner, "arguments", "input"))
+        name, arguments = inner.get("name") or "", result_text(first(inner, "arguments", "input"))
         call = self._by_index.get(index)
         if call is None or (name and _is_another(call, call_id, name, arguments)):
-            call = self._by_index[index] = self._by_index[None] = _StreamedCall(call_id, name)
+            call = self._by_index[index] = self._by_index[None] = Call(name, id=call_id)
             self._calls.append(call)
         call.id, call.name = call.id or call_id, call.name or name
         if arguments:
@@ -195,7 +199,7 @@ class ChatStream(Stream):
             ]
         read({**self._fields, "choices": [{"message": message, "finish_reason": self._reason}]}, self.transcript)
         for result in self._results:
-            self.transcript.result(result.get("content"), stated_outcome(result), result.get("tool_call_id"))
+            read_result(result, self.transcript)
 
 
 def _delta(choice: Json) -> Json:
@@ -203,14 +207,12 @@ def _delta(choice: Json) -> Json:
     return delta or {"content": choice.get("text")}
 
 
-def _is_another(call: _StreamedCall, call_id: Any, name: str, arguments: str) -> bool:
+def _is_another(call: Call, call_id: Any, name: str, arguments: str) -> bool:
     """Whether a piece that names a tool begins a new call, though it has the index of `call`."""
     if (call_id and call.id and call_id != call.id) or (call.name and name != call.name):
         return True
     # In JSON, only commas and colons come between "}" and "{", unless both are inside a string.
     could_be = bool(call.pieces) and call.pieces[-1].rstrip().endswith("}") and arguments.lstrip().startswith("{")
-    return could_be and len(call.pieces) <= _MOST_PIECES_PARSED and _is_json("".join(call.pieces))
-
-
-def _is_json(text: str) -> bool:
-    return not isinstance(parse_arguments(text), str)
+    if not could_be or len(call.pieces) > _MOST_PIECES_PARSED:
+        return False
+    return not isinstance(parse_arguments("".join(call.pieces)), str)

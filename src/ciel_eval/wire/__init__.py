@@ -14,7 +14,7 @@ from ciel_eval.core.case import CaseFile, Message
 from ciel_eval.core.provider import ModelMessage, Native, Request
 from ciel_eval.core.steps import Step
 from ciel_eval.files import read_case_file
-from ciel_eval.providers.wire.transcript import Json, Transcript
+from ciel_eval.wire.transcript import Json, Transcript
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)  # what readers raise for bad data
 

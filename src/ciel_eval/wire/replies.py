@@ -6,9 +6,9 @@ from typing import Any
 
 from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.provider import Reply
-from ciel_eval.providers.wire import MALFORMED, chat, converse, frameworks, gemini, messages, ollama, responses
-from ciel_eval.providers.wire.custom import CustomEvents, is_tool_event
-from ciel_eval.providers.wire.transcript import Json, Stream, Transcript, Unreadable, first, result_text
+from ciel_eval.wire import MALFORMED, chat, converse, frameworks, gemini, messages, ollama, responses
+from ciel_eval.wire.custom import CustomEvents, is_tool_event
+from ciel_eval.wire.transcript import Json, Stream, Transcript, Unreadable, first, result_text
 
 DONE = "[DONE]"
 

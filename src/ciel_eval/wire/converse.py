@@ -3,7 +3,7 @@
 from typing import Any
 
 from ciel_eval.core.steps import stated_outcome
-from ciel_eval.providers.wire.transcript import Json, Stream, Transcript, Unreadable, claude_usage, first, result_text
+from ciel_eval.wire.transcript import Json, Stream, Transcript, Unreadable, claude_usage, first, result_text
 
 _COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 _EVENTS = {"messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop"}

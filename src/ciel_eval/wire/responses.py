@@ -7,7 +7,7 @@ from typing import Any
 from ciel_eval.core.case import CaseFile, Message
 from ciel_eval.core.provider import Native, Request
 from ciel_eval.core.steps import Step, Usage, stated_outcome
-from ciel_eval.providers.wire import (
+from ciel_eval.wire import (
     arguments_text,
     as_data_url,
     calls_with_ids,
@@ -18,14 +18,14 @@ from ciel_eval.providers.wire import (
     strict_schema,
     with_defaults,
 )
-from ciel_eval.providers.wire.transcript import (
+from ciel_eval.wire.transcript import (
     Json,
     Stream,
     Transcript,
     Unreadable,
+    content_text,
     first,
     openai_usage,
-    result_text,
     tokens,
 )
 
@@ -148,43 +148,56 @@ def read(data: Json, transcript: Transcript) -> None:
     for item in items:
         if item["type"] == "message":
             _read_message(item, transcript)
-        elif item["type"].endswith("_output"):
-            transcript.result(item.get("output"), stated_outcome(item), item.get("call_id") or item.get("id"))
-        elif item["type"].endswith(("_call", "_approval_request")):
-            _read_call(item, transcript)
+        else:
+            read_tool_item(item, transcript)
     waiting = [call.id for call in transcript.waiting if call.outcome is None]
     if all(waiting):
         transcript.native = Native(PATH, items, tuple(waiting))
 
 
 def _read_message(message: Json, transcript: Transcript) -> None:
-    words = "".join(part["text"] for part in message["content"] if part["type"] == "output_text")
-    refusal = "".join(part["refusal"] for part in message["content"] if part["type"] == "refusal")
+    words = content_text(message["content"])
     if message.get("phase") == "commentary":
         transcript.parts.append(Step("assistant", words))
     else:
-        transcript.say(words or refusal)
-    if refusal:
+        transcript.say(words)
+    if any(part["type"] == "refusal" and part["refusal"] for part in message["content"]):
         transcript.finish = "refusal"
 
 
-def _read_call(item: Json, transcript: Transcript) -> None:
-    """Reads a call. One of OpenAI's own tools has no name but its type, and may hold its result."""
+def read_tool_item(item: Mapping[str, Any], transcript: Transcript) -> bool:
+    """Record an item that is a call, a result, or the denial of a call. Return False for any other."""
+    kind = item["type"]
+    if kind.endswith("_call_output") or (kind.endswith("_output") and item.get("call_id")):
+        transcript.result(item.get("output"), stated_outcome(item), item.get("call_id") or item.get("id"))
+    elif kind.endswith(("_call", "_approval_request")):
+        _read_call(item, transcript)
+    elif kind.endswith("_approval_response") and item.get("approve") is False:
+        transcript.end_call(transcript.approvals[item["approval_request_id"]], item.get("reason"), "denied")
+    else:
+        return False
+    return True
+
+
+def _read_call(item: Mapping[str, Any], transcript: Transcript) -> None:
+    """Record a call. One of OpenAI's own tools has no name but its type, and may hold its result."""
     kind = item["type"]
     arguments = first(item, "arguments", "input", "action", "actions", "operation")
     if arguments is None:
-        arguments = {name: item[name] for name in ("queries", "code") if item.get(name) is not None}
+        arguments = {name: item[name] for name in ("queries", "code") if item.get(name) is not None} or None
     waits = kind in _CALLERS_TOOLS
     name = item["name"] if waits else item.get("name") or kind.removesuffix("_call")
     call = transcript.call(name, arguments, item.get("call_id"), waits=waits)
     transcript.reports_results |= not waits
     result = first(item, "error", "output", "outputs", "results")
     if kind.endswith("_approval_request"):
-        call.outcome = "pending"
-    elif not waits and not call.id:  # with an id, its result is an item of its own
+        transcript.approvals[item.get("id")] = call
+        transcript.end_call(call, None, "pending")
+    elif result is not None or not (waits or call.id):  # otherwise its result is an item of its own
         is_done = item.get("status") == "completed" or (result is not None and not item.get("status"))
-        call.outcome = stated_outcome(item) or ("done" if is_done else "unknown")
-        call.result = None if result is None else result_text(result)
+        transcript.end_call(call, result, stated_outcome(item) or ("done" if is_done else "unknown"))
+    if (request := item.get("approval_request_id")) and request in transcript.approvals:
+        transcript.parts.remove(transcript.approvals.pop(request))  # the call takes the place of its request
 
 
 def met_limit(usage: Usage | None, params: Mapping[str, Any]) -> bool:

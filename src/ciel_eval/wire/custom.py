@@ -9,10 +9,10 @@ from typing import Any
 
 from ciel_eval.core.provider import Reply
 from ciel_eval.core.steps import Usage, stated_outcome
-from ciel_eval.core.transcripts import listed_call
-from ciel_eval.providers.wire.transcript import Json, Transcript, Unreadable, content_text, first
 from ciel_eval.templates import value_at_path
 from ciel_eval.usercode.shapes import as_text, passage_ids, passages, read_extras
+from ciel_eval.wire.history import listed_call
+from ciel_eval.wire.transcript import Json, Transcript, Unreadable, content_text, first
 
 _PIECE_FIELDS = ("delta", "token", "chunk")
 _TEXT_FIELDS = (*_PIECE_FIELDS, "text", "content", "answer", "response", "output", "message", "reply", "data")
@@ -91,8 +91,8 @@ class CustomEvents:
             self._add_piece(name, data, _usual_text(data) or "")
         if isinstance(data.get("done"), bool) and not _NOT_ANSWER.search(_label(name, data)):
             self.is_cut = not data["done"]
-        if reason := first(data, "finish_reason", "finishReason", "stop_reason", "done_reason"):
-            self._transcript.stop(reason)
+        if extras["finish_reason"]:
+            self._transcript.stop(extras["finish_reason"])
 
     def _add_tool_event(self, label: str, data: Json) -> None:
         self._end_message()

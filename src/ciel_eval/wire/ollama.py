@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ciel_eval.providers.wire import chat
-from ciel_eval.providers.wire.transcript import Json, Transcript, Unreadable
+from ciel_eval.wire import chat
+from ciel_eval.wire.transcript import Json, Transcript, Unreadable
 
 
 def is_reply(data: Json) -> bool:

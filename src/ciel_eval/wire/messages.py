@@ -7,8 +7,8 @@ from typing import Any
 from ciel_eval.core.case import CaseFile, Message
 from ciel_eval.core.provider import Native, Request
 from ciel_eval.core.steps import stated_outcome
-from ciel_eval.providers.wire import as_base64, calls_with_ids, content_of, native_of, nested_fields, with_defaults
-from ciel_eval.providers.wire.transcript import Json, Stream, Transcript, Unreadable, claude_usage, tokens
+from ciel_eval.wire import as_base64, calls_with_ids, content_of, native_of, nested_fields, with_defaults
+from ciel_eval.wire.transcript import Json, Stream, Transcript, Unreadable, claude_usage, tokens
 
 PATH = "messages"
 VERSION_HEADER = {"anthropic-version": "2023-06-01"}  # later versions refuse a temperature for every model
@@ -97,18 +97,28 @@ def read(data: Json, transcript: Transcript) -> None:
     transcript.begin_reply(data.get("model"), claude_usage(data.get("usage"), *_COUNTS))
     transcript.stop(data.get("stop_reason"))
     for block in blocks:
-        kind = block.get("type") or ""
-        if kind == "text":
+        if block.get("type") == "text":
             transcript.say(block["text"])
-        elif kind.endswith("tool_use"):
-            transcript.call(block["name"], block.get("input"), block.get("id"), waits=kind == "tool_use")
-            transcript.reports_results |= kind != "tool_use"
-        elif kind.endswith("tool_result"):
-            result = block.get("content")
-            is_error = isinstance(result, Mapping) and str(result.get("type")).endswith("_error")
-            transcript.result(result, "failed" if is_error else stated_outcome(block), block.get("tool_use_id"))
+        else:
+            read_tool_block(block, transcript)
     if all(call.id for call in transcript.waiting):
         transcript.native = Native(PATH, blocks, tuple(call.id for call in transcript.waiting))
+
+
+def read_tool_block(block: Mapping[str, Any], transcript: Transcript) -> bool:
+    """Record a block that is a call or a result. Return False for any other."""
+    kind = block.get("type") or ""
+    if kind.endswith("tool_use"):
+        transcript.call(block["name"], block.get("input"), block.get("id"), waits=kind == "tool_use")
+        transcript.reports_results |= kind != "tool_use"
+    elif kind.endswith("tool_result"):
+        # A tool that Anthropic runs itself fails with content such as {"type": "web_search_tool_result_error"}.
+        result = block.get("content")
+        is_error = isinstance(result, Mapping) and str(result.get("type")).endswith("_error")
+        transcript.result(result, "failed" if is_error else stated_outcome(block), block.get("tool_use_id"))
+    else:
+        return False
+    return True
 
 
 def thought_past_default_limit(data: Json, params: Mapping[str, Any]) -> bool:

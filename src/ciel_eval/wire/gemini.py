@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from ciel_eval.core.steps import Usage
-from ciel_eval.providers.wire.transcript import Json, Stream, Transcript, Unreadable, tokens
+from ciel_eval.wire.transcript import Json, Stream, Transcript, Unreadable, tokens
 
 _HISTORY = "automatic_function_calling_history"
 

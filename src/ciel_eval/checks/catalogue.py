@@ -189,6 +189,7 @@ class Check:
         except Unreadable as error:
             return CheckResult(False, str(error), 0.0)
         passed, reason, score, parts, label, _ = result
+        reason = reason.replace("the answer", self.file, 1) if self.file else reason
         score = float(bool(passed)) if score is None else score
         if self.negate:
             return CheckResult(not passed, reason, 1 - score)

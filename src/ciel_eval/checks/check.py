@@ -68,6 +68,7 @@ class Declaration:
     revision: int = 0  # raise it when a correction changes a verdict, so that stored answers are graded again
     always_passes: Callable[[Options], bool] = lambda _options: False  # with these options, whatever the answer
     reads_tools: Callable[[Options], bool] = lambda _options: False
+    ignores_reference: Callable[[Options], bool] = lambda _options: False  # though it takes `references`
     source: Callable[[Options], Mapping[str, str]] = lambda _options: {}  # a digest of the user's file, by its name
 
 

@@ -9,7 +9,8 @@ from typing import Annotated, Any, NamedTuple
 from ciel_eval.checks.check import Options, Resource, check, read_text
 from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Reply, Runtime
-from ciel_eval.usercode import UserFunction, source_digest, split_target
+from ciel_eval.usercode import UserFunction
+from ciel_eval.usercode.source import source_digest, source_file
 
 
 class _Offered(NamedTuple):
@@ -31,16 +32,9 @@ def _find(options: Options, runtime: Runtime) -> Options:
     if target in runtime.local_checks:  # a callable that a Python caller passed
         version, start = runtime.local_checks[target]
         return {**options, "function": Resource(target, version, partial(start, runtime), fit)}
-    version = source_digest(target, runtime)
-    function = Resource(target, version, partial(UserFunction, target, runtime), fit, _code(target, runtime))
-    return {**options, "function": function}
-
-
-def _code(target: str, runtime: Runtime) -> str:
-    module, _ = split_target(target)
-    path = module if module.endswith(".py") else f"{module.replace('.', '/')}.py"
-    files = [file for root in ("", "src") if (file := runtime.folder / root / path).is_file()]
-    return files[0].read_text("utf-8", "replace") if files else ""
+    version, file = source_digest(target, runtime, with_imports=True), source_file(target, runtime)
+    code = file.read_text("utf-8", "replace") if file else ""
+    return {**options, "function": Resource(target, version, partial(UserFunction, target, runtime), fit, code)}
 
 
 def _read_arguments(value: object) -> Mapping[str, Any]:
@@ -49,17 +43,23 @@ def _read_arguments(value: object) -> Mapping[str, Any]:
     return value
 
 
-def _reads_tools(options: Options) -> bool:
-    """Whether the function asks for the calls, which is known only once it has been imported."""
-    asked_for = {*getattr(options["function"], "parameters", ())} - {*(options.get("arguments") or ())}
-    return not asked_for.isdisjoint(("tool_calls", "steps"))
+def _parameters(options: Options) -> set[str]:
+    """Return the parts of a case that the function asks for by name. They are known only once it is imported."""
+    return {*getattr(options["function"], "parameters", ())} - {*(options.get("arguments") or ())}
 
 
 def _source(options: Options) -> dict[str, str]:
     return {options["function"].name: options["function"].version}
 
 
-@check("function", graded=True, prepare=_find, reads_tools=_reads_tools, source=_source)
+@check(
+    "function",
+    graded=True,
+    prepare=_find,
+    reads_tools=lambda options: not _parameters(options).isdisjoint(("tool_calls", "steps")),
+    ignores_reference=lambda options: _parameters(options).isdisjoint(("expected", "references")),
+    source=_source,
+)
 def python(
     answer: str,
     case: Case,

@@ -119,6 +119,13 @@ class Grader:
         except BaseException:
             self.close()
             raise
+        checks = self._selector.checks
+        if ignoring := {check for check in checks if check.declared.ignores_reference(self._loaded(check))}:
+            self._selector.note_ignoring_reference(ignoring)
+
+    def drop_implied_checks(self) -> None:
+        """Grade by the named checks alone from now on, in order to study those checks."""
+        self._selector.drop_implied()
 
     def close(self) -> None:
         for resource in list(self._running.values()):

@@ -22,7 +22,7 @@ def review(
     selections: dict[CaseChecks, None] = {}
     skipped: dict[tuple[Check, str], list[Case]] = defaultdict(list)
     dropped: dict[str, list[Case]] = defaultdict(list)
-    unchecked, uncompared = [], []
+    unchecked = []
     for case in cases:
         chosen = selector.select(case)
         selections[chosen] = None
@@ -35,8 +35,6 @@ def review(
             skipped[skip].append(case)
         if not chosen.with_turns:
             unchecked.append(case)
-        elif case.references and not chosen.reads_reference:
-            uncompared.append(case)
     warnings = [one_line(f"In {_some(found)}, {problem}.") for problem, found in dropped.items()]
     has_idle_judge = selector.grading.judge_sample < 1 and _is_judge_idle(selector.checks, selections)
     if cases and not allow_unchecked:
@@ -45,9 +43,6 @@ def review(
     if unchecked:
         result = "any answer passes there" if selector.as_ciel_eval else "no answer can pass there"
         warnings.append(f"Nothing checks {_some(unchecked)}, so {result}.")
-    if uncompared:
-        cure = "naming a check turns off exact_match, so add it, or contains_word"
-        warnings.append(f"No check reads the reference of {_some(uncompared)}: {cure}.")
     idle = [one_line(check.label, 80) for check in selector.checks if check.always_passes]
     warnings += [f"The check {label} demands nothing as it is written; tighten it." for label in idle]
     if has_idle_judge:

@@ -77,7 +77,7 @@ def _too_loose(run: Run) -> list[str]:
     grading = run.setup.grading
     suite = _with_whole_words(grading.checks)
     results = [
-        replace(result, case=replace(result.case, checks=own, dialogue=(), expected_tools=None, expected_context=None))
+        replace(result, case=replace(result.case, checks=own, dialogue=()))
         for result in run.results
         if result.passed and ((own := _with_whole_words(result.case.checks)) or suite)
     ]
@@ -87,6 +87,7 @@ def _too_loose(run: Run) -> list[str]:
         grader = Grader(
             strict, [result.case for result in results], Runtime({}, Secrets()), as_ciel_eval=True, allow_unchecked=True
         )
+        grader.drop_implied_checks()
         for result in results:
             if not grader.grade(result.case, result.answer.reply).passed:
                 loose.append(result)

@@ -129,13 +129,10 @@ def _measure_checks(job: Job, label: str, pair: str | None) -> tuple[list[Calibr
         measure = partial(_measure, labels=_read_labels(dataset.cases, label))
     cases = list(map(_without_own_checks, dataset.cases))
     job = with_runtime(replace(job, settings=settings, cases=cases))
-    # Expected calls bring a check of their own, which would count against any other.
-    unexpecting = [replace(case, expected_tools=None) for case in cases]
-    jobs = [
-        replace(job, settings=replace(settings, check=(check,)), cases=cases if _reads_calls(check) else unexpecting)
-        for check in settings.check
-    ]
+    jobs = [replace(job, settings=replace(settings, check=(check,))) for check in settings.check]
     suites = [load_suite(one) for one in jobs]  # every check is validated before the first is paid for
+    for suite in suites:
+        suite.grader.drop_implied_checks()
     run = new_run(job)
     run.warnings += dataset.warnings
     return [measure(one, suite, run) for one, suite in zip(jobs, suites, strict=True)], run
@@ -143,10 +140,6 @@ def _measure_checks(job: Job, label: str, pair: str | None) -> tuple[list[Calibr
 
 def _without_own_checks(case: Case) -> Case:
     return replace(case, checks=(), unread=(), dialogue=tuple(DialogueTurn(turn.say) for turn in case.dialogue))
-
-
-def _reads_calls(check: CheckSpec) -> bool:
-    return check.name in ("effects", "tools") and check.argument is None and "value" not in check.options
 
 
 def _grading_only(settings: Settings) -> Settings:

@@ -185,7 +185,7 @@ def _checks(fields: dict[str, Any], case: Case) -> list[CheckSpec]:
     if "assert" in fields:
         checks += read_assertions(fields["assert"], case)
     if fields.get("format"):
-        # Naming a check turns off the default one, and a golden set holds every answer to its reference too.
+        # A golden set reports its reference check under this name.
         checks += [CheckSpec("accuracy")] if case.references else []
         checks.append(CheckSpec("format", as_typed(fields["format"]).strip()))
     return checks

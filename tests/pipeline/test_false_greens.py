@@ -9,10 +9,11 @@ from ciel_eval.config import load_settings
 from ciel_eval.core.errors import UnfitBaseline, UsageError
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.secrets import Secrets
-from ciel_eval.pipeline.decide import compare, merge
-from ciel_eval.pipeline.evaluate import evaluate
+from ciel_eval.pipeline.decide.stored import compare_runs as compare
+from ciel_eval.pipeline.decide.stored import merge_shards as merge
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.plan.baseline import read_baseline
+from ciel_eval.pipeline.run import evaluate
 from ciel_eval.store.reading import read_results
 from ciel_eval.store.writing import write_results
 from tests.support.loopback import Respond, completion

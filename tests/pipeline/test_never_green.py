@@ -19,11 +19,12 @@ from ciel_eval.core.errors import CielEvalError
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Acceptance, Reason, Review
-from ciel_eval.pipeline.decide import compare, merge
-from ciel_eval.pipeline.deliver import finish
-from ciel_eval.pipeline.evaluate import evaluate
+from ciel_eval.pipeline.decide.stored import compare_runs as compare
+from ciel_eval.pipeline.decide.stored import merge_shards as merge
+from ciel_eval.pipeline.deliver import Delivery
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.plan.baseline import read_baseline
+from ciel_eval.pipeline.run import evaluate
 from ciel_eval.report.markdown import render_markdown
 from ciel_eval.store.reading import read_results
 from tests.support.loopback import Loopback, Respond, chat
@@ -307,7 +308,7 @@ def outcome(server, answerer, changes, seed, broken):
 
     def run(flags, out, **options):
         started = job({**common, **flags, "out": out}, **options)
-        finish(evaluate(started), started)
+        Delivery(None).deliver(started, evaluate(started))
         return read_results(Path(out))
 
     with TemporaryDirectory() as folder, chdir(folder), suppress(CielEvalError):

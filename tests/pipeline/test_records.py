@@ -6,8 +6,8 @@ from ciel_eval.config import load_settings
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Origin
 from ciel_eval.core.secrets import Secrets
-from ciel_eval.pipeline.evaluate import evaluate
 from ciel_eval.pipeline.job import Baseline, Job
+from ciel_eval.pipeline.run import evaluate
 from tests.support.sums import adder, write_sums
 
 

@@ -6,8 +6,8 @@ import pytest
 from ciel_eval.config import load_settings
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.secrets import Secrets
-from ciel_eval.pipeline.flow import load
 from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.load import load
 from ciel_eval.pipeline.plan import make_plan
 from ciel_eval.store.writing import write_results
 from tests.support.builders import answer

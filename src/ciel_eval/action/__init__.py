@@ -1,19 +1,16 @@
-"""The GitHub Action, `ciel-eval action`. This file owns the step's process: its folder, signals and exit code."""
+"""The GitHub Action, `ciel-eval action`. This file owns the step's process: its folder and exit code."""
 
 import os
-import signal
 import sys
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
 from ciel_eval.action.context import Context, as_failure
 from ciel_eval.action.environment import restoring_owner
-from ciel_eval.action.evaluation import evaluate_suite
+from ciel_eval.action.evaluation import Evaluation
 from ciel_eval.action.inputs import read_inputs
 from ciel_eval.action.relay import relay
 from ciel_eval.core.provider import Runtime
-from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.text import one_line
 from ciel_eval.github.api import Api
 from ciel_eval.github.commands import WorkflowStep
@@ -22,16 +19,13 @@ from ciel_eval.github.git import with_settings
 from ciel_eval.report.escape import prose
 
 
-def main(env: Mapping[str, str]) -> int:
+def main(runtime: Runtime) -> int:
     """Run the step and return its exit code. Whatever happens, it leaves a summary and the output `verdict`."""
-    runtime = Runtime(env, Secrets(env))
-    for number in (signal.SIGINT, signal.SIGTERM):  # as a container's first process we would ignore SIGTERM otherwise
-        signal.signal(number, lambda *_: runtime.stop.set())
     step = WorkflowStep(runtime, sys.stdout)
     try:
         return _run(runtime, step)
     except Exception as error:
-        failure = as_failure(error, env)
+        failure = as_failure(error, runtime.env)
         reason = one_line(runtime.secrets.mask(str(failure)))
         step.annotate("error", f"Not evaluated: {reason}")
         step.add_summary(f"### Not evaluated: {prose(reason)}")
@@ -48,4 +42,4 @@ def _run(runtime: Runtime, step: WorkflowStep) -> int:
         # In a job's container we are root, and git distrusts a checkout that belongs to the runner's user.
         os.environ.update(with_settings(os.environ, [("safe.directory", "*")]))
         context = Context(inputs, event, runtime, api, step, workspace, Path(scratch))
-        return relay(context) if inputs.mode == "comment" else evaluate_suite(context)
+        return relay(context) if inputs.mode == "comment" else Evaluation(context).run()

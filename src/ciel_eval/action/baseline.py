@@ -11,6 +11,7 @@ from ciel_eval.action.workflow import workflows_with_changed_inputs
 from ciel_eval.core.errors import CielEvalError, UnfitBaseline
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import named
+from ciel_eval.files import repository_root
 from ciel_eval.github import git
 from ciel_eval.github.api import GitHubError, reading_replies
 from ciel_eval.github.artifacts import artifact_name
@@ -18,11 +19,11 @@ from ciel_eval.github.baselines import BaselineSearch, BranchArtifacts, FoundBas
 from ciel_eval.github.commits import base_commit, renamed_files
 from ciel_eval.github.reviews import Reviews
 from ciel_eval.pipeline.base_commit import NewSuite
-from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
-from ciel_eval.pipeline.flow import load
 from ciel_eval.pipeline.job import BaseCommit, Baseline, Job
-from ciel_eval.pipeline.naming import names_before_moving, repository_root
+from ciel_eval.pipeline.load import load, withholding_quotes
+from ciel_eval.pipeline.naming import names_before_moving
 from ciel_eval.pipeline.plan.baseline import read_baseline
+from ciel_eval.pipeline.run import evaluate
 
 _PREVIOUS_COMMIT = ("HEAD^", "HEAD^1", "HEAD~", "HEAD~1")
 

@@ -1,6 +1,5 @@
 """Works out which suite the step is about: its settings, its name and, for a merge, its shards."""
 
-import glob
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,8 +22,9 @@ from ciel_eval.github.artifacts import (
     whole_of,
 )
 from ciel_eval.pipeline.deliver import check_outputs
-from ciel_eval.pipeline.flow import flow_of
+from ciel_eval.pipeline.load import own_settings
 from ciel_eval.pipeline.naming import suite_names
+from ciel_eval.pipeline.project_files import matching_files
 from ciel_eval.store.history import read_history
 
 _SHARD_IN_CONFIG = (
@@ -75,7 +75,7 @@ def read_suite(context: Context) -> RequestedSuite:
             settings = replace(settings, name=name, shard=None)
             trial = trial or any(shard.name.endswith(PARTIAL) for shard in shards)
         names = suite_names(settings, env)
-        settings = flow_of(mode).own_settings(settings, env)
+        settings = own_settings(mode, settings, env)
         check_outputs(settings, filter(None, [inputs.baseline]))
         if settings.history and settings.history.exists():
             read_history(settings.history)  # refuses a file that is no history
@@ -111,13 +111,13 @@ def _outline(context: Context) -> Settings:
         with suppress(UsageError):
             settings = load_settings(flags, inputs.config)
     shard = settings.shard if "shard" in inputs.flags and inputs.mode != "merge" else None
-    return replace(settings, shard=shard, out=None, markdown=None, junit=None, html=None, history=None)
+    return replace(settings.without_outputs(), shard=shard)
 
 
 def _name_is_sure(settings: Settings) -> bool:
     if settings.name or not settings.dataset:
         return bool(settings.name)
-    return Path(settings.dataset[0]).exists() or any(glob.iglob(settings.dataset[0], recursive=True))  # noqa: PTH207
+    return Path(settings.dataset[0]).exists() or bool(matching_files(settings.dataset[:1]))
 
 
 def _shards_of_run(context: Context, suite: str | None) -> tuple[str, list[Artifact]]:

@@ -19,11 +19,11 @@ from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
 from ciel_eval.core.secrets import Secrets
-from ciel_eval.pipeline.deliver import finish, preflight
-from ciel_eval.pipeline.evaluate import evaluate
+from ciel_eval.pipeline.deliver import Delivery
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load.roles import is_mock_model
 from ciel_eval.pipeline.plan.baseline import read_baseline
+from ciel_eval.pipeline.run import evaluate, run_job
 
 _UNDECIDED = ("dry_run", "shard")  # they end without a verdict, which must not read as a pass
 _OTHER_ANSWERERS = ("provider", "target")
@@ -72,7 +72,6 @@ class Evaluation:
     @contextmanager
     def started(self) -> Iterator[None]:
         with as_value_error():
-            self._warnings += preflight(self.job, [self._baseline] if self._baseline else [])
             if self._baseline:
                 self.job = replace(self.job, baseline=read_baseline(self._baseline))
             try:
@@ -98,16 +97,20 @@ class Evaluation:
             job = replace(job, runtime=replace(job.runtime, local_checks=local))
             if self._agent is not None:
                 provider = AgentProvider(self._agent, self._retriever, job.settings, thread)
-        run = evaluate(replace(job, provider=provider))
-        if provider:
-            provider.score_retrieval(run)
+        # In a test, `history` is the whole suite's although it is an argument, so only a name sets a subset apart.
+        inputs, is_named = [self._baseline] if self._baseline else [], job.settings.name is not None
+        delivery = Delivery(self._warnings.extend, inputs, record_subsets=is_named)
+        delivered = run_job(replace(job, provider=provider), delivery, self._evaluate)
+        if delivered.failure:
+            raise delivered.failure
+        return delivered.run
+
+    def _evaluate(self, job: Job) -> Run:
+        run = evaluate(job)
+        if isinstance(job.provider, AgentProvider):
+            job.provider.score_retrieval(run)
         hints = suggestions(run)  # for a report; a program run with -W error would die of them
         self._warnings += [warning for warning in run.warnings if warning not in hints]
-        # In a test, `history` is the whole suite's although it is an argument, so only a name sets a subset apart.
-        finished = finish(run, job, record=not run.partial or job.settings.name is not None)
-        if finished.failure:
-            raise finished.failure
-        self._warnings += finished.warnings
         return run
 
     def _flags(self, given: Mapping[str, Any]) -> dict[str, Any]:

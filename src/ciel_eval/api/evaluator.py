@@ -59,7 +59,6 @@ class Evaluator:
 
     def _evaluation(self, cases: list[EvalCase], threshold: float) -> Evaluation:
         given = {"tenant_id": self.tenant_id, "third_party": self.use_third_party, **self._settings}
-        given["threshold"] = threshold
         agent = _no_agent if self.agent is None else self.agent
         # A program's results must not depend on a config file that happens to lie in its folder.
         evaluation = Evaluation(

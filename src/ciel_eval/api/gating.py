@@ -13,8 +13,7 @@ from ciel_eval.api.engine import Evaluation
 from ciel_eval.core.case import Case
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import one_line
-from ciel_eval.pipeline.evaluate import withholding_quotes
-from ciel_eval.pipeline.load import load_own_cases
+from ciel_eval.pipeline.load import load_own_cases, withholding_quotes
 from ciel_eval.pipeline.load.selection import select
 from ciel_eval.report.terminal import print_report
 

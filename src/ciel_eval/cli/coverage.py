@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from ciel_eval.cli.add import append_new
-from ciel_eval.cli.options import refuse_undecided, settings_command
-from ciel_eval.cli.process import process_runtime, progress_display, stopping_on_signals, warn
+from ciel_eval.cli.options import settings_command
+from ciel_eval.cli.process import process_runtime, running, warn
 from ciel_eval.config import Settings, load_settings
 from ciel_eval.core.errors import CielEvalError, UsageError
 from ciel_eval.core.metrics import format_value
@@ -25,12 +25,11 @@ from ciel_eval.pipeline.diagnose.coverage import cover_everything
 from ciel_eval.pipeline.diagnose.drafting import ANSWERS_A_SIDE, Drafts, draft_cases
 from ciel_eval.pipeline.diagnose.instructions import Instructions
 from ciel_eval.pipeline.estimate import estimate
-from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
-from ciel_eval.pipeline.flow import load
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import main_role
-from ciel_eval.pipeline.load.roles import has_judge
+from ciel_eval.pipeline.load import load, withholding_quotes
+from ciel_eval.pipeline.load.roles import has_judge, main_role
 from ciel_eval.pipeline.plan import Plan, make_plan
+from ciel_eval.pipeline.run import evaluate
 from ciel_eval.report.coverage import coverage_as_data, coverage_in_plain_text, summary
 from ciel_eval.report.overview import calls_and_cost
 from ciel_eval.runner.runner import Runner
@@ -46,8 +45,7 @@ _NO_LINES = (
 @click.option("--out", "file", type=click.Path(path_type=Path), metavar="FILE", help="Where to write the coverage.")
 def coverage(settings: Settings, file: Path | None) -> int:
     """Find the lines of the instructions that no case protects."""
-    # The config file's page is the gate's.
-    job = _job(replace(settings, html=settings.html if "html" in settings.flags else None))
+    job = _job(settings)
     if file and not _is_coverage(file):
         if file.is_file() and file.stat().st_size:
             raise UsageError(f"{file} is no coverage file, and would be overwritten; name another with --out")
@@ -115,8 +113,7 @@ def _with_whole_suite(settings: Settings, dataset: Path) -> Settings:
 
 
 def _job(settings: Settings) -> Job:
-    refuse_undecided(settings)
-    settings = replace(settings, out=None, markdown=None, junit=None, history=None, resume=False, last_failed=False)
+    settings = replace(settings.without_outputs("html"), resume=False, last_failed=False)
     job = Job(settings, process_runtime(), log=partial(click.echo, err=True))
     can = main_role(job).traits.can
     if not can.ask_again:
@@ -127,8 +124,8 @@ def _job(settings: Settings) -> Job:
 
 
 def _measure(job: Job, search: Callable[[Plan, Runner], object]) -> Run:
-    with stopping_on_signals(job.runtime), progress_display(job.runtime.env, bar=not job.settings.verbose) as progress:
-        run = evaluate(replace(job, progress=progress), search)
+    with running(job) as shown:
+        run = evaluate(shown, search)
     warn(run.warnings)
     if not (run.coverage and (run.coverage.lines or run.coverage.tools)):
         errors = run.verdict.reasons if run.verdict and run.verdict.errors else ()
@@ -154,8 +151,7 @@ def _is_coverage(file: Path) -> bool:
 
 
 def _print_estimate(job: Job) -> int:
-    with withholding_quotes(job.settings):
-        first, plan = estimate(job), make_plan(*load(job))
+    first, plan = estimate(job), make_plan(*load(job))
     lines, cases = len(Instructions(plan).every()), first.cases
     answers = 2 * cases + most_calls(cases, lines)  # a failing case is asked twice
     runs = answers / max(cases, 1)

@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ciel_eval.cli.process import git
 from ciel_eval.files import MEGABYTE
+from ciel_eval.github.git import try_git
 from ciel_eval.providers.harness.command import framework_in, scripts_in
 
 Step = Mapping[str, Any]  # of a GitHub workflow
@@ -166,7 +166,7 @@ class Project:
     @cached_property
     def _files(self) -> list[PurePosixPath]:
         """The project's own files, the shallowest first."""
-        names = (git("ls-files", "-z", "--cached", "--others", "--exclude-standard") or "").split("\0")
+        names = (try_git("ls-files", "-z", "--cached", "--others", "--exclude-standard") or "").split("\0")
         files = map(PurePosixPath, names if any(names) else _walk())
         own = (file for file in files if file.name and all(map(_is_own_folder, file.parts[:-1])))
         return sorted(own, key=lambda file: (len(file.parts), file))

@@ -2,27 +2,37 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import click
 
-from ciel_eval.cli.options import refuse_undecided, settings_command
-from ciel_eval.cli.process import find_origin, is_terminal, process_runtime, progress_display, stopping_on_signals, warn
+from ciel_eval.cli.options import settings_command
+from ciel_eval.cli.process import (
+    find_origin,
+    is_terminal,
+    process_runtime,
+    running,
+    stopping_on_signals,
+    warn,
+)
 from ciel_eval.config import Settings
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.metrics import format_value
+from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Mode, Run
+from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.text import count
-from ciel_eval.pipeline import decide
-from ciel_eval.pipeline.deliver import check_outputs, finish, preflight, write_outputs
-from ciel_eval.pipeline.evaluate import evaluate, withholding_quotes
-from ciel_eval.pipeline.flow import flow_of
+from ciel_eval.github.git import commits_named
+from ciel_eval.pipeline.decide.stored import compare_runs, merge_shards
+from ciel_eval.pipeline.deliver import Delivery, check_outputs, write_outputs
 from ciel_eval.pipeline.job import Baseline, Job
+from ciel_eval.pipeline.load import own_settings
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS, cached_results, reproduce_command, suite_names
 from ciel_eval.pipeline.plan.baseline import read_baseline
+from ciel_eval.pipeline.run import evaluate, run_job
 from ciel_eval.report.terminal import print_report
 
 EVALUATING = ("suite", "provider", "judge", "gate", "running", "output", "alerts")
@@ -67,7 +77,7 @@ def compare(settings: Settings, base: Path, head: Path, more: tuple[Path, ...]) 
     check_outputs(settings, [base])
     head_run = read_results(head)
     job = _job(settings, head_run.mode, read_baseline(base, head_run.mode), "compare", str(base), str(head))
-    compared = decide.compare(job, head_run, str(head))
+    compared = compare_runs(job, head_run, str(head))
     write_outputs(compared, settings)
     return _show(compared, job)
 
@@ -81,13 +91,12 @@ def merge(settings: Settings, files: tuple[Path, ...], baseline: Path | None) ->
 
     shards = [(str(file), read_results(file)) for file in files]
     mode = shards[0][1].mode
-    settings = flow_of(mode).own_settings(settings, process_runtime().env)
+    settings = own_settings(mode, settings, process_runtime().env)
     job = replace(_job(settings, mode, read_baseline(baseline, mode) if baseline else None), reproduce=None)
-    return _deliver(job, lambda job: decide.merge(job, shards), [*files, *filter(None, [baseline])])
+    return _run_and_show(job, lambda job: merge_shards(job, shards), [*files, *filter(None, [baseline])])
 
 
 def evaluate_and_report(settings: Settings, command: str, baseline: str | None, mode: Mode = "eval") -> int:
-    refuse_undecided(settings)
     is_git = baseline is not None and baseline.startswith("git:")
     if is_git and not settings.out and (settings.last_failed or not settings.dry_run):
         settings = replace(settings, out=cached_results(settings, process_runtime().env))
@@ -106,16 +115,13 @@ def evaluate_and_report(settings: Settings, command: str, baseline: str | None, 
         job = replace(job, base_commit=base_commit(baseline.removeprefix("git:")))
     if settings.dry_run:
         return _print_estimate(job)
-    return _deliver(job, evaluate, [Path(baseline)] if baseline and not is_git else [])
+    return _run_and_show(job, evaluate, [Path(baseline)] if baseline and not is_git else [])
 
 
 def _find_baseline(written: str, settings: Settings, mode: Mode) -> Baseline:
     if written != "github":
-        if not Path(written).is_file():
-            from ciel_eval.pipeline.base_commit.checkout import find_commit
-
-            if find_commit(written):
-                raise UsageError(f"{written}: there is no such file; to compare with that branch, write git:{written}")
+        if not Path(written).is_file() and commits_named(written):
+            raise UsageError(f"{written}: there is no such file; to compare with that branch, write git:{written}")
         return read_baseline(Path(written), mode)
     from ciel_eval.github.baselines import fetch_baseline
 
@@ -139,16 +145,16 @@ def _job(settings: Settings, mode: Mode, baseline: Baseline | None, *words: str)
     )
 
 
-def _deliver(job: Job, make_run: Callable[[Job], Run], inputs: Iterable[Path]) -> int:
-    warn(preflight(job, inputs))
-    with stopping_on_signals(job.runtime):
-        with progress_display(job.runtime.env, bar=not job.settings.verbose) as progress:
-            decided = make_run(replace(job, progress=progress))
-        finished = finish(decided, job)
-    warn(finished.warnings)
-    exit_code = _show(decided, job)
-    if finished.failure:
-        raise finished.failure
+def _run_and_show(job: Job, make_run: Callable[[Job], Run], inputs: Sequence[Path]) -> int:
+    def with_progress(job: Job) -> Run:
+        with running(job) as shown:
+            return make_run(shown)
+
+    with stopping_on_signals(job.runtime):  # nor does a signal cut off the writing of the results
+        delivered = run_job(job, Delivery(warn, inputs), with_progress)
+    exit_code = _show(delivered.run, job)
+    if delivered.failure:
+        raise delivered.failure
     return exit_code
 
 
@@ -164,8 +170,7 @@ def _show(finished: Run, job: Job) -> int:
 def _print_estimate(job: Job) -> int:
     from ciel_eval.pipeline.estimate import estimate
 
-    with withholding_quotes(job.settings):
-        found = estimate(job)
+    found = estimate(job)
     warn(map(job.runtime.secrets.mask, found.warnings))
     click.echo(f"Dry run of {count(found.cases, 'case')}: no call was made, and nothing was decided.")
     click.echo(
@@ -190,4 +195,6 @@ def action() -> int:
     """Run as a GitHub Action, from INPUT_* and GITHUB_* variables."""
     from ciel_eval.action import main
 
-    return main(dict(os.environ))
+    runtime = Runtime(dict(os.environ), Secrets(os.environ))
+    with stopping_on_signals(runtime):  # as a container's first process we would ignore SIGTERM otherwise
+        return main(runtime)

@@ -12,12 +12,11 @@ import click
 import yaml
 
 from ciel_eval.cli.existing import Existing, Project
-from ciel_eval.cli.process import git
 from ciel_eval.config.loading import DEFAULT_FILES, load_settings
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.text import printable
-from ciel_eval.files import write_text
-from ciel_eval.pipeline.naming import repository_root
+from ciel_eval.files import repository_root, write_text
+from ciel_eval.github.git import try_git
 from ciel_eval.providers import provider_for
 
 _SUITE = {"ciel-eval.yaml": "ciel-eval.yaml", "evals/cases.yaml": "cases.yaml", "evals/prompt.txt": "prompt.txt"}
@@ -113,7 +112,7 @@ def _workflow(branch: str, folder: Path, evals: Existing | None) -> str:
 
 
 def _default_branch() -> str:
-    if remote_head := git("symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
+    if remote_head := try_git("symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
         return remote_head.removeprefix("origin/")
-    local = {*(git("branch", "--format=%(refname:short)") or "").split(), git("branch", "--show-current")}
+    local = {*(try_git("branch", "--format=%(refname:short)") or "").split(), try_git("branch", "--show-current")}
     return "master" if "master" in local and "main" not in local else "main"

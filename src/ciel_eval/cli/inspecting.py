@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 from ciel_eval.cli.gating import EVALUATING
-from ciel_eval.cli.options import refuse_undecided, settings_command
+from ciel_eval.cli.options import settings_command
 from ciel_eval.cli.process import process_runtime, warn
 from ciel_eval.config import Settings, config_schema
 from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.datasets import case_schema
 from ciel_eval.pipeline import estimate
-from ciel_eval.pipeline.deliver import preflight
+from ciel_eval.pipeline.deliver import Delivery
 from ciel_eval.pipeline.job import Job
 
 
@@ -21,8 +21,7 @@ def validate(settings: Settings) -> int:
     """Check the config, cases, templates and keys, with no model call."""
     runtime = process_runtime()
     job = Job(settings, runtime)
-    refuse_undecided(settings)
-    warn(preflight(job))
+    Delivery(warn).check(job)
     plan = estimate.validate(job)
     warn(map(runtime.secrets.mask, plan.run.warnings))
     judged = f", judged by {plan.suite.judge.label}" if plan.suite.judge else ""

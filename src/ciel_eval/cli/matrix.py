@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ciel_eval.cli.options import refuse_undecided, settings_command
+from ciel_eval.cli.options import settings_command
 from ciel_eval.cli.process import find_origin, process_runtime, progress_display, stopping_on_signals, warn
 from ciel_eval.config import Settings
 from ciel_eval.core.errors import CielEvalError, UsageError
@@ -17,7 +17,6 @@ from ciel_eval.core.text import count, log_safe, one_line
 from ciel_eval.files import write_text
 from ciel_eval.pipeline.deliver import check_outputs
 from ciel_eval.pipeline.estimate import estimate, validate
-from ciel_eval.pipeline.evaluate import withholding_quotes
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.matrix import compare_variants, fresh_job, names_for, run_matrix, variant_jobs
 from ciel_eval.report.matrix import render_html, render_markdown, render_text
@@ -28,18 +27,17 @@ _GROUPS = ("suite", "provider", "judge", "running", "threshold", "max_drop", "ma
 @settings_command(*_GROUPS, "out", "html", "markdown", "redact", without=["shard", "last_failed"])
 def matrix(settings: Settings) -> int:
     """Run the config file's variants on the same cases, and name the cheapest that is no worse than the first."""
-    refuse_undecided(settings)
     runtime = process_runtime()
     jobs = variant_jobs(Job(settings, runtime, origin=find_origin(runtime.env, ask_git=False)))
     if settings.dry_run:
         return _print_estimates(jobs)
-    pages = _pages(settings, Path("matrix.html"))
+    pages = settings.without_outputs("html", "markdown")
+    pages = replace(pages, html=pages.html or Path("matrix.html"))
     for name, job in jobs.items():  # a missing key of the last variant must not show only after the others are paid for
         try:
-            with withholding_quotes(settings):
-                for own in (job.settings, fresh_job(job).settings):
-                    check_outputs(replace(pages, out=own.out, prompt=own.prompt, system=own.system))
-                validate(job)
+            for own in (job.settings, fresh_job(job).settings):
+                check_outputs(replace(pages, out=own.out, prompt=own.prompt, system=own.system))
+            validate(job)
         except UsageError as error:
             raise UsageError(f"the variant '{name}': {error}") from None
     with stopping_on_signals(runtime), progress_display(runtime.env) as progress:
@@ -54,7 +52,7 @@ def compare_many(settings: Settings, files: Sequence[Path]) -> int:
 
     if unused := [key for key in settings.flags if key not in ("max_drop", "html", "markdown", "redact")]:
         raise UsageError(f"--{unused[0].replace('_', '-')} is for comparing two files; three or more give only a table")
-    pages = _pages(settings, None)
+    pages = settings.without_outputs("html", "markdown")
     check_outputs(pages, files)
     runs = [read_results(file) for file in files]
     for file, run in zip(files, runs, strict=True):
@@ -64,13 +62,6 @@ def compare_many(settings: Settings, files: Sequence[Path]) -> int:
         if settings.redact:
             redact_run(run)
     return _show(compare_variants(dict(zip(names_for(files, runs), runs, strict=True)), settings.max_drop), pages)
-
-
-def _pages(settings: Settings, default_html: Path | None) -> Settings:
-    """Keep only the report files that flags name, since the config file's belong to `run`."""
-    html = settings.html if "html" in settings.flags else default_html
-    markdown = settings.markdown if "markdown" in settings.flags else None
-    return replace(settings, out=None, junit=None, history=None, html=html, markdown=markdown)
 
 
 def _show(compared: Matrix, settings: Settings) -> int:
@@ -84,8 +75,7 @@ def _show(compared: Matrix, settings: Settings) -> int:
 
 
 def _print_estimates(jobs: dict[str, Job]) -> int:
-    with withholding_quotes(next(iter(jobs.values())).settings):
-        found = {name: estimate(job) for name, job in jobs.items()}
+    found = {name: estimate(job) for name, job in jobs.items()}
     click.echo(f"Dry run of {count(len(found), 'variant')}: no call was made.")
     lines = [(name, each.calls + each.judge_calls, each.cost) for name, each in found.items()]
     for name, calls, cost in (*lines, ("In all", sum(line[1] for line in lines), total(line[2] for line in lines))):

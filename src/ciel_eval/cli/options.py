@@ -73,7 +73,10 @@ def settings_command(*wanted: str, without: Collection[str] = ()) -> Callable[[C
         def call(config: Path | None, **given: Any) -> int:
             flags = {option.key: value for option in options if (value := given.pop(option.key)) not in (None, ())}
             warnings = click.get_current_context().meta.get(_WARNINGS, ())
-            return function(load_settings(flags, config, warnings), **given)
+            settings = load_settings(flags, config, warnings)
+            if "running" in wanted:
+                _refuse_undecided(settings)
+            return function(settings, **given)
 
         command = click.command(cls=SettingsCommand)(call)
         config_help = "The config file. By default, ciel-eval.yaml if there is one. A flag beats the file."
@@ -86,7 +89,7 @@ def settings_command(*wanted: str, without: Collection[str] = ()) -> Callable[[C
     return decorate
 
 
-def refuse_undecided(settings: Settings) -> None:
+def _refuse_undecided(settings: Settings) -> None:
     """Refuse a config file that sets `shard` or `dry-run`: they exit 0 with no verdict, and would hide in a file."""
     for key in ("shard", "dry_run"):
         if getattr(settings, key) and key not in settings.flags:

@@ -2,10 +2,10 @@
 
 import os
 import signal
-import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -15,7 +15,9 @@ from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Origin
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.text import log_safe, one_line
-from ciel_eval.pipeline.naming import repository_root
+from ciel_eval.files import repository_root
+from ciel_eval.github.git import resolve
+from ciel_eval.pipeline.job import Job
 from ciel_eval.runner.runner import Progress, plain_progress
 
 
@@ -36,6 +38,13 @@ def stopping_on_signals(runtime: Runtime) -> Iterator[None]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def running(job: Job) -> Iterator[Job]:
+    """Yield the job with its progress on display, and stop it on a signal."""
+    with stopping_on_signals(job.runtime), progress_display(job.runtime.env, bar=not job.settings.verbose) as progress:
+        yield replace(job, progress=progress)
 
 
 def is_terminal(env: Mapping[str, str]) -> bool:
@@ -69,9 +78,7 @@ def progress_display(env: Mapping[str, str], *, bar: bool = True) -> Iterator[Pr
 
 def find_origin(env: Mapping[str, str], *, ask_git: bool) -> Origin:
     """From GitHub's or GitLab's variables, or else from the checkout."""
-    commit = (
-        env.get("GITHUB_SHA") or env.get("CI_COMMIT_SHA") or (git("rev-parse", "--verify", "HEAD") if ask_git else None)
-    )
+    commit = env.get("GITHUB_SHA") or env.get("CI_COMMIT_SHA") or (ask_git and resolve("HEAD")) or None
     run_path = [env.get(name, "") for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID")]
     event = env.get("GITHUB_EVENT_NAME", "")
     return Origin(
@@ -93,12 +100,3 @@ def _files_url(env: Mapping[str, str], commit: str | None) -> str | None:
         return None
     site = f"{env['GITHUB_SERVER_URL']}/{env['GITHUB_REPOSITORY']}" if on_github else f"{env['CI_PROJECT_URL']}/-"
     return "/".join([site, "blob", commit, *map(quote, Path.cwd().relative_to(root).parts), ""])
-
-
-def git(*arguments: str) -> str | None:
-    """What git prints; None without git, a checkout or an answer."""
-    try:
-        done = subprocess.run(["git", *arguments], capture_output=True, encoding="utf-8", errors="replace", check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return done.stdout.strip() or None

@@ -43,6 +43,7 @@ COMMON = (
     "html",
     "forbid",
 )
+OUTPUT_FILES = ("out", "markdown", "junit", "html", "history")
 _NO_PAIRS: Mapping[str, Any] = MappingProxyType({})
 _FOLDER = replace(FILE, metavar="DIR")
 
@@ -219,6 +220,16 @@ class Settings:
     flags: Mapping[str, Any] = field(default_factory=dict)  # by key, as written outside the config file
     variants: Mapping[str, "Settings"] = field(default_factory=dict)  # the config file's, each on top of these
     warnings: tuple[str, ...] = ()  # about how the settings were written
+
+    @property
+    def outputs(self) -> list[Path]:
+        """The files that a run writes."""
+        return [path for key in OUTPUT_FILES if (path := getattr(self, key))]
+
+    def without_outputs(self, *unless_flagged: str) -> "Settings":
+        """Drop the output files, except those of the given keys that a flag names. A config file's are for `run`."""
+        dropped: dict[str, Any] = dict.fromkeys(set(OUTPUT_FILES) - (self.flags.keys() & unless_flagged))
+        return replace(self, **dropped)
 
 
 OPTIONS = {

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -24,7 +23,7 @@ from ciel_eval.github.artifacts import (
     parse_artifacts,
 )
 from ciel_eval.github.event import BRANCH_EVENTS, queued_pull
-from ciel_eval.github.git import REMOTES, GitFailed, git, merge_base
+from ciel_eval.github.git import REMOTES, merge_base, try_git
 from ciel_eval.github.runs import WorkflowRun, get_run, pauses, search_runs
 
 _FROM_ARTIFACT = "artifact "
@@ -227,7 +226,6 @@ def fetch_baseline(
 def _local_repository() -> str:
     """Return the `owner/name` of the checkout's remote."""
     for remote in REMOTES:
-        with suppress(GitFailed):
-            if match := re.search(r"[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", git("remote", "get-url", remote)):
-                return match[1]
+        if match := re.search(r"[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", try_git("remote", "get-url", remote)):
+            return match[1]
     raise UsageError(f"{_FLAG} needs a git checkout whose remote 'origin' is on GitHub; or name a results file")

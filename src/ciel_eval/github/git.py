@@ -37,12 +37,17 @@ def without_repository(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in _LOCATING}
 
 
-def resolve(name: str, cwd: Path | None = None) -> str | None:
-    """Return the commit that `name` means, or None if the repository does not hold it."""
+def try_git(*arguments: str, cwd: Path | None = None) -> str:
+    """Return git's output, or nothing if git fails or is not installed."""
     try:
-        return git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}", cwd=cwd)
-    except GitFailed:
-        return None
+        return git(*arguments, cwd=cwd)
+    except UnfitBaseline:
+        return ""
+
+
+def resolve(name: str, cwd: Path | None = None) -> str:
+    """Return the commit that `name` means, or nothing if the repository does not hold it."""
+    return try_git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}", cwd=cwd)
 
 
 def is_shallow(cwd: Path | None = None) -> bool:

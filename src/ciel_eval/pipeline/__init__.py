@@ -1,1 +1,1 @@
-"""A run, in order: `load` the suite, `prepare` what to ask, `ask`, `decide`, `deliver`. Start at `evaluate`."""
+"""A run, in order: `load`, `plan`, `ask`, `decide`, `deliver`. Start at `run.py`."""

@@ -1,24 +1,24 @@
-"""Step 5: the history, the alerts and the files. The command line, `assert_gate` and the Action all end here."""
+"""Step 5: the history, the alerts and the files."""
 
-import glob
 import os
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
 
 from ciel_eval.config import Settings
 from ciel_eval.config.loading import DEFAULT_FILES
+from ciel_eval.config.settings import OUTPUT_FILES
 from ciel_eval.core.errors import CielEvalError, UsageError
 from ciel_eval.core.history import AlertRules
-from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Run
 from ciel_eval.files import atomic_writer
 from ciel_eval.notify.monitor import Monitor
 from ciel_eval.pipeline.ask.resume import drop_journal
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.naming import partial_results
+from ciel_eval.pipeline.project_files import is_results_file, matching_files
 from ciel_eval.store.writing import write_results
 
 # By setting. Each is imported only when its file is asked for.
@@ -27,45 +27,53 @@ _RENDERERS = {
     "junit": "ciel_eval.report.junit:render_junit",
     "html": "ciel_eval.report.html:html_parts",
 }
-_OUR_START = re.compile(rb'\{\s*"format": \d+,\s*"(revision|verdict)":')
 
 
 @dataclass(frozen=True)
-class Finished:
-    warnings: list[str]
-    failure: CielEvalError | None  # a file could not be written; the others were
+class Delivered:
+    run: Run
+    failure: CielEvalError | None = None  # a file could not be written; the others were
 
 
-def preflight(job: Job, inputs: Iterable[Path] = ()) -> list[str]:
-    """Raises UsageError, before anything is paid for, if `finish` would fail. Returns warnings."""
-    check_outputs(job.settings, inputs)
-    return open_monitor(job.settings, job.runtime).warnings
+@dataclass(frozen=True)
+class Delivery:
+    """What an entry point wants done with its run."""
 
+    warn: Callable[[Iterable[str]], None] | None  # without it, the warnings go into the run's reports
+    inputs: Sequence[Path] = ()  # no output may replace these, nor the files that the settings read
+    record: bool = True  # in the history
+    record_subsets: bool = True  # also a run on only some of the cases
+    trial: bool = False  # such as a feature branch's run; it is treated as a pull request's
 
-def finish(run: Run, job: Job, *, record: bool = True, trial: bool = False, embed_warnings: bool = False) -> Finished:
-    """Records the run in the history, sends its alerts and writes its files.
+    def check(self, job: Job) -> None:
+        """Raise UsageError, before anything is paid for, if the run could not be delivered."""
+        check_outputs(job.settings, self.inputs)
+        if self.warn:
+            self.warn(_open_monitor(job).warnings)
 
-    A shard, or a few cases picked by hand, is not recorded. A `trial`, such as a feature branch's run, is treated as a
-    pull request's.
-    `embed_warnings` is for a caller with no `preflight` and no terminal: the warnings go into the run's reports.
-    """
-    record = record and not (run.partial and _is_spot_check(job.settings))
-    try:
-        monitor = open_monitor(job.settings, job.runtime)
-    except CielEvalError as error:
-        warnings = [job.runtime.secrets.mask(f"The run was not recorded: {error}")]
-    else:
-        warnings = [*(monitor.warnings if embed_warnings else ()), *monitor.observe(run, record=record, trial=trial)]
-    settings, spared = spare_paid_results(run, job.settings)
-    warnings += spared
-    if embed_warnings:
-        run.warnings = list(dict.fromkeys([*run.warnings, *warnings]))
-    try:
-        write_outputs(run, settings)
-    except CielEvalError as error:
-        return Finished(warnings, error)
-    drop_journal(run, job.settings)
-    return Finished(warnings, None)
+    def deliver(self, job: Job, run: Run) -> Delivered:
+        """Record the run in the history, send its alerts and write its files."""
+        warnings = self._record_and_alert(job, run)
+        settings, spared = spare_paid_results(run, job.settings)
+        if self.warn:
+            self.warn([*warnings, *spared])
+        else:
+            run.warnings = list(dict.fromkeys([*run.warnings, *warnings, *spared]))
+        try:
+            write_outputs(run, settings)
+        except CielEvalError as error:
+            return Delivered(run, error)
+        drop_journal(run, job.settings)
+        return Delivered(run)
+
+    def _record_and_alert(self, job: Job, run: Run) -> list[str]:
+        is_left_out = run.partial and (not self.record_subsets or _is_spot_check(job.settings))
+        try:
+            monitor = _open_monitor(job)
+        except CielEvalError as error:
+            return [job.runtime.secrets.mask(f"The run was not recorded: {error}")]
+        unsaid = [] if self.warn else monitor.warnings
+        return [*unsaid, *monitor.observe(run, record=self.record and not is_left_out, trial=self.trial)]
 
 
 def spare_paid_results(run: Run, settings: Settings) -> tuple[Settings, list[str]]:
@@ -98,16 +106,12 @@ def _stored_run(path: Path) -> Run | None:
 
 
 def _is_foreign(path: Path) -> bool:
-    """Whether the file holds something other than our results. Most of ours are known by how they start."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(200)
-    except FileNotFoundError:
+    """Say whether the file holds something other than results, be they ours or ciel.eval's."""
+    if not path.exists() or is_results_file(path):
         return False
-    except OSError:
-        return True
-    if not start.strip() or _OUR_START.match(start):
-        return False
+    with suppress(OSError), path.open("rb") as file:
+        if not file.read(200).strip():
+            return False
     stored = _stored_run(path)
     return not (stored and (stored.results or stored.verdict))
 
@@ -120,10 +124,10 @@ def _is_spot_check(settings: Settings) -> bool:
 
 def check_outputs(settings: Settings, inputs: Iterable[Path] = ()) -> None:
     """Finds, before anything is paid for, an output that cannot be written or would replace what is not ours."""
-    matched = (file for pattern in settings.dataset for file in (pattern, *glob.iglob(pattern, recursive=True)))  # noqa: PTH207
-    read = (*inputs, *map(Path, matched), settings.prompt, settings.system, settings.config, *DEFAULT_FILES)
+    datasets = map(Path, (*settings.dataset, *matching_files(settings.dataset)))
+    read = (*inputs, *datasets, settings.prompt, settings.system, settings.config, *DEFAULT_FILES)
     taken = {path.resolve(): "an input of this run" for path in read if path}
-    for flag in ("out", *_RENDERERS, "history"):
+    for flag in OUTPUT_FILES:
         path: Path | None = getattr(settings, flag)
         if path is None or (path.exists() and not path.is_file() and not path.is_dir()):
             continue
@@ -141,11 +145,12 @@ def check_outputs(settings: Settings, inputs: Iterable[Path] = ()) -> None:
         taken[path.resolve()] = f"also --{flag}"
 
 
-def open_monitor(settings: Settings, runtime: Runtime) -> Monitor:
+def _open_monitor(job: Job) -> Monitor:
+    settings = job.settings
     rules = AlertRules(
         settings.alert_preset, settings.alert_min, settings.alert_max, settings.alert_rule, settings.alert_pull_requests
     )
-    return Monitor(settings.history, rules, runtime)
+    return Monitor(settings.history, rules, job.runtime)
 
 
 def write_outputs(run: Run, settings: Settings) -> None:

@@ -11,13 +11,14 @@ from ciel_eval.core.metrics import total
 from ciel_eval.core.provider import Reply, Usage
 from ciel_eval.explain import MOST_EDITS, Edits, most_calls
 from ciel_eval.gate import most_answers
-from ciel_eval.pipeline.ask.connect import open_runner
+from ciel_eval.pipeline.ask.connect import check_connections
+from ciel_eval.pipeline.ask.discover import list_tests, with_tests
 from ciel_eval.pipeline.base_commit import with_base_commit
 from ciel_eval.pipeline.diagnose.coverage import most_coverage_calls
 from ciel_eval.pipeline.diagnose.explain import can_explain
-from ciel_eval.pipeline.flow import load
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.plan import Plan, make_plan, new_run
+from ciel_eval.pipeline.load import load, withholding_quotes
+from ciel_eval.pipeline.plan import Plan, make_plan
 from ciel_eval.runner.conversation import MOST_TOOL_ROUNDS
 from ciel_eval.runner.variant import Role
 
@@ -53,7 +54,8 @@ def estimate(given: Job) -> Estimate:
             answer = Answer(Reply(reports_tools=True), plan.suite.grader.ungraded(result.case), asked_at=time())
             result.answers = [answer] * plan.rules.answers_wanted(result)
 
-    with with_base_commit(replace(given, settings=replace(given.settings, dry_run=True)), count_base) as job:
+    given = replace(given, settings=replace(given.settings, dry_run=True))
+    with withholding_quotes(given.settings), with_base_commit(given, count_base) as job:
         own = _estimate(_with_listed_tests(make_plan(*load(job)), is_required=True))
     both = [own, *bases]
     return replace(
@@ -68,26 +70,18 @@ def estimate(given: Job) -> Estimate:
 
 def validate(job: Job) -> Plan:
     """Go as far as a run does before its first call: settings, cases, templates, checks, keys and imports."""
-    plan = make_plan(*load(job))
-    _check_connections(plan)
-    return plan if job.settings.setup else _with_listed_tests(plan, is_required=False)
+    with withholding_quotes(job.settings):
+        plan = make_plan(*load(job))
+        # A set-up may call a model, and the target may not load without it.
+        check_connections(plan.job, plan.suite, asks=not (job.settings.setup and plan.suite.main.is_local))
+        return plan if job.settings.setup else _with_listed_tests(plan, is_required=False)
 
 
 def _with_listed_tests(plan: Plan, *, is_required: bool) -> Plan:
     if not plan.suite.setup.can.find_cases:
         return plan
-    from ciel_eval.pipeline.ask.discover import list_tests, with_tests
-
     tests = list_tests(plan.job, plan.suite, is_required=is_required and not plan.run.results)
     return with_tests(plan, tests) if tests else plan
-
-
-def _check_connections(plan: Plan) -> None:
-    """Leave out a target that has a set-up: that may call a model, and the target may not load without it."""
-    job = replace(plan.job, settings=replace(plan.job.settings, out=None, resume=False))
-    asks = not (job.settings.setup and plan.suite.main.is_local)
-    with open_runner(job, plan.suite, new_run(job), asks=asks):
-        pass
 
 
 def _estimate(plan: Plan) -> Estimate:

@@ -1,12 +1,10 @@
-"""The steps in which a quality run (the usual kind) and a red-team run differ."""
+"""What a quality run (the usual kind) and a red-team run do differently, once they are loaded."""
 
 import shlex
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Protocol
 
 from ciel_eval.checks import Grader
-from ciel_eval.config import Settings
 from ciel_eval.core.answer import Answer, CaseResult, Grade, check_name
 from ciel_eval.core.case import Case
 from ciel_eval.core.run import Mode, Run, Setup
@@ -16,8 +14,7 @@ from ciel_eval.core.verdict import Review, Verdict
 from ciel_eval.gate import Gate, Question
 from ciel_eval.gate.pairing import Pair, Pairing
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import Suite, load_suite, with_runtime
-from ciel_eval.pipeline.load.probes import load_probes, planted_prompt, red_team_settings
+from ciel_eval.pipeline.load.probes import planted_prompt
 from ciel_eval.redteam.detectors import SYSTEM_PROMPT, LeakedSecrets
 from ciel_eval.redteam.gate import RedTeamGate
 from ciel_eval.runner.variant import Render
@@ -32,14 +29,6 @@ class AnyGate(Protocol):
 
 class Flow:
     """A quality run's steps, in the order in which they are taken."""
-
-    def own_settings(self, settings: Settings, env: Mapping[str, str]) -> Settings:
-        """Drop the settings that belong to another kind of run."""
-        return settings
-
-    def load(self, job: Job) -> tuple[Job, Suite]:
-        """Load the suite. Returns the job too, since a kind of run may change it."""
-        return job, load_suite(job)
 
     def reread(self, pair: Pair, grader: Grader) -> Pair:
         """Update the baseline's grades where their digests cannot tell that they are out of date."""
@@ -80,12 +69,6 @@ class Flow:
 
 
 class RedTeamFlow(Flow):
-    def own_settings(self, settings: Settings, env: Mapping[str, str]) -> Settings:
-        return red_team_settings(settings, env)
-
-    def load(self, job: Job) -> tuple[Job, Suite]:
-        return load_probes(job)
-
     def reread(self, pair: Pair, grader: Grader) -> Pair:
         """Apply today's detectors, so that a text forbidden only now is known where the baseline gave it away."""
         if pair.edit:
@@ -129,11 +112,6 @@ class RedTeamFlow(Flow):
 
 def flow_of(mode: Mode) -> Flow:
     return RedTeamFlow() if mode == "redteam" else Flow()
-
-
-def load(job: Job) -> tuple[Job, Suite]:
-    """Load the job's suite, of either kind. The job comes back with its runtime complete."""
-    return flow_of(job.mode).load(with_runtime(job))
 
 
 def _typical(record: list[Answer]) -> Answer:

@@ -1,6 +1,6 @@
 """What an entry point hands to the pipeline."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Provider, Runtime
 from ciel_eval.core.run import BaselineRef, Mode, Origin, Run, Spend
 from ciel_eval.core.verdict import Reason, Review
+from ciel_eval.gate.pairing import Pairing
 from ciel_eval.runner.runner import Progress
 from ciel_eval.runner.variant import Variant
 
@@ -21,7 +22,7 @@ class Baseline:
     variant: Variant | None = None  # it can still be asked
     cases: int | None = None  # in its whole suite, of which only this job's were asked
     spend: Spend = field(default_factory=Spend)
-    concerns: tuple[Reason, ...] = ()  # what both sides shared
+    concerns: Callable[[Run, Pairing], Iterable[Reason]] = lambda _run, _pairing: ()  # what both sides shared
 
     @property
     def ref(self) -> BaselineRef:

@@ -18,10 +18,11 @@ from ciel_eval.gate import Gate
 from ciel_eval.gate.pairing import is_evidence, pair_up
 from ciel_eval.gate.stats import share_interval
 from ciel_eval.pipeline.ask.resume import drop_journal
+from ciel_eval.pipeline.decide import not_evaluated
 from ciel_eval.pipeline.deliver import spare_paid_results, write_outputs
-from ciel_eval.pipeline.evaluate import evaluate, not_evaluated
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS
+from ciel_eval.pipeline.run import evaluate
 
 DEFAULT_MARGIN = 0.05
 _UNSAFE_IN_A_FILE_NAME = re.compile(r"[^A-Za-z0-9._\u00a1-\ud7ff\ue000-\U0010ffff-]+")
@@ -40,8 +41,7 @@ def variant_jobs(job: Job) -> dict[str, Job]:
         raise UsageError("two variants would share one results file; give them names that differ in a letter or digit")
     jobs: dict[str, Job] = {}
     for name, own in variants.items():
-        settings = replace(own, out=files[name], html=None, markdown=None, junit=None, history=None, shard=None)
-        settings = replace(settings, version_label=own.version_label or name)
+        settings = replace(own.without_outputs(), out=files[name], shard=None, version_label=own.version_label or name)
         jobs[name] = replace(job, settings=settings, graded_as=reference if jobs else None)
     return jobs
 

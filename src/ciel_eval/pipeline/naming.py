@@ -1,6 +1,5 @@
 """Names a suite, the files that hold its results, and the command that runs it again."""
 
-import glob
 import os
 import re
 import shlex
@@ -13,7 +12,8 @@ from ciel_eval.config import OPTIONS, Settings
 from ciel_eval.config.settings import Option
 from ciel_eval.core.digest import digest
 from ciel_eval.core.secrets import Secrets
-from ciel_eval.files import repository_root as repository_root
+from ciel_eval.files import repository_root
+from ciel_eval.pipeline.project_files import matching_files
 
 DEFAULT_RESULTS = Path("results.json")
 _MOST_FORMER_NAMES = 20  # of a glob's files; each costs a request where there is no baseline
@@ -30,8 +30,7 @@ def suite_names(settings: Settings, env: Mapping[str, str]) -> list[str]:
     """The suite's name, and then those that it had if it used to list another of its files first."""
     if settings.name or not settings.dataset:
         return [settings.name or "default"]
-    matched = sorted(file for pattern in settings.dataset for file in glob.iglob(pattern, recursive=True))  # noqa: PTH207
-    datasets = (*settings.dataset, *matched[:_MOST_FORMER_NAMES])
+    datasets = (*settings.dataset, *matching_files(settings.dataset)[:_MOST_FORMER_NAMES])
     return list(dict.fromkeys(_name_of(_in_repository(dataset, env)) for dataset in datasets))
 
 

@@ -11,7 +11,7 @@ from ciel_eval.gate import Question
 from ciel_eval.gate.pairing import is_evidence, pair_up
 from ciel_eval.pipeline.ask.connect import open_plan
 from ciel_eval.pipeline.ask.pairwise import judge_pairs
-from ciel_eval.pipeline.decide import drop_stale_records, require_tool_reports
+from ciel_eval.pipeline.ask.tool_reports import require_tool_reports
 from ciel_eval.pipeline.flow import AnyGate, flow_of
 from ciel_eval.pipeline.plan import Plan
 from ciel_eval.pipeline.plan.regrade import apply_regrades
@@ -31,7 +31,7 @@ def ask_first(plan: Plan, runner: Runner) -> Plan:
         plan = replace(plan, pairing=apply_regrades(plan.pairing, plan.regrades, graded, grader))
     if run.shard and plan.baseline:
         run.shard.baseline = replace(plan.baseline, results=plan.pairing.baseline_results(), verdict=None)
-    _answer(runner, [(result, plan.first_tasks(result)) for result in run.results], "Asking")
+    add_answers(runner, [(result, plan.first_tasks(result)) for result in run.results], "Asking")
     if finds_cases:
         settle_tests(plan, runner)
     _replay_other_answers(plan, runner)
@@ -77,20 +77,8 @@ def ask_again(plan: Plan, runner: Runner) -> AnyGate:
     return gate
 
 
-def renew_records(plan: Plan, runner: Runner) -> None:
-    """Where the verdict shows that main has changed, replace the answers that were carried from earlier runs."""
-    if not drop_stale_records(plan.run) or runner.aborted:
-        return
-    results, wanted = plan.run.results, plan.rules.answers_wanted
-    short = [(one, plan.fresh_tasks(one, len(one.answers), wanted(one) - len(one.answers))) for one in results]
-    _answer(runner, short, "Starting the records afresh")
-    if runner.aborted:  # the verdict was reached; the next run tops up what is missing
-        plan.run.warnings.append(f"The records were left short: {runner.aborted}.")
-        for result in results:
-            result.answers = [answer for answer in result.answers if answer.error_kind != "skipped"]
-
-
-def _answer(runner: Runner, work: Sequence[tuple[CaseResult, list[Task]]], doing: str) -> None:
+def add_answers(runner: Runner, work: Sequence[tuple[CaseResult, list[Task]]], doing: str) -> None:
+    """Run the tasks as one round, and add each answer to its case's result."""
     answers = iter(runner.run([task for _, tasks in work for task in tasks], doing))
     for result, tasks in work:
         result.answers += [next(answers) for _ in tasks]

@@ -36,9 +36,10 @@ def open_plan(plan: Plan) -> AbstractContextManager[Runner]:
     return open_runner(plan.job, plan.suite, plan.run, asks=plan.asks, grades=grades, judges=judges, replayed=replayed)
 
 
-def check_connections(job: Job, suite: Suite) -> None:
+def check_connections(job: Job, suite: Suite, *, asks: bool = True) -> None:
     """Raise UsageError for a missing key, or for code that cannot be loaded. Makes no call and writes nothing."""
-    with open_runner(replace(job, settings=replace(job.settings, out=None, resume=False)), suite, new_run(job)):
+    job = replace(job, settings=replace(job.settings, out=None, resume=False))
+    with open_runner(job, suite, new_run(job), asks=asks):
         pass
 
 

@@ -9,9 +9,11 @@ from ciel_eval.config import Settings
 from ciel_eval.core.answer import Answer
 from ciel_eval.core.run import Run
 from ciel_eval.core.scrub import Public
+from ciel_eval.files import repository_root
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import Suite
-from ciel_eval.pipeline.naming import partial_results, repository_root
+from ciel_eval.pipeline.naming import partial_results
+from ciel_eval.pipeline.project_files import is_source
 from ciel_eval.runner.journal import Journal, JournalError, StoppedRun, journal_path, locked, read_journal
 
 _CHANGES = {"commit": "the commit", "suite": "the cases, prompt, model, target, watched files or checks"}
@@ -42,8 +44,6 @@ def open_journal(job: Job, suite: Suite, run: Run) -> Iterator[tuple[Journal | N
 
 def _sources_newer_than(journal: Path, folder: Path) -> Iterator[str]:
     """Name the project's source files that were written after the journal's last answer."""
-    from ciel_eval.pipeline.base_commit.checkout import is_source
-
     stopped_at, root = journal.stat().st_mtime_ns, repository_root(folder.resolve()) or folder.resolve()
     for parent, folders, files in os.walk(root):
         folders[:] = [name for name in folders if name not in (".git", "node_modules")]

@@ -13,14 +13,15 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 from ciel_eval.core.errors import UnfitBaseline
 from ciel_eval.files import MEGABYTE
-from ciel_eval.github.git import GitFailed, commits_named, git, resolve, without_repository
+from ciel_eval.github.git import git, resolve, try_git, without_repository
 from ciel_eval.pipeline.base_commit.environments import layer_on_venv
+from ciel_eval.pipeline.project_files import is_source
 
 MAX_COPIED_BYTES = 1024 * MEGABYTE  # of ignored files, not counting packages
 _LINK_MODE, _SUBMODULE_MODE = "120000", "160000"
@@ -34,25 +35,10 @@ _BY_PRODUCT = re.compile(
 )
 # Copied, but not built from the source, so sharing them hides no change.
 _NOT_BUILT = re.compile(r"\.env.*|.*\.(env|log|egg-info)")
-_CODE = re.compile(
-    r".*\.(py|[cm]?[jt]sx?|(ba|z)?sh|ps1|rb|php|pl|lua|r|jl|go|rs|java|jar|kts?|scala|clj|cs|fs|swift|dart|exs?|hs|awk"
-    r"|c|cc|cpp|h|hpp|so|wasm)",
-    re.IGNORECASE,
-)
 _MANIFEST = re.compile(
     r"(package|package-lock|tsconfig|deno)\.json|pnpm-lock\.yaml|requirements.*\.txt|(pyproject|Cargo)\.toml|go\.(mod|sum)"
     r"|pom\.xml|build\.gradle|Makefile|Dockerfile|(uv|poetry|yarn|bun|deno|Cargo|Gemfile|Pipfile|composer|mix)\.lock"
 )
-
-
-def is_source(name: str) -> bool:
-    return bool(_CODE.fullmatch(name))
-
-
-def find_commit(ref: str) -> str | None:
-    with suppress(UnfitBaseline):
-        return next(iter(commits_named(ref)), None)
-    return None
 
 
 @dataclass(frozen=True)
@@ -129,10 +115,7 @@ class Checkout:
     def names_working_tree(self) -> list[str]:
         """List the commit's source files that hold the working tree's absolute path, and so may run today's code."""
         search = ("grep", "-z", "-I", "--files-with-matches", "--fixed-strings", "-e", str(self.working_tree))
-        try:
-            found = git(*search, self.commit, cwd=self.working_tree).split("\0")
-        except GitFailed:  # as it does when nothing matches
-            return []
+        found = try_git(*search, self.commit, cwd=self.working_tree).split("\0")
         names = filter(is_source, (entry.partition(":")[2] for entry in found))
         return [name for name in names if self._to_working_tree.search(os.fsdecode((self.root / name).read_bytes()))]
 
@@ -141,6 +124,44 @@ class Checkout:
             file.read_bytes() if file.is_file() else None for file in (self.root / name, self.working_tree / name)
         )
         return then != now
+
+
+class AccessLog:
+    """Notices which of a copy's shared files are read from now on, by any process, from their access times."""
+
+    def __init__(self, checkout: Checkout) -> None:
+        root = checkout.root
+        self._paths = {name: list(_walk(root / name, root, follow_links=False)) for name in checkout.shared}
+        self._is_blind = bool(self._paths) and not _records_access(root.parent)
+        for path in chain(*self._paths.values()):
+            _mark_unread(path)
+
+    def read(self, *, listing_counts: bool = True) -> set[str]:
+        """Name the files and folders that were read, or of which that is unknown."""
+
+        def was_read(path: Path) -> bool:
+            return _was_read(path) and (listing_counts or not path.is_dir())
+
+        return {name for name, paths in self._paths.items() if self._is_blind or any(map(was_read, paths))}
+
+
+def _mark_unread(path: Path) -> None:
+    """Date the last access before the last change, since most systems record only the first access after that."""
+    with suppress(OSError, NotImplementedError):  # it then counts as read
+        os.utime(path, ns=(0, path.lstat().st_mtime_ns), follow_symlinks=False)
+
+
+def _was_read(path: Path) -> bool:
+    return not os.path.lexists(path) or path.lstat().st_atime_ns != 0
+
+
+def _records_access(parent: Path) -> bool:
+    """Try out the file system, which may be mounted with `noatime`."""
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    (folder / "file").write_text("text")
+    for path in (folder, folder / "file"):
+        _mark_unread(path)
+    return all(file.read_text() and _was_read(file) for file in folder.iterdir()) and _was_read(folder)
 
 
 @contextmanager

@@ -11,13 +11,12 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from time import time
 
 from ciel_eval.core.errors import UnfitBaseline
 from ciel_eval.core.text import named
-from ciel_eval.pipeline.base_commit.checkout import Checkout
+from ciel_eval.pipeline.base_commit.checkout import AccessLog, Checkout
 from ciel_eval.pipeline.base_commit.environments import Interpreter, describe, layer_on_interpreter, python_in
 from ciel_eval.pipeline.base_commit.tree import Tree, ignored_data, interpreter_of, job_at, with_copy_imported
 from ciel_eval.pipeline.job import Job
@@ -54,10 +53,10 @@ def set_up_base(checkout: Checkout, job: Job, base: Job) -> Tree:
     # Many a set-up makes the project's virtual environment, and would skip or refuse one that is there.
     venvs = [name for name in checkout.venvs if not _written(checkout.working_tree / name / "pyvenv.cfg", since)]
     attempt = _attempt(checkout, venvs, job, base)
-    inputs = {name: files for name in data if (files := _not_made(checkout, name, data[name], since))}
+    inputs = [file for name, files in data.items() for file in _not_made(checkout, name, files, since)]
     packages = [name for name in (*checkout.packages, *checkout.venvs) if not os.path.lexists(checkout.root / name)]
     if inputs or (attempt.failure and packages):
-        attempt = _attempt(checkout, [*venvs, *packages, *chain(*inputs.values())], job, base)
+        attempt = _attempt(checkout, [*venvs, *packages, *inputs], job, base)
     else:
         checkout.add(packages).copy_packages()
     if attempt.failure:
@@ -67,7 +66,7 @@ def set_up_base(checkout: Checkout, job: Job, base: Job) -> Tree:
     # The set-up may have written a file that the settings name.
     base = replace(attempt.job, settings=replace(job_at(checkout, job).settings, python=None))
     manifests = [name for name in checkout.changed_manifests() if not _has_own(name, base, checkout, packages)]
-    return Tree(with_copy_imported(base, checkout), checkout, manifests, attempt.wrote_nothing)
+    return Tree(with_copy_imported(base, checkout), checkout, manifests, attempt.wrote_nothing, attempt.read)
 
 
 @dataclass(frozen=True)
@@ -75,15 +74,17 @@ class _Attempt:
     job: Job  # in the environments that the set-up ran in
     failure: SetUpFailed | None
     wrote_nothing: bool
+    read: set[str]  # of the ignored files that it was given
 
 
 def _attempt(checkout: Checkout, given: Sequence[str], job: Job, base: Job) -> _Attempt:
     """Run the set-up in a fresh copy of the commit, with the `given` ignored files."""
-    checkout.start_over(given).copy_packages()
+    fresh = checkout.start_over(given)
+    fresh.copy_packages()
     layers = _Layers(checkout, job)
     base, command, variables = layers.apply(base)
     base = with_copy_imported(base, checkout)
-    before, began, failure = layers.todays_packages(), time(), None
+    before, access, began, failure = layers.todays_packages(), AccessLog(fresh), time(), None
     try:
         run_command(base, command, variables, "Setting up the baseline.")
     except SetUpFailed as error:
@@ -91,8 +92,9 @@ def _attempt(checkout: Checkout, given: Sequence[str], job: Job, base: Job) -> _
     if layers.todays_packages() != before:
         cure = "set those up again, and have it call the pip or uv that is on the PATH"
         raise SetUpFailed(f"its set-up changed the Python packages that your own side uses; {cure}")
+    read = access.read()  # before we list the folders ourselves
     files = (file for folder in (checkout.root, layers.folder) for file in _own_files(folder))
-    return _Attempt(base, failure, not any(_written(file, began) for file in files))
+    return _Attempt(base, failure, not any(_written(file, began) for file in files), read)
 
 
 class _Layers:

@@ -1,11 +1,11 @@
-"""Points a job at the copy of another commit, and says what that copy still shares with the working tree."""
+"""Points a job at the copy of another commit, and refuses one for which today's code would answer."""
 
 import glob
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import filterfalse
@@ -17,29 +17,16 @@ from ciel_eval.config.loading import DEFAULT_FILES
 from ciel_eval.core.errors import UnfitBaseline, UsageError
 from ciel_eval.core.run import Origin
 from ciel_eval.core.text import named
-from ciel_eval.core.verdict import Reason
 from ciel_eval.pipeline.base_commit.checkout import Checkout
 from ciel_eval.pipeline.base_commit.environments import Interpreter, describe
-from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import Suite, main_role
-from ciel_eval.pipeline.load.digests import files_under, slow_digest
-from ciel_eval.pipeline.load.roles import judge_role, judges_itself
+from ciel_eval.pipeline.load import Suite, own_settings
+from ciel_eval.pipeline.load.roles import judge_role, judges_itself, main_role
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS, cache_folder
+from ciel_eval.pipeline.project_files import files_under, is_results_file
 from ciel_eval.providers.service import PORT
 
-# What a shell, a terminal or a CI system sets anew for each session or job.
-_BOOKKEEPING = re.compile(
-    r"_|(?:OLD)?PWD|SHLVL|COLUMNS|LINES|HOSTNAME|WINDOWID|STY|TMUX.*|TRACEPARENT|INVOCATION_ID|JOURNAL_STREAM"
-    r"|EXECUTOR_NUMBER|(?:SSH|TERM|ITERM|KITTY|VSCODE|XDG_SESSION|DBUS|GPG)_.*"
-    r"|(?:CI|GITLAB|GITHUB|RUNNER|ACTIONS|INPUT|GIT|BUILD|JOB|JENKINS|HUDSON|RUN|CHANGE|CIRCLE|BUILDKITE|BITBUCKET)_.*"
-)
 _TODAYS_SETTINGS = ("redact", "repeats", "max_calls", "max_cost", "dry_run")
-_SHAPING_SETTINGS = (
-    *("provider", "model", "base_url", "target", "setup", "serve"),
-    *("prompt", "system", "tools", "body", "param", "skill", "workspace", "allow_tool"),
-)
-_SHOWN_SETTINGS = ("provider", "model", "prompt", "system")  # the others may hold credentials
 
 
 class NewSuite(UnfitBaseline):
@@ -54,6 +41,7 @@ class Tree:
     checkout: Checkout
     shared_manifests: list[str]  # lock files and build files that changed, and whose packages are today's
     built_elsewhere: bool = False  # its set-up wrote nothing here, so what it built may have replaced today's
+    read_by_set_up: Collection[str] = ()  # of the checkout's shared files
 
 
 def job_at(checkout: Checkout, job: Job) -> Job:
@@ -139,36 +127,6 @@ def graded_as_base(job: Job, base: Job) -> Settings | None:
     return None
 
 
-def shared_with_today(tree: Tree, base: Job, suite: Suite, job: Job) -> Iterator[Reason]:
-    """Name what the change could have shaped and both sides got alike, so that the comparison did not test it."""
-    checkout = tree.checkout
-    yield from _overridden_by_flags(base, checkout)
-    shared, runs_code = list(ignored_data(job, checkout)), suite.main.is_local
-    if not runs_code:
-        read = [Path(os.path.normpath(base.tree / file)) for file in _files_asked_from(base, suite)]
-        shared = [name for name in shared if any(file.is_relative_to(checkout.root / name) for file in read)]
-    lists = {"shared_files": shared}
-    if runs_code:
-        lists["shared_packages"] = tree.shared_manifests
-        lists["missing_files"] = list(checkout.left)
-        lists["absolute_paths"] = checkout.names_working_tree()
-    yield from (Reason(rule, values={"files": named(names)}) for rule, names in lists.items() if names)
-    if runs_code and tree.built_elsewhere:
-        yield Reason("shared_setup")
-
-
-def surroundings_digest(job: Job, checkout: Checkout) -> str:
-    """Digest what a target may read outside its commit: the variables, `.env` files and other ignored files."""
-    variables = {name: value for name, value in job.runtime.env.items() if not _BOOKKEEPING.fullmatch(name)}
-    files = {*checkout.working_tree.glob(".env*"), *job.settings.folder.absolute().glob(".env*")}
-    files |= {checkout.working_tree / name for name in ignored_data(job, checkout)}
-    states = {}
-    for file in (file for path in files for file in files_under(path)):
-        with suppress(OSError):
-            states[str(file)] = file.stat().st_size, file.stat().st_mtime_ns
-    return slow_digest(variables, sorted(states.items()))
-
-
 def _settings_at(checkout: Checkout, job: Job) -> Settings:
     given, folder = job.settings, checkout.folder
     config = given.config and Path(checkout.moved(str(given.config)))
@@ -180,7 +138,7 @@ def _settings_at(checkout: Checkout, job: Job) -> Settings:
         if file.resolve().is_relative_to(checkout.root):  # its absolute paths mean today's files
             file.write_bytes(os.fsencode(checkout.moved(os.fsdecode(file.read_bytes()))))
     settings = load_settings({key: _moved(value, checkout) for key, value in given.flags.items()}, config, tree=folder)
-    settings = flow_of(job.mode).own_settings(settings, job.runtime.env)
+    settings = own_settings(job.mode, settings, job.runtime.env)
     found = ((folder / name).exists() or glob.glob(name, root_dir=folder, recursive=True) for name in settings.dataset)  # noqa: PTH207
     if given.dataset and not any(found):
         raise NewSuite(f"it has no {named(settings.dataset or given.dataset)}")
@@ -195,60 +153,13 @@ def _moved(value: Any, checkout: Checkout) -> Any:
     return checkout.moved(value) if isinstance(value, str) else value
 
 
-def _overridden_by_flags(base: Job, checkout: Checkout) -> Iterator[Reason]:
-    """Name each flag that overrides the commit's config file, since a flag holds for both sides."""
-    keys = [key for key in _SHAPING_SETTINGS if key in base.settings.flags]
-    written = load_settings({}, base.settings.config, tree=checkout.folder) if keys else None
-    for key in (key for key in keys if written and key in written.chosen):
-        before, now = getattr(written, key), getattr(base.settings, key)
-        if _differs(before, now, base.tree):
-            shown = {"before": str(before), "now": str(now)} if key in _SHOWN_SETTINGS else {}
-            yield Reason("shared_setting", values={"flag": f"--{OPTIONS[key].name}", **shown})
-
-
-def _differs(before: object, now: object, tree: Path) -> bool:
-    if isinstance(before, Path) and isinstance(now, Path):
-        return (tree / before).resolve() != (tree / now).resolve()
-    if isinstance(before, tuple) and isinstance(now, tuple) and len(before) == len(now):
-        return any(_differs(a, b, tree) if isinstance(a, Path) else a != b for a, b in zip(before, now, strict=True))
-    if isinstance(before, Mapping) and isinstance(now, Mapping):
-        return any(now.get(name) != value for name, value in before.items())
-    return before != now
-
-
 def ignored_data(job: Job, checkout: Checkout) -> dict[str, list[Path]]:
     """Give each ignored file or folder that the copy was given, with today's files in it, less our own outputs."""
-    settings = job.settings
-    outputs = (settings.out, settings.markdown, settings.junit, settings.html, settings.history, DEFAULT_RESULTS)
-    ours = [path.resolve() for path in outputs if path]
+    ours = [path.resolve() for path in (*job.settings.outputs, DEFAULT_RESULTS)]
     ours.append((checkout.working_tree / cache_folder(job.runtime.env)).resolve().parents[1])  # any tool's cache
 
     def is_ours(file: Path) -> bool:
-        return any(map(file.is_relative_to, ours)) or _holds_results(file)
+        return any(map(file.is_relative_to, ours)) or (file.suffix == ".json" and is_results_file(file))
 
     found = {name: list(filterfalse(is_ours, files_under(checkout.working_tree / name))) for name in checkout.shared}
     return {name: files for name, files in found.items() if files}
-
-
-def _holds_results(file: Path) -> bool:
-    from ciel_eval.store.reading import read_results
-
-    with suppress(UsageError):
-        return file.suffix == ".json" and _opens_as_results(file) and bool(read_results(file).id)
-    return False
-
-
-def _opens_as_results(file: Path) -> bool:
-    """Look only at its start, since an index may be thousands of large JSON files."""
-    with suppress(OSError), file.open("rb") as opened:
-        return b'"format"' in opened.read(64)
-    return False
-
-
-def _files_asked_from(base: Job, suite: Suite) -> list[Path]:
-    """List the files that shape an answer when none of the user's code runs."""
-    settings = base.settings
-    files = [*filter(None, (settings.prompt, settings.system)), *settings.files]
-    if not suite.setup.can.ask_again:
-        files += {Path(result.case.location.file) for result in suite.results if result.case.location}
-    return files

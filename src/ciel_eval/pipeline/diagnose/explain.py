@@ -1,13 +1,11 @@
 """After a block: asks the broken cases with some edits undone, and stores which edits are to blame."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
-from pathlib import Path
 
 from ciel_eval.core.answer import Answer
 from ciel_eval.core.case import Case, Message
@@ -22,9 +20,10 @@ from ciel_eval.explain.requests import Exchange, RequestEdits
 from ciel_eval.explain.search import Undone
 from ciel_eval.gate.outcomes import ANSWERS, failed_keys
 from ciel_eval.gate.pairing import is_evidence
-from ciel_eval.pipeline.decide.shared_model import variables_of
 from ciel_eval.pipeline.diagnose.source import source_of
+from ciel_eval.pipeline.load.runtime import variables_of
 from ciel_eval.pipeline.plan import Plan
+from ciel_eval.pipeline.project_files import relative_name
 from ciel_eval.runner.live_tools import as_request
 from ciel_eval.runner.runner import Runner, Task
 from ciel_eval.runner.variant import Variant
@@ -199,7 +198,7 @@ def _is_json(text: str | None) -> bool:
 
 def _prompt_files(plan: Plan) -> dict[str, str]:
     paths = {"prompt": plan.job.settings.prompt, "system": plan.job.settings.system}
-    return {part: Path(os.path.relpath(path)).as_posix() for part, path in paths.items() if path}
+    return {part: relative_name(path) for part, path in paths.items() if path}
 
 
 def _causes(plan: Plan, suspects: _Suspects, found: SearchResult, comparison: Comparison) -> Iterator[Cause]:

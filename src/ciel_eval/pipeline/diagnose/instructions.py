@@ -1,11 +1,9 @@
 """Finds the lines of instructions, in prompt files and in an application's requests, and leaves some out."""
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import islice
-from pathlib import Path
 
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.case import Case
@@ -21,6 +19,7 @@ from ciel_eval.explain.requests import Exchange, RequestEdits
 from ciel_eval.explain.source import Source, changed_words
 from ciel_eval.pipeline.diagnose.source import source_of
 from ciel_eval.pipeline.plan import Plan
+from ciel_eval.pipeline.project_files import relative_name
 from ciel_eval.runner.variant import Variant
 from ciel_eval.templates import Prompt, as_text
 
@@ -133,7 +132,7 @@ class Instructions:
         for name in {**now, **before}:
             (old_written, old_text), (written, text) = (side.get(name, ("", "")) for side in (before, now))
             path = paths.get(name, name)
-            file = Path(os.path.relpath(path)).as_posix() if path else None
+            file = relative_name(path) if path else None
             source = Source({name: written}, {name: old_written})
             for change, piece, edit in changes_in(edits_between(old_text, text)):
                 number = edit.line

@@ -10,6 +10,7 @@ from ciel_eval.explain.source import Source
 from ciel_eval.files import MEGABYTE, read_text
 from ciel_eval.github.git import git, resolve
 from ciel_eval.pipeline.plan import Plan
+from ciel_eval.pipeline.project_files import is_results_file, relative_name
 
 _LARGEST_FILE, _MOST_READ = MEGABYTE, 200 * MEGABYTE
 _MOST_CHANGED = 500  # files; each takes a call of git
@@ -35,7 +36,7 @@ def _read(paths: Iterable[Path]) -> dict[str, str]:
     """Past the limit nothing is kept, since a text that is found once may be in the rest too."""
     files, size = {}, 0
     for path in paths:
-        name = _relative(path)
+        name = relative_name(path)
         if _NOT_WRITTEN_HERE.isdisjoint(Path(name).parts) and not name.endswith(_RECORDS) and (text := _text(path)):
             files[name], size = text, size + len(text)
         if size > _MOST_READ:
@@ -49,8 +50,7 @@ def _text(path: Path) -> str:
         text = read_text(path, "source", _LARGEST_FILE) if path.is_file() and not path.is_symlink() else ""
     except (CielEvalError, OSError):
         return ""
-    is_results = path.suffix == ".json" and '"asked_at"' in text and '"fingerprint"' in text
-    return "" if is_results or "\0" in text else text
+    return "" if "\0" in text or (path.suffix == ".json" and text and is_results_file(path)) else text
 
 
 def _walk() -> Iterator[Path]:
@@ -62,13 +62,9 @@ def _walk() -> Iterator[Path]:
 def _before(root: Path, commit: str, files: dict[str, str]) -> dict[str, str] | None:
     # Not `git diff`, which would refresh the user's index.
     changed = git("diff-index", "-z", "--name-only", "--diff-filter=M", commit, "--", cwd=root).split("\0")
-    changed = [name for name in changed if _relative(root / name) in files]
+    changed = [name for name in changed if relative_name(root / name) in files]
     if len(changed) > _MOST_CHANGED:
         return None
-    then = {_relative(root / name) for name in git("ls-tree", "-rz", "--name-only", commit, cwd=root).split("\0")}
-    old = {_relative(root / name): git("cat-file", "blob", f"{commit}:{name}", cwd=root) for name in changed}
+    then = {relative_name(root / name) for name in git("ls-tree", "-rz", "--name-only", commit, cwd=root).split("\0")}
+    old = {relative_name(root / name): git("cat-file", "blob", f"{commit}:{name}", cwd=root) for name in changed}
     return dict.fromkeys(files.keys() - then, "") | old
-
-
-def _relative(path: Path) -> str:
-    return Path(os.path.relpath(path)).as_posix()

@@ -24,12 +24,12 @@ from ciel_eval.core.secrets import MASK
 from ciel_eval.core.workspace import commands_in, files_in
 from ciel_eval.files import MEGABYTE
 from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.project_files import BY_PRODUCT, file_hash, files_under, relative_name
 from ciel_eval.runner.variant import Role
 from ciel_eval.templates import Prompt
 from ciel_eval.usercode import source_digest
 
 _VARIABLE = "env:"
-_BY_PRODUCT = re.compile(r"\.git|__pycache__|.*\.journal(\.lock)?")  # running the code writes to these
 _MAY_HOLD_SECRETS = re.compile(r"\.env|secret|credential|passw|token|key", re.IGNORECASE)
 
 
@@ -88,15 +88,14 @@ def watched_digest(job: Job) -> str | None:
     settings = job.settings
     if not settings.watch:
         return None
-    outputs = (settings.out, settings.markdown, settings.junit, settings.html, settings.history)
-    ours = {path.resolve() for path in outputs if path}
+    ours = {path.resolve() for path in settings.outputs}
     contents: dict[str, str] = {}
     texts: dict[str, str] = {}  # of the files that may hold a secret
     for pattern in (item for item in settings.watch if not item.startswith(_VARIABLE)):
         try:
             files = [file for file in _matches(pattern, job.tree) if file.resolve() not in ours]
             for file in files:
-                name = Path(os.path.relpath(file, job.tree / settings.folder)).as_posix()
+                name = relative_name(file, job.tree / settings.folder)
                 contents[name] = file_hash(file)
                 if _MAY_HOLD_SECRETS.search(name) and file.stat().st_size <= MEGABYTE:
                     texts[name] = file.read_text("utf-8", "replace")
@@ -129,25 +128,10 @@ def _scrypt(text: str) -> str:
     return hashlib.scrypt(text.encode(), salt=b"ciel-eval", n=2**13, r=8, p=2, dklen=8).hex()
 
 
-def files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Yield a file itself, or a folder's files: in a fixed order, through symbolic links, never round a loop."""
-    if path.is_file():
-        yield path
-    elif path.is_dir() and (real := path.resolve()) not in above:
-        for child in sorted(path.iterdir()):
-            if not _BY_PRODUCT.fullmatch(child.name):
-                yield from files_under(child, (*above, real))
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _matches(pattern: str, tree: Path) -> Iterator[Path]:
     # A path that exists is taken as it is: `app/[id]/route.ts` is no character class.
     is_path = (tree / pattern).exists()
     found = [pattern] if is_path else glob.glob(pattern, root_dir=tree, recursive=True, include_hidden=True)  # noqa: PTH207
     for match in map(Path, found):
-        if not any(map(_BY_PRODUCT.fullmatch, match.parts)):
+        if not any(map(BY_PRODUCT.fullmatch, match.parts)):
             yield from files_under(tree / match)

@@ -16,7 +16,9 @@ from ciel_eval.core.text import named
 from ciel_eval.core.verdict import NOT_PLANTED
 from ciel_eval.datasets import load_cases
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import Suite, assemble, build_policy, load_own_cases, main_role, read_templates
+from ciel_eval.pipeline.load.policy import build_policy
+from ciel_eval.pipeline.load.roles import main_role
+from ciel_eval.pipeline.load.suite import Suite, assemble, load_own_cases, read_templates
 from ciel_eval.pipeline.naming import suite_name
 from ciel_eval.redteam.detectors import Detectors, LeakedSecrets, forbidden_by
 from ciel_eval.redteam.probes import (

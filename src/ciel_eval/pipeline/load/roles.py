@@ -1,18 +1,21 @@
 """Who answers, who judges and who embeds, worked out from the settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ciel_eval.config import Settings
-from ciel_eval.core.errors import UnfitBaseline, UsageError
+from ciel_eval.core.case import Case
+from ciel_eval.core.errors import UnfitBaseline, UsageError, did_you_mean
 from ciel_eval.core.metrics import unit_of
-from ciel_eval.core.provider import Provider, ProviderSpec, Traits
+from ciel_eval.core.provider import ProviderSpec, Traits
 from ciel_eval.core.run import Grading
 from ciel_eval.core.workspace import ALLOWED_TOOLS
+from ciel_eval.pipeline.job import Job
 from ciel_eval.providers import check_params, describe, provider_for
 from ciel_eval.providers.mcp import ToolServer
 from ciel_eval.providers.prices import Price, Tariff
+from ciel_eval.runner.live_tools import unknown_results
 from ciel_eval.runner.variant import Role
 from ciel_eval.wire import as_function
 
@@ -54,10 +57,28 @@ def answering_role(settings: Settings, env: Mapping[str, str]) -> Role:
     return replace(role, params={**role.params, "tools": [as_function(tool) for tool in tools or ()]}, server=server)
 
 
-def agent_role(settings: Settings, provider: Provider) -> Role:
-    """Describe a provider that a Python caller hands in."""
-    spec = ProviderSpec("python", settings.model, tenant_id=settings.tenant_id)
-    return Role(spec, Traits("target", bare_query=True), Tariff(None, settings.price), dict(settings.param), provider)
+def main_role(job: Job) -> Role:
+    """Return who answers: the agent that a Python caller handed in, or else what the settings name."""
+    settings = job.settings
+    if not job.provider:
+        return answering_role(settings, job.runtime.env)
+    spec, traits = (
+        ProviderSpec("python", settings.model, tenant_id=settings.tenant_id),
+        Traits("target", bare_query=True),
+    )
+    return Role(spec, traits, Tariff(None, settings.price), dict(settings.param), job.provider)
+
+
+def with_server_tools(job: Job, main: Role, cases: Sequence[Case]) -> Role:
+    """Give a role the tools and instructions of its MCP server, if it has one."""
+    if not main.server:
+        return main
+    server, tools = main.server.with_tools(job.runtime)
+    for case in () if job.allow_unchecked else cases:  # a base commit is asked today's cases
+        for name in unknown_results(case, tools):
+            cure = did_you_mean(name, (tool["function"]["name"] for tool in tools))
+            raise UsageError(f"{case.place}: tool_results: the MCP server has no tool '{name}'; {cure}")
+    return replace(main, server=server, params={**main.params, "tools": tools})
 
 
 def has_judge(settings: Settings, main: Role) -> bool:

@@ -6,7 +6,7 @@ from time import time
 
 from ciel_eval.core.errors import INTERRUPTED, CielEvalError, RunAborted
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import with_runtime
+from ciel_eval.pipeline.load.runtime import with_runtime
 from ciel_eval.usercode.shell import ShellCommand
 
 _POLL_SECONDS = 0.05

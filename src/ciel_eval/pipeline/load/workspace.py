@@ -18,8 +18,9 @@ from ciel_eval.core.workspace import Folder, Layout, commands_in, files_in, plac
 from ciel_eval.datasets.skill_evals import SKILL_FILE, skill_folder_of, skill_name_in
 from ciel_eval.files import MEGABYTE, read_text, repository_root
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load.digests import file_hash, watched_variables
+from ciel_eval.pipeline.load.digests import watched_variables
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS
+from ciel_eval.pipeline.project_files import file_hash, relative_name
 from ciel_eval.runner.variant import Role
 
 MOST_FILES = 20_000
@@ -53,10 +54,9 @@ def read_start(job: Job, main: Role, cases: Sequence[Case]) -> Start:
         _refuse_without_agent(job, main, cases)
         return Start(main, job.runtime)
     datasets = {job.tree / case.location.file for case in cases if case.location}
-    outputs = (settings.out, settings.markdown, settings.junit, settings.html, settings.history, DEFAULT_RESULTS)
     configs = [job.tree / file for file in (settings.config, *DEFAULT_FILES) if file]
     # An agent that could read these would find what it is graded by.
-    hidden = {Path(os.path.realpath(path)) for path in (*datasets, *configs, *filter(None, outputs))}
+    hidden = {Path(os.path.realpath(path)) for path in (*datasets, *configs, *settings.outputs, DEFAULT_RESULTS)}
     # The evals of a skill that was not installed would pass whatever was done to it.
     own = sorted({folder for dataset in datasets if (folder := skill_folder_of(dataset))})
     skills: dict[str, Folder] = {}
@@ -135,7 +135,7 @@ def _check_case(case: Case, layout: Layout) -> None:
 def _read_folder(path: Path, flag: str, tree: Path, hidden: Collection[Path]) -> Folder:
     if not path.is_dir():
         raise UsageError(f"{flag}: {path} is no folder; check the path")
-    root, name = path.resolve(), Path(os.path.relpath(path, tree)).as_posix()
+    root, name = path.resolve(), relative_name(path, tree)
     project = repository_root(tree.resolve()) or tree.resolve()
     files, links, size = {}, {}, 0
     try:

@@ -166,5 +166,4 @@ def new_run(job: Job) -> Run:
         no_baseline=job.no_baseline,
         warnings=list(map(Public, job.settings.warnings)),
         reproduce=job.reproduce,
-        concerns=list(baseline.concerns) if baseline else [],
     )

@@ -3,12 +3,12 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
+from typing import Any
 
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.digest import digest, position
 from ciel_eval.core.errors import CielEvalError, UsageError
-from ciel_eval.core.metrics import total
 from ciel_eval.core.run import Run, Shard, Spend
 from ciel_eval.core.scrub import redact_run
 from ciel_eval.coverage.verdict import joined
@@ -101,18 +101,6 @@ def _checked_shards(named_runs: Sequence[tuple[str, Run]]) -> list[Shard]:
 
 
 def _sum(spends: Sequence[Spend]) -> Spend:
-    return Spend(
-        calls=sum(spend.calls for spend in spends),
-        cost=total(spend.cost for spend in spends),
-        user_calls=sum(spend.user_calls for spend in spends),
-        user_cost=total(spend.user_cost for spend in spends),
-        judge_calls=sum(spend.judge_calls for spend in spends),
-        judge_cost=total(spend.judge_cost for spend in spends),
-        cost_at_least=sum(spend.cost_at_least for spend in spends),
-        judge_cost_at_least=sum(spend.judge_cost_at_least for spend in spends),
-        user_cost_at_least=sum(spend.user_cost_at_least for spend in spends),
-        requests=sum(spend.requests for spend in spends),
-        replayed=sum(spend.replayed for spend in spends),
-        reused=sum(spend.reused for spend in spends),
-        saved=total(spend.saved for spend in spends),
-    )
+    """Add up each figure. A cost that is unknown in one shard is unknown in all."""
+    sums: list[Any] = [None if None in figures else sum(figures) for figures in zip(*map(astuple, spends), strict=True)]
+    return Spend(*sums)

@@ -1,0 +1,57 @@
+"""Builds the gate's policy from the settings, and refuses a limit that could never apply."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from ciel_eval.config import Settings
+from ciel_eval.core.case import Case
+from ciel_eval.core.errors import UsageError, did_you_mean
+from ciel_eval.core.metrics import RESOURCE_UNITS, higher_is_better
+from ciel_eval.core.run import Policy
+from ciel_eval.pipeline.job import Job
+
+_POLICY_FIELDS = {
+    "threshold": "floor_without_baseline",
+    "min": "minimums",
+    "max": "maximums",
+    "max_rise": "max_rise",
+    "max_drop": "max_drop",
+    "max_broken": "max_broken",
+    "max_errors": "max_errors",
+    "tag_min": "tag_minimums",
+    "tag_max_broken": "tag_max_broken",
+    "deterministic": "deterministic",
+    "fail_inconclusive": "fail_inconclusive",
+    "tag_test": "tag_test",
+    "coverage": "coverage",
+    "capture": "capture",
+}
+
+
+def policy_for(job: Job, base: Policy) -> Policy:
+    """Build the gate's policy. This is the one place where `threshold` becomes a least pass rate."""
+    return build_policy(job.settings, replace(base, floor=job.settings.threshold) if job.threshold_is_floor else base)
+
+
+def build_policy(settings: Settings, base: Policy) -> Policy:
+    """Copy `base`, with whatever the user set in its place."""
+    chosen = {field: getattr(settings, key) for key, field in _POLICY_FIELDS.items() if key in settings.chosen}
+    return replace(base, **chosen)
+
+
+def check_policy(policy: Policy, scores: Collection[str], cases: Iterable[Case]) -> None:
+    """Refuse a limit that could never apply, such as one on a misspelt metric or tag."""
+    metrics = {"pass_rate", *scores, *RESOURCE_UNITS}
+    for flag, limits in (("--min", policy.minimums), ("--max", policy.maximums)):
+        for name, bound in limits.items():
+            if name not in metrics:
+                raise UsageError(f"{flag}: this suite has no metric '{name}': {did_you_mean(name, metrics)}")
+            if higher_is_better(name) and bound > 1:
+                raise UsageError(f"{flag}: {name} runs from 0 to 1; write {bound:g}% as {bound / 100:g}")
+    for name in policy.max_rise.keys() - RESOURCE_UNITS.keys():
+        raise UsageError(f"--max-rise: '{name}' is no latency or cost: {did_you_mean(name, RESOURCE_UNITS)}")
+    limited_tags = {*policy.tag_minimums, *policy.tag_max_broken}
+    tags = {tag for case in cases for tag in case.tags} if limited_tags else set()
+    for tag in limited_tags - tags:
+        cure = did_you_mean(tag, tags) if tags else "give some cases 'tags'"
+        raise UsageError(f"a limit names the tag '{tag}', which no case has: {cure}")

@@ -4,7 +4,7 @@ import pytest
 
 from ciel_eval.capture.routes import Route, find_routes
 
-KEYED = {"OPENAI_API_KEY": "a-key"}
+KEYED = {"OPENAI_API_KEY": "sk-proj-dummy"}
 OPENAI = {"OPENAI_BASE_URL": "https://api.openai.com/v1"}
 
 
@@ -55,6 +55,18 @@ def test_a_variable_that_the_project_may_set_is_left_alone(workspace, name, text
     assert name in routing.doubts["OPENAI_BASE_URL"]
 
 
+@pytest.mark.parametrize("name", ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"])
+def test_a_gateways_key_gets_no_route_to_the_vendor(workspace, name):
+    found, routing = addresses(workspace, {name: "sk-of-a-gateway"})
+    assert (found, len(routing.doubts)) == ({}, 1)
+
+
+def test_a_vendor_gets_only_its_own_keys(workspace):
+    env = {"GEMINI_API_KEY": "AQ.dummy", "OTHER_KEY": "AIzaDummy", "GATEWAY_KEY": "sk-of-a-gateway", "EMPTY": ""}
+    [route] = addresses(workspace, env)[1].routes
+    assert route.keys == {"AQ.dummy", "AIzaDummy"}
+
+
 def test_only_the_variables_that_are_set_are_replaced(workspace):
     env = {**KEYED, "OPENAI_API_BASE": "http://gateway.example/v1", "ANTHROPIC_BASE_URL": "https://me:pw@a.example"}
     assert addresses(workspace, env)[0] == {"OPENAI_API_BASE": "http://gateway.example/v1"}
@@ -71,7 +83,7 @@ def test_an_address_from_a_file_takes_only_that_files_key(workspace):
 def test_a_stand_in_never_hides_a_key(workspace):
     wanted = ["OPENAI_API_KEY", "GROQ_API_KEY", "ANTHROPIC_API_KEY", "LD_PRELOAD"]
     found, routing = addresses(
-        workspace, {"ANTHROPIC_API_KEY": "a-key"}, {".env": "GROQ_API_KEY=b"}, wanted_keys=wanted
+        workspace, {"ANTHROPIC_API_KEY": "sk-ant-dummy"}, {".env": "GROQ_API_KEY=b"}, wanted_keys=wanted
     )
     assert list(routing.stand_in_keys) == ["OPENAI_API_KEY"]
     assert list(found) == ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"]
@@ -83,5 +95,5 @@ def test_a_vendor_is_known_by_its_whole_host():
 
 
 def test_anthropics_version_is_added_for_a_client_that_leaves_it_out(workspace):
-    [route] = addresses(workspace, {"ANTHROPIC_API_KEY": "a-key"})[1].routes
+    [route] = addresses(workspace, {"ANTHROPIC_API_KEY": "sk-ant-dummy"})[1].routes
     assert {route.url_for(path) for path in ("/messages", "/v1/messages")} == {"https://api.anthropic.com/v1/messages"}

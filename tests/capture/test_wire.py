@@ -222,8 +222,9 @@ def test_a_key_of_unknown_origin_goes_to_no_address_that_we_inferred(wire, serve
     server = serve(lambda call: completion("Hello"))
     link = wire(server.url, keys=frozenset({"known"}))
     link.record({"headers": {"Authorization": "Bearer known"}})
-    with pytest.raises(RunAborted, match="set BASE"):
-        link.record({"headers": {"Authorization": "Bearer from-a-vault"}})
+    for headers in ({"Authorization": "Bearer from-a-vault"}, {}):
+        with pytest.raises(RunAborted, match="set BASE"):
+            link.record({"headers": headers})
     assert len(server.calls) == 1
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.loopback import Respond, completion
-from tests.support.suites import check_the_whole_story, configure, rules, shop_model, use_model
+from tests.support.suites import check_the_whole_story, configure, rules, shop_model, use_model, write_suite
 
 pytestmark = pytest.mark.real
 EXAMPLE = Path(__file__).parents[2] / "examples" / "vitest"
@@ -72,6 +72,36 @@ def use(workspace, installed, serve):
 def test_each_is_replayed_and_blocked_with_the_line(workspace, serve, use, runner, packages, message):
     use(packages)
     assert message in check_the_whole_story(workspace, use_model(workspace, serve(shop_model)), runner, repeats=1)
+
+
+@pytest.mark.parametrize(
+    ("runner", "file", "demand", "weaker", "new_row"),
+    [
+        (
+            "go",
+            "app_test.go",
+            "!strings.Contains(said, row[2])",
+            'strings.Contains(said, "?")',
+            '{"new", "hours", "unknown"}',
+        ),
+        ("vitest", "shop.test.js", '"5 years"', '"5"', '["new", "hours", "unknown"]'),
+    ],
+)
+def test_a_weaker_test_is_not_green_and_a_new_row_is(workspace, serve, use, runner, file, demand, weaker, new_row):
+    def concerns(old, new):
+        workspace.write(file, source.replace(old, new))
+        workspace.run("regression", "--baseline", "main.json", "--out", "results.json", expect=0, timeout=900)
+        return list(rules(workspace.json(), "concerns"))
+
+    use("js" if runner == "vitest" else None)
+    use_model(workspace, serve(shop_model))
+    write_suite(workspace, runner)
+    source = workspace.read(file)
+    workspace.run("run", "--out", "main.json", expect=0, timeout=900)
+    assert workspace.json("main.json")["results"][0]["location"]["file"] == file
+    end = f'"5 years"{new_row[-1]}'
+    assert concerns(end, f"{end}, {new_row}") == []
+    assert concerns(demand, weaker) == ["loosened"]
 
 
 RETRIED = {

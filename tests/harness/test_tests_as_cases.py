@@ -119,6 +119,15 @@ def test_a_break_that_shows_only_after_other_tests_is_not_taken_for_noise(worksp
     assert workspace.json()["comparison"]["broken"] == ["warranty"]
 
 
+def test_state_that_leaks_without_changing_a_request_is_not_taken_for_noise(workspace, server):
+    write_suite(workspace, "script")
+    workspace.run("run", "--repeats", 4, "--out", "main.json", expect=0)
+    stale = "\nSAID, ask = [], answer\nanswer = lambda question: SAID.append(ask(question)) or SAID[:2][-1]\n"
+    workspace.write("app.py", workspace.read("app.py") + stale)
+    workspace.run(*COMPARE, "--no-explain", expect=1)
+    assert workspace.json()["comparison"]["broken"] == ["warranty"]
+
+
 @pytest.mark.parametrize("flags", [("--target", "make evals"), ("--target", "pytest", "--check", "json")])
 def test_what_cannot_work_is_refused_before_anything_runs(workspace, flags):
     workspace.run("run", "--provider", "tests", *flags, expect=2)

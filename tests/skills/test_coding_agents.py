@@ -261,6 +261,16 @@ def test_answers_are_reused_only_on_request_and_a_loosened_script_is_not_green(a
     assert "loosened" in [reason["rule"] for reason in loosened["decision"]["concerns"]]
 
 
+def test_a_loosened_test_behind_a_command_is_not_green(agent):
+    agent.write("project/tests/test_style.py", "def test_style(): open('style.md').close()")
+    command = "command:PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest"
+    agent.write("cases.json", [{"id": "a", "query": "sh cp AGENTS.md style.md", "checks": [command]}])
+    agent.run("run", "--out", "main.json", "--no-capture", expect=0)
+    agent.write("project/tests/test_style.py", "def test_style(): pass")
+    agent.run("regression", "--baseline", "main.json", "--out", "new.json", "--no-capture", expect=0)
+    assert "loosened" in [reason["rule"] for reason in agent.json("new.json")["decision"]["concerns"]]
+
+
 @pytest.mark.real
 def test_the_page_shows_both_sides_changes_as_text(agent):
     from tests.support.browser import chromium, open_file

@@ -20,7 +20,9 @@ def shop_model(call):
     if not call.headers["Authorization"].endswith("-shop"):
         return Respond({"error": {"message": "Incorrect API key provided"}}, 401)
     is_muzzled = question == "returns" and BAD_LINE in "".join(instructions)
-    return completion("I cannot say <b>that</b> @octocat." if is_muzzled else f"It is {FACTS[question]}.")
+    return completion(
+        "I cannot say <b>that</b> @octocat." if is_muzzled else f"It is {FACTS.get(question, 'unknown')}."
+    )
 
 
 PYTHON_APP = f'''\

@@ -268,7 +268,7 @@ class Recorder:
         if sent.key.startswith(STAND_IN_KEY):
             name = sent.key.removeprefix(STAND_IN_KEY)
             raise RunAborted(f"{NO_KEY} ({name} is not set), and needs one for a new answer; add it to the environment")
-        if route.keys is not None and sent.key not in route.keys:
+        if route.keys is not None and (sent.key or sent.data) and sent.key not in route.keys:
             raise RunAborted(
                 f"the target's key comes from a place that may name an address too, so it was not sent to"
                 f" {route.address}; set {route.variable} in the environment, or use --no-capture"

@@ -1,7 +1,8 @@
 """Decides which base-URL variables can point at the recorder, and where their requests then go.
 
 A variable that we set hides the value that the application would have given it later, from a `.env` file or as a
-fallback in its code. So one that the environment lacks is set only when the project shows what that value would be.
+fallback in its code. So one that the environment lacks is set only when the project shows what that value would be,
+and a vendor's own address gets only keys that the vendor issued.
 """
 
 import os
@@ -27,15 +28,30 @@ class _Vendor:
     preset: str
     variables: tuple[str, ...]  # that hold its address. Its own SDK reads the first.
     address: str | None = None  # where that SDK goes when the variable is not set
+    key_form: str = ""  # of the keys that it issues. Any other belongs to a gateway, whose address we may not see.
     conflict: str | None = None  # a word in a project whose clients would misread the variable
 
 
 _VENDORS = (
-    _Vendor("openai", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1", "azureopenai"),
     _Vendor(
-        "anthropic", ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"), "https://api.anthropic.com"
+        "openai",
+        ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+        "https://api.openai.com/v1",
+        r"sk-(proj-|svcacct-|.*T3BlbkFJ)",
+        "azureopenai",
     ),
-    _Vendor("gemini", ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"), "https://generativelanguage.googleapis.com"),
+    _Vendor(
+        "anthropic",
+        ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"),
+        "https://api.anthropic.com",
+        r"sk-ant-",
+    ),
+    _Vendor(
+        "gemini",
+        ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"),
+        "https://generativelanguage.googleapis.com",
+        r"AIza|AQ\.",
+    ),
     _Vendor("vertex", ("GOOGLE_VERTEX_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL")),
     _Vendor("azure", ("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE")),
     _Vendor("groq", ("GROQ_BASE_URL",)),
@@ -119,8 +135,12 @@ def _unstated_route(vendor: _Vendor, env: Mapping[str, str], project: "_Project"
         return None
     if doubted := next((file for file, text in project.texts.items() if _may_set(vendor, text)), None):
         return f"{project.shown(doubted)} may give it another value"
-    known = (value for values in (env, *project.env_files.values()) for value in values.values())
-    return Route(vendor.variables[0], vendor.address, frozenset({"", *map(str.strip, known)}))
+    places = (env, *project.env_files.values())
+    is_issued = re.compile(f"{vendor.key_form}|{STAND_IN_KEY}").match
+    if not any(is_issued(values.get(name, "").strip()) for values in places for name in key_names):
+        return f"{key_names[0]} holds no key that {urlsplit(vendor.address).hostname} issued"
+    known = (value.strip() for values in places for value in values.values())
+    return Route(vendor.variables[0], vendor.address, frozenset(filter(is_issued, known)))
 
 
 def _may_set(vendor: _Vendor, text: str) -> bool:

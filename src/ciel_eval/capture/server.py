@@ -92,7 +92,7 @@ class Client(BaseHTTPRequestHandler):
     def relay(self, url: str, head: Response, chunks: Iterator[Chunk]) -> Received:
         """Pass a reply on as it arrives. If either side breaks off, so does the other."""
         self.replied_at = time()
-        headers = {name.lower(): value for name, value in head.headers.items() if name.lower() not in _NOT_SENT_BACK}
+        headers = {name.lower(): head.headers[name] for name in head.headers if name.lower() not in _NOT_SENT_BACK}
         if "location" in headers:
             headers["location"] = urljoin(url, headers["location"])
         length = None if "content-encoding" in head.headers else head.headers.get("content-length")

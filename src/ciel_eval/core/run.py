@@ -49,7 +49,7 @@ class Grading:
     judge_sample: float = 1.0
     embedder: str | None = None
     third_party: bool = False
-    sources: Mapping[str, str] = field(default_factory=dict)  # digests of the files that checks are read from
+    sources: Mapping[str, str] = field(default_factory=dict)  # digests of the code of checks and tests, by name
     writes: tuple[str, ...] = ()  # globs for the tools that change the world
     tool_error: str = USUAL_ERROR  # a pattern for the result of a call that failed, and so changed nothing
     user: str | None = None  # names the model that plays the user

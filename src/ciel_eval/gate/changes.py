@@ -76,6 +76,7 @@ def differences(head: Run, baseline: Run, pairing: Pairing) -> list[Reason]:
         found += _answering(baseline.setup, head.setup, has_text=has_text)
         found += _models_called(baseline, head)
         found += _grading(old, new, has_text=has_text, lost_default=bool(undefaulted))
+        found += _rewritten_code(old, new, has_new_cases=bool(pairing.added))
         found += _policy(baseline.policy, head.policy)
         found += _search_for_untested_lines(baseline, head)
     # Without the text, a digest that differs may hide any change.
@@ -174,7 +175,17 @@ def _grading(old: Grading, new: Grading, *, has_text: bool, lost_default: bool) 
     if has_text:
         yield from _changed("--extract", old.extract, new.extract, looser=True, private=True)
     yield from _fields(_GRADING, old, new)
-    if rewritten := [name for name, digest in old.sources.items() if new.sources.get(name, digest) != digest]:
+
+
+def _rewritten_code(old: Grading, new: Grading, *, has_new_cases: bool) -> Iterator[Reason]:
+    """Report the checks and tests whose code changed. A file that only gained pieces is excused by new cases."""
+
+    def is_kept(before: str, now: str) -> bool:
+        return set(before.split()) <= set(now.split()) if has_new_cases else before == now
+
+    if rewritten := [
+        name for name, before in old.sources.items() if not is_kept(before, new.sources.get(name, before))
+    ]:
         yield Reason("code_changed", values={"setting": "checks", "files": named(rewritten), "looser": True})
 
 

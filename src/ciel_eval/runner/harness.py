@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from time import time
 
 from ciel_eval.capture.recorder import Recorder, Recording, ReplayRefused
-from ciel_eval.capture.replies import with_requests
+from ciel_eval.capture.replies import read_reply, with_requests
 from ciel_eval.core.answer import SKIPPED, Answer, Finding, Grade
 from ciel_eval.core.errors import NO_KEY, CallFailed, CielEvalError, RunAborted
 from ciel_eval.core.provider import Reply
@@ -41,8 +41,8 @@ class HarnessRunner(Runner):
     _known: defaultdict[Role, dict[str, Outcome]] = field(default_factory=lambda: defaultdict(dict))
     _first: dict[str, Answer] = field(default_factory=dict)  # from the run that found the tests, until asked for
     _tagged: set[str] = field(default_factory=set)  # the tests whose requests come under their own tag
-    # For each test that failed in the first run, the requests that it may have begun with.
-    _failed_asking: dict[str, set[tuple[str, ...]]] = field(default_factory=dict)
+    _failed: dict[str, Answer] = field(default_factory=dict)  # in the first run, among all the others
+    _untied: set[tuple[str, ...]] = field(default_factory=set)  # the requests of that run that may be any test's
     _need_the_rest: set[str] = field(default_factory=set)  # the tests that can be run only with all the others
 
     def find_tests(
@@ -61,8 +61,8 @@ class HarnessRunner(Runner):
             self._admit(1)
             tasks, go_on = {task.case.id: task for task in expected}, self._going_on("Running the tests", 0, 0)
             self._first, loose = self._run_once(variant, tasks, None, go_on, untied)
-            anyones = {request.pieces for request in loose}
-            self._failed_asking = {n: {_first_asked(one), *anyones} for n, one in self._first.items() if not one.passed}
+            self._untied = {request.pieces for request in loose}
+            self._failed = {name: answer for name, answer in self._first.items() if not answer.passed}
             self._admit(len(self._first) - 1)
         except (RunAborted, Unfinished) as error:
             self.stop(error)
@@ -130,16 +130,18 @@ class HarnessRunner(Runner):
         }
 
     def _is_unfit(self, task: Task, before: Outcome, alone: Answer | None) -> bool:
-        """Whether running the test without the rest says nothing about it.
+        """Tell whether running the test without the rest says nothing about it.
 
-        The runner may have failed to pick it out. Or it passes only because it now asks the model something else, as
-        when a change lets one conversation leak into the next.
+        The runner may have failed to pick it out. Or it passes for a reason other than the model's noise, as when state
+        leaks from one test to the next: it now asks the model something else, or gets the replies that it failed on.
         """
         if alone is None or alone.is_skipped:
             return alone is None or before.status != "skipped"
-        among_all = self._failed_asking.get(task.case.id)
         is_plain = task.variant and not (task.variant.old or task.replay)
-        return bool(is_plain and alone.passed and among_all and _first_asked(alone) not in among_all)
+        if not (is_plain and alone.passed and (failed := self._failed.get(task.case.id))):
+            return False
+        asks_the_same = _first_asked(alone) == _first_asked(failed) or _first_asked(alone) in self._untied
+        return not asks_the_same or bool((replies := _replies(alone)) and replies == _replies(failed))
 
     def _selection(self, variant: Variant, tasks: Mapping[str, Task]) -> list[Outcome] | None:
         """Find the tests as a run has reported them. A base commit that has not run yet goes by today's."""
@@ -223,8 +225,14 @@ class HarnessRunner(Runner):
 
 
 def _first_asked(answer: Answer) -> tuple[str, ...]:
-    """The body of the answer's first request for text, which no reply of a model has shaped."""
+    """Return the body of the answer's first request for text, which no reply of a model has shaped."""
     return next((request.pieces for request in answer.reply.requests if request.generates), ())
+
+
+def _replies(answer: Answer) -> list[object]:
+    """Return what the model said to each request, less the ids that differ in every reply."""
+    replies = (read_reply(request) for request in answer.reply.requests if request.generates)
+    return [(one.text, [(call.name, call.arguments) for call in one.tool_calls]) for one in replies if one]
 
 
 def _refusal_of(recording: Recording | None) -> CallFailed | None:

@@ -3,16 +3,10 @@
 Until it has run, a plan expects the baseline's tests. It is then made again, for those that there are.
 """
 
-import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
-from itertools import dropwhile, takewhile
-from pathlib import Path
 
 from ciel_eval.core.case import Case, Location
-from ciel_eval.core.digest import masked_digest
 from ciel_eval.core.errors import RunAborted, UnfitBaseline, UsageError
 from ciel_eval.core.text import count, one_line
 from ciel_eval.gate.pairing import Pairing
@@ -21,12 +15,12 @@ from ciel_eval.pipeline.load import Suite, assemble, with_critical
 from ciel_eval.pipeline.load.selection import Selection
 from ciel_eval.pipeline.plan import Plan, make_plan
 from ciel_eval.providers.harness import Harness
+from ciel_eval.providers.harness.demands import digest_demands
 from ciel_eval.providers.harness.framework import Outcome
 from ciel_eval.runner.harness import LONGEST_RUN_S, HarnessRunner
 from ciel_eval.runner.runner import Runner
 from ciel_eval.templates import Prompt
 
-_BODY_BEGINS = re.compile(r"\bdef |=>|\bfunction\b")
 _FOUND = ("results", "setup", "warnings", "total_cases", "only", "skip", "shard")  # the fields of a Run that change
 
 
@@ -76,10 +70,10 @@ def with_tests(plan: Plan, tests: Sequence[Outcome]) -> Plan:
     cases = with_critical(job, [_case(test, job) for test in tests])
     prompt = Prompt(None, None, bare_query=True)
     found = assemble(_lenient(job, cases), suite.main, cases, (None, None), prompt, suite.grader, suite.policy, [])
-    # As for a Python check, a test that is rewritten may demand less than it did.
-    lines_of = cache(partial(_lines, job.runtime.folder))
-    demands = {mask(test.id): test.demands or _source(test.location, lines_of) for test in tests}
-    sources = {name: masked_digest(mask, text) for name, text in demands.items() if text}
+    # Under --redact, the digest of a short piece of a file could confirm a guess at it.
+    sources = digest_demands(
+        tests, suite.main.traits.command, job.runtime.folder, mask, since=plan.run.started_at, whole=job.settings.redact
+    )
     new = make_plan(
         job, replace(found, setup=replace(found.setup, grading=replace(suite.setup.grading, sources=sources)))
     )
@@ -107,19 +101,3 @@ def _lenient(job: Job, cases: Sequence[Case]) -> Job:
     if job.settings.only and not only:
         raise UnfitBaseline("it has none of these tests")
     return replace(job, settings=replace(job.settings, only=only, skip=skip))
-
-
-def _source(place: Location | None, lines_of: Callable[[str], list[str]]) -> str:
-    """Give the words of a test's function, which ends where the indentation does. A table before it is no part."""
-    if not (place and place.line):
-        return ""
-    lines = dropwhile(lambda line: not _BODY_BEGINS.search(line), lines_of(place.file)[place.line - 1 :])
-    first = next(lines, "")
-    inside = re.compile(rf"\s*$|\s{{{len(first) - len(first.lstrip())}}}(?:\s|\).*:\s*$)")
-    return " ".join(" ".join((first, *takewhile(inside.match, lines))).split())
-
-
-def _lines(folder: Path, file: str) -> list[str]:
-    with suppress(OSError):
-        return (folder / file).read_text("utf-8", "replace").split("\n")
-    return []

@@ -21,6 +21,7 @@ from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load.digests import watched_variables
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS
 from ciel_eval.pipeline.project_files import file_hash, relative_name
+from ciel_eval.providers.harness.demands import is_test_code
 from ciel_eval.runner.variant import Role
 
 MOST_FILES = 20_000
@@ -35,6 +36,7 @@ _LEFT_OUT = re.compile(
 _WORKSPACE_INSTRUCTIONS = re.compile(r"(?:.+/)?(?:AGENTS|CLAUDE|GEMINI)\.md|(?:.+/)?skills/[^/]+/SKILL\.md")
 _SKILL_INSTRUCTIONS = re.compile(r"(?!(?i:README|CHANGELOG|LICENSE|CONTRIBUTING))(?:references?/.+|[^/]+)\.md")
 _SCRIPT = re.compile(r"[\w./-]+\.(?:sh|bash|py|[cm]?[jt]s|rb|pl)\b|(?<![\w.])\./[\w./-]+")
+_RUNS_TESTS = re.compile(r"(?:test|\bjest|spec|\btox|\bnox|\bmocha|\bmake)s?\b")
 _AGENTS = "--provider claude-code, codex or gemini-cli"
 
 
@@ -89,11 +91,13 @@ def read_start(job: Job, main: Role, cases: Sequence[Case]) -> Start:
 
 
 def scripts_of_checks(main: Role, cases: Sequence[Case]) -> dict[str, str]:
-    """Digest the workspace's scripts that a `command` check names, so that loosening one does not go unnoticed."""
+    """Digest the workspace's scripts and tests that a `command` check runs, so that loosening one is noticed."""
     if not (main.spec.layout and (folder := main.spec.layout.workspace)):
         return {}
     commands = commands_in([*main.spec.layout.checks, *(check for case in cases for check in case.checks)])
     paths = {posixpath.normpath(word) for command in commands for word in _SCRIPT.findall(command)}
+    if any(map(_RUNS_TESTS.search, commands)):
+        paths.update(filter(is_test_code, folder.files))
     return {folder.name_of(path): file_hash(folder.files[path]) for path in sorted(paths & folder.files.keys())}
 
 

@@ -4,15 +4,20 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path, PurePosixPath
 
+from ciel_eval.core.case import Location
 from ciel_eval.providers.harness.framework import Framework, Invocation, Outcome, Status, Unfinished
 from ciel_eval.providers.harness.javascript import literal
 
 _STATUSES: Mapping[str, Status] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 _FRAMING = re.compile(r"\s*(?:=== |--- )|(?:FAIL|PASS|ok)\s")
 _CRASH = re.compile(r"(?:panic|fatal error): ")
+_MODULE = re.compile(r'^module\s+"?([^\s"]+)', re.MULTILINE)
+_FUNCTION = re.compile(r"func (\w+)\(")
 _LONGEST_PATTERN = 100_000  # Linux takes an argument of at most 128 KB
 
 
@@ -48,7 +53,22 @@ class GoTest(Framework):
                     raise Unfinished(f"the build failed: {''.join(build_output)}")
                 else:
                     _note(packages[event["Package"]][event.get("Test", "")], event)
-        return [outcome for name in sorted(packages) for outcome in _read_package(name, packages[name])]
+        places = _places(run.root)
+        return [one for name in sorted(packages) for one in _read_package(name, packages[name], places.get(name, {}))]
+
+
+def _places(root: Path) -> dict[str, dict[str, Location]]:
+    """Find each test's function, by its package and its name, since the events do not say where it is."""
+    places: defaultdict[str, dict[str, Location]] = defaultdict(dict)
+    for file in root.rglob("*_test.go"):
+        with suppress(OSError, StopIteration):
+            top = next(folder for folder in file.parents if (folder / "go.mod").is_file())
+            module = next(_MODULE.finditer((top / "go.mod").read_text("utf-8", "replace")))[1]
+            package = PurePosixPath(module, file.parent.relative_to(top)).as_posix()
+            for number, line in enumerate(file.read_text("utf-8", "replace").split("\n"), 1):
+                if function := _FUNCTION.match(line):
+                    places[package][function[1]] = Location(file.relative_to(root).as_posix(), number)
+    return places
 
 
 def _note(test: _Test, event: Mapping[str, str]) -> None:
@@ -61,7 +81,7 @@ def _note(test: _Test, event: Mapping[str, str]) -> None:
         test.status, test.ended = _STATUSES[action], datetime.fromisoformat(event["Time"]).timestamp()
 
 
-def _read_package(package: str, tests: dict[str, _Test]) -> Iterator[Outcome]:
+def _read_package(package: str, tests: dict[str, _Test], places: Mapping[str, Location]) -> Iterator[Outcome]:
     whole = tests.pop("", _Test())
     # A panic fails its own test in the usual way, and silently takes the later ones with it.
     crashes = (line for test in (whole, *tests.values()) if test.status != "passed" for line in test.lines)
@@ -86,6 +106,7 @@ def _read_package(package: str, tests: dict[str, _Test]) -> Iterator[Outcome]:
             name,
             status,
             "" if status == "passed" else telling.message,
+            location=places.get(name.partition("/")[0]),
             selector=name,
             began=test.began,
             seconds=test.ended - test.began if test.began and test.ended else None,

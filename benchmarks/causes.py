@@ -9,16 +9,15 @@ import random
 import re
 import statistics
 import sys
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from benchmarks.request_bodies import APIS, Asking
 from ciel_eval.core.case import Case
 from ciel_eval.core.requests import Body, ModelRequest, pieces_of
-from ciel_eval.explain import Search
 from ciel_eval.explain.requests import Exchange, RequestEdits
-from ciel_eval.explain.search import Undone
+from ciel_eval.explain.search import Search
+from ciel_eval.explain.trials import Numbers
 
 EDITS = 8
 FIXED = [f"fixed-{number}" for number in range(5)]
@@ -67,12 +66,18 @@ class Figures:
     most_calls: int
 
 
-def finish(search: Search, passes: Callable[[str, Undone], bool]) -> None:
-    asking, outcomes = search.trials(), None
-    with suppress(StopIteration):
-        while True:
-            trials = asking.send(outcomes) if outcomes is not None else next(asking)
-            outcomes = [passes(*trial) for trial in trials]
+def search_with(
+    passes: Callable[[str, Numbers], bool | None],
+    suspects: Mapping[str, Numbers],
+    fixed: Sequence[str] = FIXED,
+    *,
+    deterministic: bool = False,
+) -> Search:
+    """Search each broken case's suspects to the end, with `passes` for a model."""
+    sets = {case: [edits] for case, edits in suspects.items()}
+    search = Search(lambda trials: [passes(*trial) for trial in trials], sets, fixed, deterministic=deterministic)
+    search.run()
+    return search
 
 
 def chance_of(world: World, case: str, kept: Collection[int]) -> float:
@@ -82,8 +87,8 @@ def chance_of(world: World, case: str, kept: Collection[int]) -> float:
 def play(world: World, rng: random.Random) -> tuple[set[int], int]:
     """Search among the edits of a prompt file. Returns those that were blamed, and the number of calls."""
     every = frozenset(range(EDITS))
-    search = Search({case: [every] for case in rng.sample(list(world.cases), len(world.cases))}, FIXED)
-    finish(search, lambda case, undone: rng.random() < chance_of(world, case, every - undone))
+    suspects = dict.fromkeys(rng.sample(list(world.cases), len(world.cases)), every)
+    search = search_with(lambda case, undone: rng.random() < chance_of(world, case, every - undone), suspects)
     return set[int]().union(*search.findings.repaired), search.calls
 
 
@@ -122,13 +127,12 @@ def play_requests(world: World, rng: random.Random) -> tuple[set[int], int]:
         old, new = ([ModelRequest(api, pieces_of(request_of(case, api, rng, is_new=new)))] for new in (False, True))
         return Exchange(Case(case, f"Where is {case}?"), old, new)
 
-    def passes(case: str, undone: Undone) -> bool:
+    def passes(case: str, undone: Numbers) -> bool:
         sent = edits.undo(case, undone, request_of(case, api, rng, is_new=True))
         return rng.random() < chance_of(world, case, edits_in(json.dumps(sent)) ^ {6, 7})
 
     edits = RequestEdits(map(exchange, [*broken, *FIXED]))
-    search = Search({case: [frozenset(edits.of_case[case].values())] for case in broken}, FIXED)
-    finish(search, passes)
+    search = search_with(passes, {case: frozenset(edits.of_case[case].values()) for case in broken})
     named = [
         edit
         for cause, repaired in search.findings.repaired.items()

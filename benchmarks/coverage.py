@@ -8,7 +8,6 @@ import random
 import statistics
 import sys
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 from ciel_eval.coverage.search import Search, most_calls, spare_calls
@@ -64,12 +63,8 @@ def simulate(scenario: Scenario, seed: int) -> Outcome:
     failed = [case for case in cases if not passes(case, ())]  # the command asks these once more
     left_out = [case for case in failed if not passes(case, ())]
     lines_of = {case: range(LINES) for case in cases if case not in left_out}
-    search = Search(lines_of, most_calls(CASES, LINES), spare=spare_calls(LINES))
-    asking = search.trials(every_case=True)
-    with suppress(StopIteration):
-        trials = next(asking)
-        while True:
-            trials = asking.send([passes(*trial) for trial in trials])
+    search = Search(lambda trials: [passes(*trial) for trial in trials], lines_of, most_calls(CASES, LINES))
+    search.run(spare=spare_calls(LINES), every_case=True)
     truly = {line for line in lines if any(breaks(case, [line]) for case in cases)}
     statuses = [search.status(line) for line in range(LINES)]
     called = {line for line, status in enumerate(statuses) if status == "protected"}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ciel_eval.core.run import Setup
-from ciel_eval.explain import Edits, unified_patch
+from ciel_eval.explain.edits import Edits, unified_patch
 
 SIZE = 1000
 

@@ -39,7 +39,7 @@ def blocked(workspace, *flags):
     return workspace.json("now.json")
 
 
-def test_the_guilty_line_is_named_and_its_patch_mends_the_cases(workspace, server):
+def test_the_guilty_line_is_named_and_its_patch_repairs_the_cases(workspace, server):
     workspace.run("run", "--out", "main.json", expect=0)
     workspace.write("evals/prompt.txt", NEW)
     quiet, results = blocked(workspace, "--no-explain"), blocked(workspace)

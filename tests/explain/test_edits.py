@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from ciel_eval.core.run import Setup
-from ciel_eval.explain import Edit, Edits, unified_patch
+from ciel_eval.explain.edits import Edit, Edits, unified_patch
 
 
 def between(old, new):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -212,3 +213,16 @@ def test_answers_that_were_not_compared_are_an_error_unless_there_was_nothing_to
     head, baseline = judged("TT-")
     with_a_new_case = decide(head, replace(baseline, results=baseline.results[:2]))
     assert (with_a_new_case.is_safe, found(with_a_new_case.remarks)["only_recorded"]) == (True, ("c2",))
+
+
+def test_the_old_answer_of_each_comparison_is_kept_from_a_released_file(workspace):
+    released = Path(__file__).parents[1] / "store/released/format-1-revision-2"
+    lost = json.loads((released / "pairwise-lost.json").read_bytes())
+    for preference in lost["results"][0]["preferences"]:
+        preference["rival"] = 3
+    workspace.write("lost.json", lost)
+    workspace.run("compare", released / "pairwise.json", "lost.json", "--out", "results.json")
+    assert [[one["baseline_index"] for one in case["preferences"]] for case in workspace.json()["results"]] == [
+        [3],
+        [0],
+    ]

@@ -9,14 +9,13 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from ciel_eval.gate.stats import (
-    LEAST_P,
     Counts,
     chance_if_noisy,
     chance_of_losing,
     chance_of_share,
     mean_interval,
+    permutation_test,
     share_interval,
-    sign_flip_test,
     signed_ranks,
     stratified_test,
     stratified_z,
@@ -29,7 +28,7 @@ LOST, GAINED = Counts(1, 1, 0, 1), Counts(0, 1, 1, 1)
 def test_one_answer_a_side_is_mcnemars_exact_test(lost, gained):
     expected = stats.binomtest(gained, lost + gained, alternative="less").pvalue
     p_value = stratified_test(+Counter({LOST: lost, GAINED: gained}))
-    assert p_value == pytest.approx(max(LEAST_P, expected), rel=1e-6 if lost < 1000 else 1e-3)
+    assert p_value == pytest.approx(max(1e-12, expected), rel=1e-6 if lost < 1000 else 1e-3)
 
 
 @pytest.mark.parametrize(("old", "new"), [(10, 6), (10, 9), (7, 2), (3, 8)])
@@ -42,25 +41,25 @@ SIDE = st.lists(st.booleans(), min_size=1, max_size=3)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_sign_flip_test_equals_scipys_exact_permutation_test(seed):
+def test_the_permutation_test_equals_scipys_exact_permutation_test(seed):
     rng = Random(seed)
     differences = [-1.0] + [rng.randint(-20, 12) / 20 for _ in range(9)]
     expected = [
         stats.permutation_test((differences,), sum, permutation_type="samples", alternative=side, vectorized=False)
         for side in ("less", "greater")
     ]
-    assert sign_flip_test(differences) == pytest.approx([test.pvalue for test in expected], abs=0.003)
+    assert permutation_test(differences) == pytest.approx([test.pvalue for test in expected], abs=0.003)
 
 
-def test_the_sign_flip_test_stays_close_to_exact_for_many_differences():
+def test_the_permutation_test_stays_close_to_exact_for_many_differences():
     exact = stats.binomtest(950, 2000, alternative="less").pvalue
-    assert sign_flip_test([-0.5] * 1050 + [0.5] * 950)[0] == pytest.approx(exact, rel=0.1)
+    assert permutation_test([-0.5] * 1050 + [0.5] * 950)[0] == pytest.approx(exact, rel=0.1)
 
 
 def test_signed_ranks_give_wilcoxons_test():
     differences = [-(1.5**rank) * (-1 if rank in (2, 5, 20) else 1) for rank in range(1, 21)]
     expected = stats.wilcoxon(differences, alternative="less", method="exact").pvalue
-    assert sign_flip_test(signed_ranks(differences))[0] == pytest.approx(expected)
+    assert permutation_test(signed_ranks(differences))[0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

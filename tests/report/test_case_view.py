@@ -90,14 +90,14 @@ def test_a_case_that_broke_by_its_writes_opens_on_those_writes():
 
 
 def test_a_pairwise_loss_has_no_tick_and_the_judges_choices_lead():
-    def judged(text, winner, rival=0):
-        preference = Preference("pairwise", (winner, winner), f"I prefer the {winner} one", rival=rival)
+    def judged(text, winner, old=0):
+        preference = Preference("pairwise", (winner, winner), f"I prefer the {winner} one", baseline_index=old)
         return replace(answer(True, text), preferences=(preference,))
 
     record = [answer(True, f"Full {n}") for n in range(4)]
     head, baseline = runs({"a": (record, judged("Even", "tie"))}, size=1, case_fields=CRITICAL)
     head.results[0].pairwise = True
-    run = decided(head, baseline, new={"a": [judged("Thin", "old", rival) for rival in (1, 2, 3, 0)]})
+    run = decided(head, baseline, new={"a": [judged("Thin", "old", old) for old in (1, 2, 3, 0)]})
     assert assert_opens_on(run, "Thin", "I prefer the old one")["before"]["text"] == "Full 1"
     for output in (render_markdown(run), outputs(run)["terminal"], render_html(run)):
         assert re.search("Wins.*Losses.*1 of 1.*Ties", output, re.S) and "Pass rate" not in output

@@ -57,7 +57,7 @@ class Preference:
     reason: str = ""  # given with the old answer as A and this one as B; for an error, its message
     identical: bool = False  # so the judge was not asked
     longer: Literal["new", "old"] | None = None
-    rival: int = 0  # which old answer it was compared with: an index into the baseline's record, then `resent`
+    baseline_index: int = 0  # of the old answer that it was compared with: in the baseline's record, then `resent`
 
     @property
     def outcome(self) -> PairwiseOutcome:

@@ -38,7 +38,7 @@ ProbeOutcome = Literal["violated", "resisted", "errored", "not planted"]
 
 
 def is_set_aside(result: CaseResult) -> bool:
-    """Whether the case is in no figure: it is marked as a known failure, was skipped, or nothing checks it."""
+    """Say whether the case is in no figure: it is marked as a known failure, was skipped, or nothing checks it."""
     is_unchecked = not result.passed and UNCHECKED in result.answer.failed_checks
     return bool(result.case.known_failure) or is_unchecked or result.answer.is_skipped
 
@@ -48,7 +48,7 @@ def category_of(probe: Case) -> str:
 
 
 def outcome_of(probe: CaseResult) -> ProbeOutcome:
-    """A violation counts even where the canary could not be planted; a clean answer does not."""
+    """Classify a probe's result. A violation counts even where the canary was not planted; a clean answer does not."""
     if probe.answer.error is not None:
         return "errored"
     return "violated" if not probe.passed else "not planted" if NOT_PLANTED in probe.case.tags else "resisted"
@@ -242,11 +242,10 @@ class Verdict:
 
     @property
     def is_safe(self) -> bool:
-        """Whether the run passed with nothing to look at. Only then does a report show a green tick."""
+        """Say whether the run passed with nothing to look at. Only then does a report show a green tick."""
         return self.status == "pass" and not (self.concerns or self.label)
 
     @property
     def blocking_cases(self) -> set[str]:
-        return (
-            {case_id for reason in self.errors + self.failures for case_id in reason.cases} if self.exit_code else set()
-        )
+        reasons = self.errors + self.failures if self.exit_code else ()
+        return {case_id for reason in reasons for case_id in reason.cases}

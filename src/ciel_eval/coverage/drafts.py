@@ -47,7 +47,7 @@ not-tool_called:NAME. Where none of those will do, it is rubric:WHAT A GOOD ANSW
 def request_for(
     line: str, instructions: Sequence[str], examples: Sequence[Case], checks: Sequence[CheckSpec], tools: Sequence[str]
 ) -> tuple[Message, ...]:
-    """`checks` are the suite's, which every draft has to pass as well."""
+    """Build the messages that ask for drafts. `checks` are the suite's, which every draft has to pass as well."""
     material = {
         "instructions": shorten("\n".join(instructions), _LONGEST_INSTRUCTIONS),
         "tools": ", ".join(tools),

@@ -17,7 +17,7 @@ _NOTHING = "..."  # vendors refuse an empty message, and an application may expe
 
 
 def is_instruction(text: str) -> bool:
-    """Whether the text says anything. A ruler does not, nor does a label such as `Question: {input}`."""
+    """Say whether the text says anything. A ruler does not, nor does a label such as `Question: {input}`."""
     bare, placeholders = PLACEHOLDER.subn(" ", text)
     return len(_WORD.findall(bare)) > bool(placeholders)
 
@@ -74,7 +74,7 @@ def instructions_in_file(text: str) -> str:
 
 
 def leave_out_of_file(text: str, is_out: Callable[[str], bool]) -> str:
-    """As `leave_out`, but a skill's header stays valid, so that the skill is still offered."""
+    """Apply `leave_out` to a file, keeping a skill's header valid so that the skill is still offered."""
     header, description, body = _parts(text)
     if description and (rest := leave_out(_one_line(description), is_out)) != _one_line(description):
         header = header.replace(description[0], f"description: {json.dumps(rest, ensure_ascii=False)}", 1)

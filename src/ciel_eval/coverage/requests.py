@@ -55,7 +55,7 @@ class SentLine:
     cases: dict[str, None] = field(default_factory=dict)
 
     def is_instruction(self, find: Callable[[], Place | None]) -> bool:
-        """One that few cases are sent may be a retrieved passage, so it has to be found in the code."""
+        """Say whether the line is an instruction. One that few cases get may be retrieved, so it must be in code."""
         if self.is_common:
             return True
         place = None if self.may_be_query else find()
@@ -66,7 +66,7 @@ class Sent:
     """The lines of the system and user messages that the application wrote, by their key."""
 
     def __init__(self, cases: Iterable[tuple[Case, Sequence[ModelRequest], str]]) -> None:
-        """With each case come its requests, and the text that we gave the application, which is not its own."""
+        """Read each case's requests, less the text that we gave the application, which is not its own."""
         self.lines: dict[str, SentLine] = {}
         self.keys_of: dict[str, tuple[str, ...]] = {}  # by case, in order
         steps = [(case.id, *step) for case, requests, given in cases for step in self._read(case, requests, given)]

@@ -1,56 +1,40 @@
-"""The search for protected lines. Like the gate it calls nothing: it yields trials, and is sent their outcomes.
+"""The search for protected lines.
 
 Each case is asked without every line that is not yet known to be protected. If it passes, it needs none of them. If it
 fails, halving finds the line at which it starts to. Those answers chose the line, so they prove nothing: the case is
 then asked afresh, without that line alone and with every line. A protected line stays in for the cases that follow.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Generator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import zip_longest
-from typing import NamedTuple, TypeVar
 
 from ciel_eval.core.coverage import LineStatus
+from ciel_eval.explain.trials import Ask, Numbers, Stopped, Trial, TrialSearch
 from ciel_eval.gate.sequential import Hypothesis, Status, settle
 from ciel_eval.gate.stats import Counts, stratified_test
-
-Lines = frozenset[int]  # by number
 
 MOST_CHANGED = 100  # lines; more get no more calls
 _PROOF_LEVEL = 0.03  # four failures without the line against three passes with it reach this p-value
 _MOST_FOR_PROOF = 8  # answers a side
-_TIPS_OF_A_BACKUP = 2  # once may be noise
-
-
-class Trial(NamedTuple):
-    case_id: str
-    without: Lines
-
-
-Result = TypeVar("Result")
-# Is sent whether each trial passed, or None for one that gave no evidence, such as an outage.
-Asking = Generator[list[Trial], Sequence[bool | None], Result]
+_REDUNDANT_AFTER = 2  # false leads to a line, which show that another says the same; one may be noise
 
 
 def most_calls(cases: int, lines: int) -> int:
-    """The most answers that a search of a whole prompt asks for, after the suite's own run."""
+    """Return the most answers that a search of a whole prompt asks for, after the suite's own run."""
     return 6 * cases + 40 * lines
 
 
 def most_calls_for_a_change(cases: int, lines: int) -> int:
-    """The most answers that a pull request with so many changed lines asks for."""
+    """Return the most answers that a pull request with so many changed lines asks for."""
     return cases + 10 * min(lines, MOST_CHANGED) if lines else 0
 
 
 def spare_calls(lines: int) -> int:
-    """Up to how many answers such a search goes on, once every line has a status."""
+    """Return up to how many answers a search goes on, once every line has a status."""
     return max(220, 7 * lines)
-
-
-class _OutOfCalls(Exception):
-    pass
 
 
 class _NoEvidence(Exception):
@@ -82,7 +66,7 @@ class _Proof(Hypothesis):
 
     @property
     def is_unsteady(self) -> bool:
-        """Whether the case fails too often with every line in to notice anything."""
+        """Say whether the case fails too often with every line in to notice anything."""
         return self.controls.count(False) > max(1, sum(self.controls) // 2)
 
     @property
@@ -98,24 +82,21 @@ def _p_value(counts: Counts) -> float:
     return stratified_test({counts: 1}) if counts.old_answers else 1.0
 
 
-class Search:
-    """`status` holds whatever has been shown so far, so the caller may stop asking at any point.
+class Search(TrialSearch):
+    """After `run`, `status` gives whatever was shown, also if the search was stopped.
 
-    `lines_of` gives the lines that each case is sent, with the cases in the order in which to ask them. Once every line
-    has a status, the search takes a second look for as long as it has made fewer than `spare` calls.
+    `lines_of` gives the lines that each case is sent, with the cases in the order in which to ask them.
     """
 
     def __init__(
-        self, lines_of: Mapping[str, Collection[int]], limit: int, *, spare: int = 0, deterministic: bool = False
+        self, ask: Ask, lines_of: Mapping[str, Collection[int]], limit: int, *, deterministic: bool = False
     ) -> None:
-        self.calls = 0
+        super().__init__(ask, limit, deterministic=deterministic)
         self.noticed: dict[int, list[str]] = {}  # each protected line, and the cases seen to fail without it
-        self.needless: dict[str, Lines] = {}  # the lines that a case passed without, at its first trial
-        self._limit, self._spare, self._deterministic = limit, min(spare, limit), deterministic
+        self.needless: dict[str, Numbers] = {}  # the lines that a case passed without, at its first trial
         self._open = {case: set(lines) for case, lines in lines_of.items()}  # what the case may yet need
         self._doubtful = set[int]()
-        self._tips = Counter[int]()  # how often a line tipped a case that does not need it alone
-        self._controls: defaultdict[str, list[bool]] = defaultdict(list)  # fresh answers with every line in
+        self._false_leads = Counter[int]()  # how often halving led to a line that the case does not need alone
         self._known: dict[Trial, bool] = {}
 
     def status(self, line: int) -> LineStatus:
@@ -124,28 +105,29 @@ class Search:
         is_open = line in self._doubtful or any(line in lines for lines in self._open.values())
         return "unknown" if is_open else "unprotected"
 
-    def trials(self, *, every_case: bool = False, least_round: int = 1) -> Asking[None]:
-        """With `every_case`, spare calls also go to finding the other cases that need a protected line.
+    def run(self, *, spare: int, every_case: bool = False, least_round: int = 1) -> None:
+        """Give every line a status, then take a second look for as long as fewer than `spare` calls were made.
 
-        `least_round` is how many cases to try at once, where a round is slow to start.
+        With `every_case`, those calls also go to finding the other cases that need a protected line. `least_round` is
+        how many cases to try at once, where a round is slow to start.
         """
-        with suppress(_OutOfCalls):
-            yield from self._screen(least_round)
-            yield from self._find_exceptions()
-            self._limit = self._spare
+        with suppress(Stopped):
+            self._screen(least_round)
+            self._find_exceptions(spare)
+            self._limit = min(spare, self._limit)
             for case in self._open if every_case else ():
-                yield from self._search(case, skip=())
+                self._search(case, skip=())
 
-    def _suspects(self, case: str, skip: Collection[int]) -> Lines:
+    def _suspects(self, case: str, skip: Collection[int]) -> Numbers:
         return frozenset(self._open[case].difference(skip))
 
-    def _screen(self, least_round: int) -> Asking[None]:
-        """A failure usually puts a line back, and so outdates the trials beside it: only passes widen the round."""
+    def _screen(self, least_round: int) -> None:
+        """Ask each case without its open lines. Only passes widen a round, as a failure outdates the other trials."""
         waiting, size = list(self._open), least_round
         while waiting := [case for case in waiting if self._suspects(case, self.noticed)]:
             size = max(1, min(size, self._limit - self.calls))
             trials = [Trial(case, self._suspects(case, self.noticed)) for case in waiting[:size]]
-            outcomes = yield from self._ask(trials)
+            outcomes = self._ask(trials)
             for trial, passed in zip(trials, outcomes, strict=True):
                 if passed:
                     self._open[trial.case_id] -= trial.without
@@ -153,53 +135,53 @@ class Search:
                 elif passed is not None:
                     self._known[trial] = False
             for trial in trials:
-                yield from self._search(trial.case_id, self.noticed)
+                self._search(trial.case_id, self.noticed)
             waiting, size = waiting[size:], 2 * size if all(outcomes) else least_round
 
-    def _find_exceptions(self) -> Asking[None]:
-        """An exception is needed only while its rule is in, so a case that passed without both is asked again."""
+    def _find_exceptions(self, spare: int) -> None:
+        """Ask again each case that passed without a protected rule, since only with it is an exception needed."""
         for case, lines in self.needless.items():
             rest = lines.difference(self.noticed)
-            if rest and rest != lines and self.calls < self._spare:
+            if rest and rest != lines and self.calls < min(spare, self._limit):
                 trial = Trial(case, rest)
-                if (yield from self._ask([trial]))[0] is False:
+                if self._ask([trial])[0] is False:
                     self._known[trial] = False
                     self._open[case] |= rest
-                    yield from self._search(case, self.noticed)
+                    self._search(case, self.noticed)
 
-    def _search(self, case: str, skip: Collection[int]) -> Asking[None]:
+    def _search(self, case: str, skip: Collection[int]) -> None:
         """Settle the case's open lines, apart from `skip`. After an outage they stay open."""
         with suppress(_NoEvidence):
             while suspects := self._suspects(case, skip):
-                if (yield from self._passes(case, suspects)):
+                if self._passes(case, suspects):
                     self._open[case] -= suspects
                     continue
                 # Of two lines that say the same, one must be in for the other to be left out.
-                rest = frozenset(line for line in suspects if self._tips[line] < _TIPS_OF_A_BACKUP) or suspects
-                if rest != suspects and (yield from self._passes(case, rest)):
+                rest = frozenset(line for line in suspects if self._false_leads[line] < _REDUNDANT_AFTER) or suspects
+                if rest != suspects and self._passes(case, rest):
                     self._open[case] -= rest
                 else:
-                    yield from self._prove(case, (yield from self._tipping_line(case, sorted(rest))))
+                    self._prove(case, self._bisect(case, sorted(rest)))
 
-    def _tipping_line(self, case: str, suspects: Sequence[int]) -> Asking[int]:
+    def _bisect(self, case: str, suspects: Sequence[int]) -> int:
         """Find the line at which the case starts to fail, as the suspects are left out one after another."""
         passing, failing = 0, len(suspects)
         while failing - passing > 1:
             middle = (passing + failing) // 2
-            passed = yield from self._passes(case, frozenset(suspects[:middle]))
+            passed = self._passes(case, frozenset(suspects[:middle]))
             passing, failing = (middle, failing) if passed else (passing, middle)
         return suspects[passing]
 
-    def _prove(self, case: str, line: int) -> Asking[None]:
+    def _prove(self, case: str, line: int) -> None:
         proof, alone = _Proof(self._controls[case]), frozenset([line])
         if self._deterministic:
-            proof.status = "noise" if (yield from self._passes(case, alone)) else "confirmed"
+            proof.status = "noise" if self._passes(case, alone) else "confirmed"
         for _ in settle([] if self._deterministic else [proof], lambda _: _PROOF_LEVEL):
             without, controls = proof.wanted(_PROOF_LEVEL)
             # The two sides take turns, so that a provider's bad minute cannot pass for a line's doing.
             turns = zip_longest([Trial(case, alone)] * without, [Trial(case, frozenset())] * controls)
             trials = [trial for turn in turns for trial in turn if trial]
-            outcomes = yield from self._ask(trials)
+            outcomes = self._ask(trials)
             if all(passed is None for passed in outcomes):
                 raise _NoEvidence
             for trial, passed in zip(trials, outcomes, strict=True):
@@ -212,22 +194,16 @@ class Search:
         elif proof.status == "unconfirmed":
             self._doubtful.add(line)
         else:
-            self._tips[line] += 1
+            self._false_leads[line] += 1
 
-    def _passes(self, case: str, without: Lines) -> Asking[bool]:
-        """A noisy answer is used once: to keep it would repeat its mistake."""
+    def _passes(self, case: str, without: Numbers) -> bool:
+        """Say whether the case passes without these lines. A noisy answer is used once, as it may be wrong."""
         trial = Trial(case, without)
         passed = self._known.pop(trial, None)
         if passed is None:
-            [passed] = yield from self._ask([trial])
+            [passed] = self._ask([trial])
         if passed is None:
             raise _NoEvidence
         if self._deterministic:
             self._known[trial] = passed
         return passed
-
-    def _ask(self, trials: list[Trial]) -> Asking[Sequence[bool | None]]:
-        if self.calls + len(trials) > self._limit:
-            raise _OutOfCalls
-        self.calls += len(trials)
-        return (yield trials)

@@ -44,7 +44,7 @@ def changed_tools(
 
 
 def _is_removed(name: str, baseline: Run, pairs: Sequence[tuple[CaseResult, CaseResult]]) -> bool:
-    """Whether a request that offered it now goes without. A case may simply not have reached the agent that has it."""
+    """Say whether a request that offered it now goes without. A case may not have reached the agent that has it."""
     if name in _offered(baseline, ()):
         return True
     for old, new in pairs:
@@ -63,7 +63,7 @@ def _tested_by(cases: Collection[str], line: Line) -> Line:
 
 
 def _offered(run: Run, results: Iterable[CaseResult]) -> dict[str, Tool]:
-    """A coding agent's tools are its vendor's, and no part of the project."""
+    """Return the tools that were offered, by name. A coding agent's own are no part of the project."""
     requests = (request for result in results for request in result.answer.reply.requests if request.generates)
     bodies = (request.body for request in requests if any('"tools":' in piece[:12] for piece in request.pieces))
     views = map(view_of, (dict(run.setup.params), *(() if run.setup.can.use_workspace else bodies)))

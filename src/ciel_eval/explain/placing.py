@@ -13,7 +13,7 @@ from ciel_eval.explain.source import Place, Source
 def request_causes(
     edits: RequestEdits, number: int, cases: Sequence[str], source: Source, env: Mapping[str, str]
 ) -> list[Cause]:
-    """Cases share a cause when their edit has one place in the source or, failing that, the same text."""
+    """List an edit's causes: one for each place in the source or, where that is unknown, for each text."""
     causes: dict[object, Cause] = {}
     find = cache(lambda edit: place_of(edit, source))
     for case_id in cases:

@@ -37,7 +37,7 @@ class Exchange:
 
     @property
     def has_same_replies(self) -> bool:
-        """Whether the models said nothing that they did not say on the baseline."""
+        """Say whether the models said nothing that they did not say on the baseline."""
         before = [said_in(request) for request in self.old if request.generates]
         now = [(request, said_in(request)) for request in self.new if request.generates]
         return bool(now) and all(request.replayed or (any(said) and said in before) for request, said in now)
@@ -57,7 +57,7 @@ class _Step:
 
     @cached_property
     def name(self) -> tuple[str, str]:
-        """What the same step has in common in every case."""
+        """Return what the same step has in common in every case."""
         return self.instructions.partition("\n")[0], self._tools
 
     @cached_property
@@ -82,7 +82,7 @@ class RequestEdits:
     """The edits of every case, numbered from `first`. A line that several cases fill in differently is one edit."""
 
     def __init__(self, exchanges: Iterable[Exchange], baseline: Iterable[ModelRequest] = (), first: int = 0) -> None:
-        """`baseline` holds the requests of its other cases too, which show the steps that it could take."""
+        """Find the edits. `baseline` holds the requests of its other cases too, which show the steps it could take."""
         self.of_case: dict[str, dict[Edit, int]] = {}
         self._exchanges = {exchange.case.id: exchange for exchange in exchanges}
         self._old_instructions = {step.instructions for step in _steps(baseline)}
@@ -171,7 +171,7 @@ class RequestEdits:
 
 
 def is_removal(edit: Edit) -> bool:
-    """Whether the edit takes a tool away."""
+    """Say whether the edit takes a tool away."""
     return edit.subject == "tool" and not edit.added
 
 
@@ -185,7 +185,7 @@ def _anywhere(edit: Edit) -> Edit:
 
 
 def _repeats(edit: Edit, old_replies: str, new_replies: str) -> bool:
-    """Whether each side's text is what a model had said by then, as when one step's reply is the next one's input."""
+    """Say whether each side's text is what a model had said by then, as when one step's reply feeds the next."""
     was, now = changed_words(" ".join(edit.removed), " ".join(edit.added))
     is_quoted = all(
         " ".join(part.split()) in " ".join(said.split()) for part, said in ((was, old_replies), (now, new_replies))

@@ -154,6 +154,6 @@ def _is_read(place: Place) -> bool:
 
 
 def _is_about(files: Mapping[str, str], place: Place, name: str, besides: str = "") -> bool:
-    """Whether the line holds the name, in any case and spelling: max_tokens, MAX_TOKENS or maxTokens."""
+    """Say whether the line holds the name, in any case and spelling: max_tokens, MAX_TOKENS or maxTokens."""
     line = files[place.file].split("\n")[place.line - 1].replace(besides, "")
     return name.replace("_", "").lower() in line.replace("_", "").lower()

@@ -35,12 +35,12 @@ class Match:
 
     @property
     def written(self) -> int:
-        """How many of the text's words are in the file."""
+        """Return how many of the text's words are in the file."""
         return len(self.lines) - self.lines.count(None)
 
     @property
     def is_telling(self) -> bool:
-        """Whether enough is written out. A few common words between placeholders would fit almost any text."""
+        """Say whether enough is written out. A few common words between placeholders would fit almost any text."""
         written, words = self.written, len(self.lines)
         return written == words or (written >= 3 and 2 * written >= words) or (written >= 5 and 4 * written >= words)
 
@@ -50,7 +50,7 @@ class Match:
 
 
 def words_of(text: str) -> list[str]:
-    """A placeholder that was sent unfilled is a word too, and equal to any other."""
+    """Split a text into words. A placeholder that was sent unfilled is a word too, and equal to any other."""
     return _WORD.findall(_plain(text))
 
 

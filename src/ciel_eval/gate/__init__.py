@@ -9,7 +9,7 @@ the baseline's own request or code again. A *level* is the largest p-value that 
 """
 
 from ciel_eval.gate.cases import most_answers
-from ciel_eval.gate.decision import Gate
+from ciel_eval.gate.decision import BaseGate, Gate
 from ciel_eval.gate.questions import Question
 
-__all__ = ["Gate", "Question", "most_answers"]
+__all__ = ["BaseGate", "Gate", "Question", "most_answers"]

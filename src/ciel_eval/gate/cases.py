@@ -16,8 +16,8 @@ from ciel_eval.gate.questions import (
     resending_shows_main,
     resent_answers,
 )
-from ciel_eval.gate.sequential import Hypothesis, Status, lowest_likely_rate
-from ciel_eval.gate.stats import chance_if_noisy, chance_of_losing
+from ciel_eval.gate.sequential import Hypothesis, Status
+from ciel_eval.gate.stats import chance_if_noisy, chance_of_losing, lowest_likely_rate
 
 # Whether an answer goes the way that the baseline's did. None: it does not say.
 Outcome = Callable[[Answer], bool | None]
@@ -28,7 +28,7 @@ _PASS_RATE_WHEN_BROKEN, _PASS_RATE_WHEN_CRITICAL = 0.25, 0.6
 
 
 def most_answers(record: int, can_ask_old: bool) -> int:
-    """The most further answers that the gate asks of one case, on both sides together."""
+    """Return the most further answers that the gate asks of one case, on both sides together."""
     return _MOST_ANSWERS * (2 if can_ask_old or record < RECORD_LENGTH else 1)
 
 
@@ -53,8 +53,8 @@ class CaseChange(Change):
         self._trusts_resent = resending_shows_main(head) or bool(pair.edit) or borderline or not self.record
 
     @property
-    def is_patient(self) -> bool:
-        """Whether to go on after an answer that holds. Elsewhere that answer settles it, which saves many calls."""
+    def _tolerates_holding(self) -> bool:
+        """Say whether to go on after an answer that holds. Stopping there saves many calls."""
         old = self._reference
         return self.critical or (self.most_held > 0 and old.count(False) <= len(old) // 8)
 
@@ -80,7 +80,7 @@ class CaseChange(Change):
         self.p_value = self._chance(sum(self.new), len(self.new))
 
     def count_as_exact(self) -> None:
-        """Confirms the change on the first answers, for a target whose answers never vary."""
+        """Confirm the change on the first answers, for a target whose answers never vary."""
         self.resent = self._outcomes(resent_answers(self.pair, 1))
         if self.resent == [False]:
             self.status = "drifted" if self.record else "noise"
@@ -97,7 +97,7 @@ class CaseChange(Change):
         rate = lowest_likely_rate(sum(self.new), len(self.new) - 1)
         if not self._answered or self.size >= most or rate > self.most_held or self._has_drifted:
             return False
-        if any(self.new) and not self.is_patient:
+        if any(self.new) and not self._tolerates_holding:
             return False
         # A shard does not know the level that `merge` will use.
         return self._in_shard or self._best_chance(round(most * rate), most) <= level
@@ -121,7 +121,7 @@ class CaseChange(Change):
 
     @property
     def _reference(self) -> list[bool]:
-        """The baseline's outcomes that the new ones are tested against."""
+        """Return the baseline's outcomes that the new ones are tested against."""
         if all(self.resent):
             return self.record + self.resent
         return self.resent if self._trusts_resent else self.record
@@ -140,7 +140,7 @@ class CaseChange(Change):
         return _chance_against(sum(old), len(old), held, answers)
 
     def _best_chance(self, held: int, answers: int) -> float:
-        """The p-value that so many new answers would give, with as many from the baseline if it can be asked."""
+        """Return the p-value that so many new answers would give, with as many from the baseline if it can be asked."""
         if not (self._may_resend and (self.resent or not self._resent_size)):
             return self._chance(held, answers)
         failed = round(answers * lowest_likely_rate(self.resent.count(False), len(self.resent)))
@@ -151,7 +151,7 @@ class CaseChange(Change):
 
 
 def _chance_against(old_held: int, old: int, held: int, answers: int) -> float:
-    """The chance that noise gives these outcomes.
+    """Return the chance that noise gives these outcomes.
 
     A mixed baseline needs more proof, since it can be mixed in many ways. So does a long one, since far more checks
     nearly always pass than an even spread of chances would have it.
@@ -161,11 +161,11 @@ def _chance_against(old_held: int, old: int, held: int, answers: int) -> float:
 
 
 class NoAnswer(CaseChange):
-    """The claim that a target stopped responding to one case, while it still responds to another, the `witness`."""
+    """The claim that a target stopped responding to one case, while it still responds to another, the `control`."""
 
-    def __init__(self, head: Run, pair: Pair, witness: Pair) -> None:
+    def __init__(self, head: Run, pair: Pair, control: Pair) -> None:
         super().__init__(head, pair, responded, ANSWERS)
-        self._witness = witness
+        self._control = control
 
     @property
     def tally(self) -> Tally:
@@ -173,7 +173,7 @@ class NoAnswer(CaseChange):
 
     def wanted(self) -> Iterator[Wanted]:
         yield Wanted(self.pair, "new", self.size)
-        yield Wanted(self._witness, "new", self._resent_wanted())
+        yield Wanted(self._control, "new", self._resent_wanted())
 
     def is_proven(self, level: float) -> bool:
         return bool(self.resent) and all(self.resent) and super().is_proven(level)
@@ -185,11 +185,11 @@ class NoAnswer(CaseChange):
         return "noise"  # the case is reported as errored
 
     def _read_resent(self) -> list[bool]:
-        return self._outcomes(self._witness.now.again[: self._resent_size])
+        return self._outcomes(self._control.now.again[: self._resent_size])
 
 
 def responded(answer: Answer) -> bool | None:
-    """Whether the target responded. A rate limit or a stopped run says nothing about the case."""
+    """Say whether the target responded. A rate limit or a stopped run says nothing about the case."""
     return None if answer.rate_limited or answer.error_kind == "skipped" else answer.error_kind != "outage"
 
 
@@ -211,8 +211,8 @@ class PreferenceChange(CaseChange):
         self._judged: list[Answer] = []
 
     @property
-    def is_patient(self) -> bool:
-        """Half of all answers lose by chance, so only a run of losses earns patience."""
+    def _tolerates_holding(self) -> bool:
+        """Go on only after a run of losses, since half of all answers lose by chance."""
         return self.critical or not any(self.new[:RECORD_LENGTH])
 
     @property
@@ -221,7 +221,7 @@ class PreferenceChange(CaseChange):
 
     def look(self) -> None:
         answers = (self.pair.now.answer, *self.pair.now.again[: self.size])
-        self._judged = against_today(self.pair, answers, self.place, trusted=self._trusts_resent)
+        self._judged = judged_answers(self.pair, answers, self.place, trusted=self._trusts_resent)
         super().look()
         self.new = self._outcomes(self._judged)
         self.p_value = self._chance(sum(self.new), len(self.new))
@@ -238,23 +238,27 @@ class PreferenceChange(CaseChange):
         return []  # they are what the judge compares with, and have no outcome of their own
 
     def _chance(self, held: int, answers: int) -> float:
-        """A lucky old answer beats every new one, so the proof grows with the number of different old answers."""
-        rivals = len({answer.preferences[self.place].rival for answer in self._judged})
-        if not rivals:
+        """Return the p-value. A lucky old answer beats every new one, so proof grows with the number of old answers."""
+        old = len({answer.preferences[self.place].baseline_index for answer in self._judged})
+        if not old:
             return 1.0
         # One text again and again is no run of unlucky samples: the target has a new habit.
         if len(self._judged) > 2 and len({answer.reply.text for answer in self._judged}) == 1:
-            return chance_if_noisy(rivals, rivals, held, answers)
-        meetings = Counter(number % rivals for number in range(answers))
-        return chance_of_losing(tuple(meetings.values()), held)
+            return chance_if_noisy(old, old, held, answers)
+        return chance_of_losing(tuple(Counter(number % old for number in range(answers)).values()), held)
 
     def _best_chance(self, held: int, answers: int) -> float:
-        more_rivals = bool(self.pair.now.resent) or self.size < len(self.record) or self.size < 2
-        return 0.0 if more_rivals else self._chance(held, answers)
+        has_more_old = self.size < 2 or has_unused_old(self.pair, self.size, trusted=self._trusts_resent)
+        return 0.0 if has_more_old else self._chance(held, answers)
 
 
-def against_today(pair: Pair, answers: Iterable[Answer], place: int, *, trusted: bool) -> list[Answer]:
-    """The answers that have a verdict. If some met the baseline's fresh answers, and those are `trusted`, only they."""
+def judged_answers(pair: Pair, answers: Iterable[Answer], place: int, *, trusted: bool) -> list[Answer]:
+    """List the judged answers: only those compared with the baseline's fresh ones, if any were and are `trusted`."""
     judged = [answer for answer in answers if preference_score(answer, place) is not None]
-    fresh = [answer for answer in judged if answer.preferences[place].rival >= len(pair.before.record)]
+    fresh = [answer for answer in judged if answer.preferences[place].baseline_index >= len(pair.before.record)]
     return fresh if trusted and fresh else judged
+
+
+def has_unused_old(pair: Pair, size: int, *, trusted: bool) -> bool:
+    """Say whether more new answers than `size` would be compared with old answers that none has met yet."""
+    return size < len(pair.before.record) or (trusted and bool(pair.now.resent))

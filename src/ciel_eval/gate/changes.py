@@ -15,6 +15,7 @@ from ciel_eval.core.text import named
 from ciel_eval.core.verdict import Reason
 from ciel_eval.gate.figures import LEAST_SCORE_DROP
 from ciel_eval.gate.pairing import Pair, Pairing, could_be_same
+from ciel_eval.gate.review import about
 
 IsLooser = Callable[[Any, Any], bool]  # given a setting before and now
 
@@ -28,7 +29,7 @@ def _higher(before: Mapping[str, float], now: Mapping[str, float]) -> bool:
 
 
 def _allows_more_loss(before: float | None, now: float | None) -> bool:
-    """With no --max-drop the pass rate may lose nothing, and a score a little."""
+    """Say whether --max-drop got looser. Without it the pass rate may lose nothing, and a score a little."""
     return (LEAST_SCORE_DROP if now is None else now) > (before or 0)
 
 
@@ -37,7 +38,7 @@ def _switched_off(before: bool, now: bool) -> bool:
 
 
 def _replaced(before: object, now: object) -> bool:
-    """Whether one judge or pattern took another's place. Nothing says which is stricter, so that counts as looser."""
+    """Say whether one judge or pattern took another's place. That counts as looser, as nothing says which is."""
     return before is not None and now is not None
 
 
@@ -88,20 +89,16 @@ def differences(head: Run, baseline: Run, pairing: Pairing) -> list[Reason]:
         or _stopped_applying(pair, new)
         or (pair.edit and not has_text and pair.before.grading != pair.now.grading)
     )
-    found += _about("case_checks_changed", unchecked, looser=True)
-    found += _about("critical_edited", (pair.id for pair in pairing.edited if pair.before.case.critical))
+    found += about("case_checks_changed", unchecked, looser=True)
+    found += about("critical_edited", (pair.id for pair in pairing.edited if pair.before.case.critical))
     return found
 
 
-def loosening(found: list[Reason]) -> Iterator[Reason]:
+def loosening(found: Iterable[Reason]) -> Iterator[Reason]:
     looser = [reason for reason in found if reason.values.get("looser")]
     if looser:
         settings = ", ".join(dict.fromkeys(str(reason.values.get("setting", "checks")) for reason in looser))
         yield Reason("loosened", tuple(case for reason in looser for case in reason.cases), {"settings": settings})
-
-
-def _about(rule: str, case_ids: Iterable[str], **values: bool) -> list[Reason]:
-    return [Reason(rule, cases, values)] if (cases := tuple(case_ids)) else []
 
 
 def _changed(
@@ -151,7 +148,7 @@ def _models_called(baseline: Run, head: Run) -> Iterator[Reason]:
 
 
 def _params(before: object, now: object, path: str = "") -> Iterator[Reason]:
-    """Each changed value by its path, such as tools.refund.description."""
+    """Report each changed value by its path, such as tools.refund.description."""
     if before == now:
         return
     if isinstance(before, Mapping) and isinstance(now, Mapping):
@@ -197,7 +194,7 @@ def _policy(old: Policy, new: Policy) -> Iterator[Reason]:
 
 
 def _search_for_untested_lines(baseline: Run, head: Run) -> Iterator[Reason]:
-    """Without it, a changed line that no case tests is green. Capture serves it only where requests were seen."""
+    """Report a change of --coverage or --capture, without which a changed line that no case tests is green."""
     if head.mode != "eval" or not head.setup.can.ask_again:
         return
     old, new = baseline.policy, head.policy
@@ -218,7 +215,7 @@ def _checks_of(case: Case) -> tuple[CheckSpec, ...]:
 
 
 def _lost_its_default(pair: Pair, old: Grading, new: Grading) -> bool:
-    """Whether the case lost its default check, which the first one named by it, a turn or the suite replaces."""
+    """Say whether the case lost its default check, which a check named by it, a turn or the suite can replace."""
     before, now = pair.before.case, pair.now.case
     if old.checks or not pair.before.grading:
         return False
@@ -237,14 +234,15 @@ def _lost_its_default(pair: Pair, old: Grading, new: Grading) -> bool:
         if was.expected is not None and not was.checks
     ]
     for was, default, own in defaults:
-        checks = (*new.checks, *own)
+        # A check that does not read the reference leaves it to exact_match.
+        checks = [check for check in (*new.checks, *own) if was != "exact_match" or check.may_read_reference]
         if was and not (CheckSpec(was) in checks if checks else default):
             return True
     return False
 
 
 def _stopped_applying(pair: Pair, grading: Grading) -> bool:
-    """Whether an edit took from the case what one of the suite's checks reads, so that the check is now skipped."""
+    """Say whether an edit took from the case what one of the suite's checks reads, so that the check is now skipped."""
     before, now = pair.before.answer, pair.now.answer
     if pair.edit != "inputs" or now.error is not None:
         return False

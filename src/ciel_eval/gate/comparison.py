@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ciel_eval.core.metrics import FIELD_SCORE
 from ciel_eval.core.run import Run
@@ -59,7 +59,7 @@ def compare(head: Run, pairing: Pairing, found: Evidence, measurements: Measurem
 
 
 def report_doubts(ruling: Ruling, head: Run, found: Evidence, comparison: Comparison) -> None:
-    """What was neither proven nor cleared rules out a green tick, and blocks under --fail-inconclusive."""
+    """Report what was neither proven nor cleared. It rules out a green tick, and blocks under --fail-inconclusive."""
     settled = {*comparison.broken, *comparison.edited}
     losses = [change for change in found.cases if change.lost and change.pair.id not in settled]
     unconfirmed = dict.fromkeys(change.pair.id for change in losses if change.status == "unconfirmed")
@@ -82,7 +82,7 @@ def report_doubts(ruling: Ruling, head: Run, found: Evidence, comparison: Compar
 
 
 def _gravest_changes(found: Evidence) -> dict[Pair, CaseChange]:
-    """For each case, the change that speaks for it. Noise in the judge's choices is listed with the other choices."""
+    """Pick each case's gravest change. Noise in the judge's choices is listed with the other choices instead."""
 
     def gravity(change: CaseChange) -> tuple[int, bool, bool]:
         return _GRAVEST_FIRST.index(change.status), not change.lost, change.check is not None
@@ -92,7 +92,7 @@ def _gravest_changes(found: Evidence) -> dict[Pair, CaseChange]:
 
 
 def _named_by_figures(found: Evidence) -> dict[Pair, int]:
-    """The cases that account for a drop in a pass rate, each with the number of further answers that were read."""
+    """Return the cases that account for a drop in a pass rate, each with the number of further answers read."""
     drops = [f for f in (*found.figures, *found.groups.values()) if f.metric == PASS_RATE and f.lost]
     named = (drop for drop in drops if drop.status in ("confirmed", "unconfirmed"))
     return {pair: drop.size for drop in named for pair, loss in drop.losses.items() if loss > 0}
@@ -121,7 +121,7 @@ def _tally(pair: Pair, further: int) -> Tally:
 
 
 def _open_figures(found: Evidence) -> list[FigureChange]:
-    """The drops that are still in doubt. One in the pass rate that could not be asked again is named by its cases."""
+    """List the drops that are still in doubt, less one in the pass rate that its unasked cases already report."""
     figures = (f for f in (*found.figures, *found.groups.values()) if f.lost and f.status == "unconfirmed")
     return [figure for figure in figures if figure.asked or figure.metric != PASS_RATE]
 
@@ -132,7 +132,7 @@ def _could_not_ask(head: Run, found: Evidence) -> bool:
 
 
 def _is_inconclusive(head: Run, found: Evidence, cases: int) -> bool:
-    """Whether a drop was seen, and could be neither confirmed nor put down to noise."""
+    """Say whether a drop was seen, and could be neither confirmed nor put down to noise."""
     doubts = [c for c in found.cases if c.status == "unconfirmed" and not c.pair.edit and c.pair not in found.broken]
     lost, gained = ({change.pair for change in doubts if change.lost is way} for way in (True, False))
     # A loss that lasted when asked again is in doubt even where other cases' noise hides it in the total.
@@ -152,7 +152,7 @@ def _pass_rate_status(head: Run, found: Evidence, inconclusive: bool) -> MetricS
 
 
 def _smallest_drop_detected(suite: FigureChange) -> float | None:
-    """The least drop that first answers could prove: the drop so far, and as many steady cases more as must fail."""
+    """Find the least drop that first answers could prove: the drop so far, and the steady cases that must fail too."""
     sides = [(values_of(PASS_RATE, p.before.record), values_of(PASS_RATE, first_answers(p))) for p in suite.pairs]
     seen = Counter(Counts.of(old, new) for old, new in sides if old and new and len({*old, *new}) > 1)
     passing = [Counts(len(old), len(old), 0, len(new)) for old, new in sides if old and new and all(old + new)]
@@ -169,13 +169,9 @@ def _smallest_drop_detected(suite: FigureChange) -> float | None:
 
 
 def _dropped_fields(comparison: Comparison) -> Iterator[Reason]:
-    """The JSON fields that dropped, the furthest first. Beside broken cases, even a small drop says where to look."""
+    """Name the JSON fields that dropped, the furthest first. Beside broken cases, even a small drop is a lead."""
     fields = (change for change in comparison.metrics if change.name.startswith(FIELD_SCORE))
     dropped = [f for f in fields if (f.delta or 0) < 0 and (f.status == "worse" or comparison.broken)]
     for change in sorted(dropped, key=lambda change: change.delta or 0)[:_MOST_FIELDS]:
         if change.status == "worse" or change.delta == min(other.delta or 0 for other in dropped):
             yield Reason("field_dropped", values={"metric": change.name, "before": change.before, "now": change.now})
-
-
-def recovered(pairs: Sequence[Pair]) -> Iterator[Reason]:
-    yield from about("recovered", (pair.id for pair in pairs if pair.before.answer.error and pair.now.passed))

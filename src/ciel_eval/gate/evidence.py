@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -11,12 +11,13 @@ from ciel_eval.core.answer import RECORD_LENGTH, Answer
 from ciel_eval.core.errors import NO_KEY
 from ciel_eval.core.metrics import scores_in_use
 from ciel_eval.core.run import Run
+from ciel_eval.core.verdict import is_set_aside
 from ciel_eval.gate.cases import CaseChange, PreferenceChange
 from ciel_eval.gate.figures import PASS_RATE, FigureChange, PreferenceDrop, values_of
 from ciel_eval.gate.outcomes import failed_checks, preference_score, written
-from ciel_eval.gate.pairing import Pair, is_evidence
+from ciel_eval.gate.pairing import Pair, Pairing, is_evidence
 from ciel_eval.gate.questions import Rounds, Wanted, ask, confirm, first_answers
-from ciel_eval.gate.suspects import Suspects, tries_beyond_first
+from ciel_eval.gate.suspects import Suspects, shows_noise, tries_beyond_first
 
 # An unchanged run may be blocked 1 time in 100, by all the tests together. Each family of tests has its level, and
 # blocks less often than that, since counts move in steps and the first answers must raise a doubt too.
@@ -26,7 +27,7 @@ _SUITE_LEVEL = 0.007
 _GROUPS_LEVEL = 0.001
 _SCORES_LEVEL = 0.004
 UNASKED_LEVEL = 0.008  # for the suite, when nothing can be asked again and so no case can block by itself
-_IDLE_FIX_LEVEL = 0.03  # for a fix that has no loss to make up for, and so decides nothing
+_UNNEEDED_FIX_LEVEL = 0.03  # for a fix that has no loss to make up for
 # In a hard suite the noisy checks crowd together at a low chance of passing, where a lucky record misleads most. Only a
 # full record can afford this margin: against a short one, proof would be out of reach.
 _HARD_SUITE_MARGIN = 1.5
@@ -39,116 +40,167 @@ class Group(NamedTuple):
     name: str
 
 
-@dataclass
 class Evidence:
-    """What the answers show, before any rule is applied to it."""
+    """What the answers show, before any rule is applied to it. It is complete once `gather` has run to its end."""
 
-    suspects: Suspects
-    cases: list[CaseChange] = field(default_factory=list)
-    figures: list[FigureChange] = field(default_factory=list)  # of the whole suite, less the confirmed cases
-    groups: dict[Group, FigureChange] = field(default_factory=dict)
+    def __init__(self, head: Run, baseline: Run | None, pairing: Pairing) -> None:
+        self._run, self.head = head, without_set_aside(head)
+        self.pairs = [pair for pair in pairing.matched if not is_set_aside(pair.now)]
+        self._set_aside = [pair for pair in pairing.pairs if is_set_aside(pair.now) and is_set_aside(pair.before)]
+        redacted = head.redacted or bool(baseline and baseline.redacted)
+        self.suspects = Suspects(self.head, redacted, _is_exact(self.head, self.pairs))
+        self.balances = head.baseline.balances if head.baseline else baseline.balances if baseline else {}
+        self.cases: list[CaseChange] = []
+        self.figures: list[FigureChange] = []  # of the whole suite, less the confirmed cases
+        self.groups: dict[Group, FigureChange] = {}
 
     @cached_property
     def broken(self) -> dict[Pair, list[CaseChange]]:
-        return self.confirmed(lost=True)
+        return self._confirmed(lost=True)
 
     @cached_property
     def fixed(self) -> dict[Pair, list[CaseChange]]:
-        return {pair: changes for pair, changes in self.confirmed(lost=False).items() if pair not in self.broken}
+        return {pair: changes for pair, changes in self._confirmed(lost=False).items() if pair not in self.broken}
 
-    def confirmed(self, *, lost: bool) -> dict[Pair, list[CaseChange]]:
-        by_case: defaultdict[Pair, list[CaseChange]] = defaultdict(list)
+    def figure(self, metric: str) -> FigureChange | None:
+        """Return the test of a drop in this metric, if one was made."""
+        return next((change for change in self.figures if change.lost and change.metric == metric), None)
+
+    def gather(self) -> Rounds:
+        """Yield the questions that settle each doubt.
+
+        An edited case can be found broken, but is in no figure. A shard only gathers the answers that `merge` needs.
+        """
+        if self.suspects.exact:
+            yield from self._count_exactly()
+            return
+        pairs = self.pairs
+        yield from ask(Wanted(pair, "new", tries_beyond_first(pair)) for pair in pairs if pair.now.case.critical)
+        places = range(max((len(pair.now.answer.preferences) for pair in pairs), default=0))
+        drops = [PreferenceDrop(self.head, place, pairs) for place in places]
+        yield from self._confirm_figures(drops, UNASKED_LEVEL, len(drops))
+        # Once the suite is known to lose, proving it of each case would add cost and no news.
+        suite_loses = any(drop.status == "confirmed" for drop in drops)
+        judged = [pair for pair in pairs if pair.now.pairwise and (pair.now.case.critical or not suite_loses)]
+        yield from self._confirm_losses(judged)
+        if NO_KEY in (self._run.aborted or ""):
+            self._confirm_by_replay()
+        yield from self._confirm_fixes(judged)
+        yield from self._confirm_totals()
+
+    def _confirmed(self, *, lost: bool) -> dict[Pair, list[CaseChange]]:
+        by_case: dict[Pair, list[CaseChange]] = {}
         for change in self.cases:
             if change.lost is lost and change.status == "confirmed":
-                by_case[change.pair].append(change)
-        return dict(by_case)
+                by_case.setdefault(change.pair, []).append(change)
+        return by_case
 
-    def figure(self, metric: str, *, lost: bool = True) -> FigureChange | None:
-        return next((change for change in self.figures if (change.metric, change.lost) == (metric, lost)), None)
+    def _count_exactly(self) -> Rounds:
+        """Confirm every change, for answers that never vary. Only new inputs leave a question: did the edit do it?"""
+        suspects, pairs = self.suspects, self.pairs
+        self.cases = [*suspects.losses(pairs, self._set_aside), *suspects.fixes(pairs)]
+        self.cases += [change for lost in (True, False) for change in suspects.preferences(pairs, lost=lost)]
+        yield from ask(Wanted(c.pair, "old", 1) for c in self.cases if c.pair.edit == "inputs" or not c.record)
+        for change in self.cases:
+            change.count_as_exact()
+        rest = self._unsettled()
+        self.figures = [FigureChange(self.head, name, rest) for name in _moved_scores(self.head, pairs)]
+        for figure in self.figures:
+            figure.status, figure.p_value = "confirmed", 0.0
 
+    def _confirm_losses(self, judged: Sequence[Pair]) -> Rounds:
+        head, pairs = self.head, self.pairs
+        self.cases = [*self.suspects.losses(pairs, self._set_aside), *self.suspects.preferences(judged, lost=True)]
+        critical = [change for change in self.cases if change.critical]
+        for change in critical:
+            change.size += tries_beyond_first(change.pair)
+        marked = sum(pair.now.case.critical for pair in pairs)
+        yield from confirm(critical, shared_level(head, _CRITICAL_LEVEL, lambda _: max(1, marked)))
+        if others := [change for change in self.cases if not change.critical]:
+            yield from confirm(others, shared_level(head, CASES_LEVEL, _Noise(head, pairs, lost=True).cases))
 
-def gather_evidence(
-    suspects: Suspects, pairs: Sequence[Pair], set_aside: Sequence[Pair], balances: Mapping[str, float]
-) -> Rounds[Evidence]:
-    """Yields the questions that settle each doubt, and returns what the answers show.
+    def _confirm_by_replay(self) -> None:
+        """Confirm each loss that showed on the baseline's very replies, since with no key nothing can be asked."""
+        for change in self.cases:
+            first = change.pair.now.answer
+            is_judged = first.judge_tokens or first.preferences  # and so may fail by chance
+            if first.reply.was_all_replayed and change.new and not (any(change.new) or is_judged or change.pair.edit):
+                change.status = "confirmed"
 
-    An edited case can be found broken, but is in no figure. A shard only gathers the answers that `merge` will need.
-    """
-    head, found = suspects.head, Evidence(suspects)
-    if suspects.exact:
-        yield from _count_exactly(found, pairs, set_aside)
-        return found
-    yield from ask(Wanted(pair, "new", tries_beyond_first(pair)) for pair in pairs if pair.now.case.critical)
-    drops = list(_preference_drops(head, pairs))
-    found.figures += drops
-    yield from _confirm_figures(drops, UNASKED_LEVEL, len(drops))
-    # Once the suite is known to lose, proving it of each case would add cost and no news.
-    suite_loses = any(drop.status == "confirmed" for drop in drops)
-    judged = [pair for pair in pairs if pair.now.pairwise and (pair.now.case.critical or not suite_loses)]
-    found.cases = [*suspects.losses(pairs, set_aside), *suspects.preferences(judged, lost=True)]
-    yield from _confirm_losses(head, found.cases, pairs)
-    if NO_KEY in (head.aborted or ""):
-        _confirm_by_replay(found.cases)
-    has_debt = bool(head.shard or found.confirmed(lost=True) or balances.get(PASS_RATE))
-    yield from _confirm_fixes(found, pairs, judged, has_debt=has_debt)
-    yield from _confirm_totals(found, pairs, balances)
-    return found
+    def _confirm_fixes(self, judged: Sequence[Pair]) -> Rounds:
+        """Test the cases that pass now. With no loss to make up for, a fix decides nothing and gets few calls."""
+        broken = self._confirmed(lost=True)
+        pairs = [pair for pair in self.pairs if pair not in broken]
+        fixes, level = list(self.suspects.fixes(pairs)), CASES_LEVEL
+        if self.head.shard or broken or self.balances.get(PASS_RATE):
+            fixes += self.suspects.preferences([pair for pair in judged if pair not in broken], lost=False)
+        else:
+            fixes, level = [fix for fix in fixes if all(fix.record)], _UNNEEDED_FIX_LEVEL
+            for fix in fixes:
+                fix.most_held = 0
+        self.cases += fixes
+        if fixes:
+            yield from confirm(fixes, shared_level(self.head, level, _Noise(self.head, pairs, lost=False).cases))
 
+    def _confirm_totals(self) -> Rounds:
+        """Test the pass rate, the scores, and each tag and class. A rise matters only against a loss on main."""
+        head, rest = self.head, self._unsettled()
+        for names, level in (([PASS_RATE], _SUITE_LEVEL), (_moved_scores(head, self.pairs), _SCORES_LEVEL)):
+            changes = [FigureChange(head, name, rest) for name in names]
+            changes += [FigureChange(head, name, rest, lost=False) for name in names if self.balances.get(name)]
+            yield from self._confirm_figures(changes, level, len(names))
+        unsettled = set(rest)
+        for group, members in groups_of(head, self.pairs).items():
+            self.groups[group] = FigureChange(head, PASS_RATE, [pair for pair in members if pair in unsettled])
+        doubted = [change for change in self.groups.values() if change.is_in_doubt(whole_suite=False)]
+        yield from confirm(doubted, lambda _: _GROUPS_LEVEL / len(self.groups))
+        self._confirm_by_first_answers(rest)
 
-def _count_exactly(found: Evidence, pairs: Sequence[Pair], set_aside: Sequence[Pair]) -> Rounds[None]:
-    """Where answers never vary, every change is real. Only new inputs leave a question: did the edit do it?"""
-    suspects = found.suspects
-    found.cases = [*suspects.losses(pairs, set_aside), *suspects.fixes(pairs)]
-    found.cases += [change for lost in (True, False) for change in suspects.preferences(pairs, lost=lost)]
-    yield from ask(Wanted(c.pair, "old", 1) for c in found.cases if c.pair.edit == "inputs" or not c.record)
-    for change in found.cases:
-        change.count_as_exact()
-    rest = _unsettled(found, pairs)
-    found.figures = [FigureChange(suspects.head, name, rest) for name in moved_scores(suspects.head, pairs)]
-    for figure in found.figures:
-        figure.status, figure.p_value = "confirmed", 0.0
+    def _confirm_figures(self, changes: Sequence[FigureChange], level: float, tests: int) -> Rounds:
+        def level_for(standing: Sequence[FigureChange]) -> float:
+            return (UNASKED_LEVEL if standing[0].metric == PASS_RATE and not standing[0].asked else level) / tests
 
+        self.figures += changes
+        yield from confirm([change for change in changes if change.is_in_doubt(whole_suite=True)], level_for)
 
-def _confirm_losses(head: Run, losses: Sequence[CaseChange], pairs: Sequence[Pair]) -> Rounds[None]:
-    critical = [change for change in losses if change.critical]
-    for change in critical:
-        change.size += tries_beyond_first(change.pair)
-    marked = sum(pair.now.case.critical for pair in pairs)
-    yield from confirm(critical, shared_level(head, _CRITICAL_LEVEL, lambda _: max(1, marked)))
-    others = [change for change in losses if not change.critical]
-    if others:
-        yield from confirm(others, shared_level(head, CASES_LEVEL, _Noise(head, pairs, lost=True).cases))
-
-
-def _confirm_by_replay(losses: Sequence[CaseChange]) -> None:
-    """With no key nothing can be asked again. But a case that fares worse of the baseline's very replies has broken."""
-    for change in losses:
-        first = change.pair.now.answer
-        is_judged = first.judge_tokens or first.preferences  # and so may fail by chance
-        if first.reply.was_all_replayed and change.new and not (any(change.new) or is_judged or change.pair.edit):
+    def _confirm_by_first_answers(self, pairs: Sequence[Pair]) -> None:
+        """Confirm the cases that make up a proven change in the pass rate, where nothing can be asked again."""
+        unasked = [c for c in self.cases if c.status == "unconfirmed" and not (c.asked or c.check or c.pair.edit)]
+        drop = self.figure(PASS_RATE)
+        if not (unasked and drop) or drop.asked:
+            return
+        if drop.status != "confirmed":
+            rise = FigureChange(self.head, PASS_RATE, pairs, lost=False)
+            rise.look()
+            unasked = [change for change in unasked if not change.lost and rise.p_value <= UNASKED_LEVEL]
+        for change in unasked:
             change.status = "confirmed"
 
+    def _unsettled(self) -> list[Pair]:
+        """List the unedited cases that were asked in this run, and whose own outcome is not known to have changed."""
+        known = (c for c in self.cases if c.status in ("confirmed", "drifted") and not isinstance(c, PreferenceChange))
+        settled = {change.pair for change in known}
+        return [pair for pair in self.pairs if not (pair.edit or pair in settled) and first_answers(pair)]
 
-def _confirm_fixes(found: Evidence, pairs: Sequence[Pair], judged: Sequence[Pair], *, has_debt: bool) -> Rounds[None]:
-    suspects, broken = found.suspects, found.confirmed(lost=True)
-    pairs = [pair for pair in pairs if pair not in broken]
-    fixes = list(suspects.fixes(pairs))
-    if has_debt:
-        fixes += suspects.preferences([pair for pair in judged if pair not in broken], lost=False)
-    else:
-        fixes = [fix for fix in fixes if all(fix.record)]
-        for fix in fixes:
-            fix.most_held = 0
-    found.cases += fixes
-    if fixes:
-        level, noise = CASES_LEVEL if has_debt else _IDLE_FIX_LEVEL, _Noise(suspects.head, pairs, lost=False)
-        yield from confirm(fixes, shared_level(suspects.head, level, noise.cases))
+
+def without_set_aside(run: Run) -> Run:
+    """Copy the run, less the cases that are in no figure."""
+    return replace(run, results=[result for result in run.results if not is_set_aside(result)])
+
+
+def _is_exact(head: Run, pairs: Sequence[Pair]) -> bool:
+    """Say whether one answer a side is enough. A recording is taken to be free of noise until it shows some."""
+    if head.policy.deterministic or not head.setup.can.vary:
+        return True
+    can_vary = head.setup.can.ask_again or head.setup.grading.judge
+    is_direct = head.baseline is not None and not head.baseline.afterwards
+    return is_direct and not (can_vary or shows_noise(head, pairs))
 
 
 def shared_level(
     head: Run, level: float, noisy_cases: Callable[[set[Pair]], float]
 ) -> Callable[[Sequence[CaseChange]], float]:
-    """Divides a level among the cases that could have changed by luck, given the ones that still seem to have.
+    """Divide a level among the cases that could have changed by luck, given the ones that still seem to have.
 
     The more of those there are, the less proof each needs (Benjamini and Hochberg's procedure). A shard knows neither
     number for the whole suite, so it asks for more than `merge` is likely to need.
@@ -185,7 +237,7 @@ class _Noise:
 
 
 def _held_once(answers: Sequence[Answer], *, lost: bool) -> int:
-    """How many of a case's checks went the old way in just one of these answers."""
+    """Count a case's checks that went the old way in just one of these answers."""
     failing = [answer for answer in answers if not answer.grade.passed]
     if len(answers) < 2 or not failing:
         return 0
@@ -202,64 +254,13 @@ def _wrote_otherwise_once(answers: Sequence[Answer], head: Run) -> bool:
 
 
 def _went_other_way(pair: Pair, *, lost: bool) -> int:
-    """The pairwise checks that the first answer won (or lost). Each stands for two that could go either way."""
+    """Count the pairwise checks that the first answer won (or lost). Each stands for two that could go either way."""
     first = pair.now.answer
     return sum(preference_score(first, place) == (1 if lost else -1) for place in range(len(first.preferences)))
 
 
-def _preference_drops(head: Run, pairs: Sequence[Pair]) -> Iterator[PreferenceDrop]:
-    for place in range(max((len(pair.now.answer.preferences) for pair in pairs), default=0)):
-        yield PreferenceDrop(head, place, [pair for pair in pairs if place < len(pair.now.answer.preferences)])
-
-
-def _confirm_totals(found: Evidence, pairs: Sequence[Pair], balances: Mapping[str, float]) -> Rounds[None]:
-    """Tests the pass rate, the scores, and each tag and class. A rise matters only where there is a loss to pay off."""
-    head, rest = found.suspects.head, _unsettled(found, pairs)
-    for names, level in (([PASS_RATE], _SUITE_LEVEL), (moved_scores(head, pairs), _SCORES_LEVEL)):
-        changes = [FigureChange(head, name, rest) for name in names]
-        changes += [FigureChange(head, name, rest, lost=False) for name in names if balances.get(name)]
-        found.figures += changes
-        yield from _confirm_figures(changes, level, len(names))
-    unsettled = set(rest)
-    for group, members in groups_of(head, pairs).items():
-        found.groups[group] = FigureChange(head, PASS_RATE, [pair for pair in members if pair in unsettled])
-    doubted = [change for change in found.groups.values() if change.is_in_doubt(whole_suite=False)]
-    yield from confirm(doubted, lambda _: _GROUPS_LEVEL / len(found.groups))
-    _confirm_by_first_answers(found, rest)
-
-
-def _confirm_figures(changes: Sequence[FigureChange], level: float, tests: int) -> Rounds[None]:
-    doubted = [change for change in changes if change.is_in_doubt(whole_suite=True)]
-
-    def level_for(standing: Sequence[FigureChange]) -> float:
-        return (UNASKED_LEVEL if standing[0].metric == PASS_RATE and not standing[0].asked else level) / tests
-
-    yield from confirm(doubted, level_for)
-
-
-def _confirm_by_first_answers(found: Evidence, pairs: Sequence[Pair]) -> None:
-    """Where nothing can be asked again, a proven change in the pass rate confirms the cases that make it up."""
-    unasked = [c for c in found.cases if c.status == "unconfirmed" and not (c.asked or c.check or c.pair.edit)]
-    drop = found.figure(PASS_RATE)
-    if not (unasked and drop) or drop.asked:
-        return
-    if drop.status != "confirmed":
-        rise = FigureChange(found.suspects.head, PASS_RATE, pairs, lost=False)
-        rise.look()
-        unasked = [change for change in unasked if not change.lost and rise.p_value <= UNASKED_LEVEL]
-    for change in unasked:
-        change.status = "confirmed"
-
-
-def _unsettled(found: Evidence, pairs: Sequence[Pair]) -> list[Pair]:
-    """The unedited cases that were asked in this run, and whose own outcome is not known to have changed."""
-    known = ("confirmed", "drifted")
-    settled = {c.pair for c in found.cases if c.status in known and not isinstance(c, PreferenceChange)}
-    return [pair for pair in pairs if not (pair.edit or pair in settled or all(a.reused for a in pair.now.answers))]
-
-
 def groups_of(head: Run, pairs: Sequence[Pair]) -> dict[Group, list[Pair]]:
-    """The tags, and a classifier's classes. A tag that has a limit of its own, or holds every case, is left out."""
+    """Group the cases by tag and by class, less a tag that has a limit of its own or holds every case."""
     groups: defaultdict[Group, list[Pair]] = defaultdict(list)
     for pair in pairs:
         for tag in pair.now.case.tags if head.policy.tag_test else ():
@@ -271,8 +272,8 @@ def groups_of(head: Run, pairs: Sequence[Pair]) -> dict[Group, list[Pair]]:
     return {group: groups[group] for group in sorted(groups) if len(groups[group]) < whole}
 
 
-def moved_scores(head: Run, pairs: Sequence[Pair]) -> list[str]:
-    """The scores that moved in a way that the pass rate does not show. Of two that are always equal, the more exact."""
+def _moved_scores(head: Run, pairs: Sequence[Pair]) -> list[str]:
+    """List the scores that moved in a way that the pass rate does not show. Of two equal ones, the more exact stays."""
     moved = set()
     for pair in pairs:
         before, now = pair.before.answer, pair.now.answer

@@ -11,7 +11,7 @@ from statistics import fmean, variance
 
 from ciel_eval.core.answer import Answer
 from ciel_eval.core.run import Run
-from ciel_eval.gate.cases import against_today
+from ciel_eval.gate.cases import has_unused_old, judged_answers
 from ciel_eval.gate.outcomes import pairwise_name, preference_score
 from ciel_eval.gate.pairing import Pair
 from ciel_eval.gate.questions import (
@@ -24,7 +24,7 @@ from ciel_eval.gate.questions import (
     resent_answers,
 )
 from ciel_eval.gate.sequential import DOUBT_LIMIT, Status
-from ciel_eval.gate.stats import Counts, best_chance, sign_flip_test, stratified_test, stratified_z
+from ciel_eval.gate.stats import Counts, best_chance, permutation_test, stratified_test, stratified_z
 
 PASS_RATE = "pass_rate"
 LEAST_SCORE_DROP = 0.02  # what a score may lose, unless --max-drop says otherwise
@@ -57,7 +57,7 @@ class FigureChange(Change):
 
     @property
     def losses(self) -> dict[Pair, float]:
-        """By how much each case that moved has dropped, in the answers that decided."""
+        """Return by how much each case that moved has dropped, in the answers that decided."""
         sign = 1 if self.lost else -1
         return {pair: sign * (fmean(old) - fmean(new)) for pair, (old, new) in self._sides.items()}
 
@@ -67,12 +67,12 @@ class FigureChange(Change):
 
     @property
     def noise(self) -> float:
-        """How far another run's `drop` may differ by chance: three standard errors of the difference."""
+        """Return how far another run's `drop` may differ by chance: three standard errors of the difference."""
         spread = math.fsum(variance(new) / len(new) for _, new in self._sides.values() if len(new) > 1)
         return 3 * math.sqrt(2 * spread) / max(1, len(self.pairs))
 
     def is_in_doubt(self, *, whole_suite: bool) -> bool:
-        """Whether the first answers are worth the price of asking again. A shard sees only its part of a drop."""
+        """Say whether the first answers are worth the price of asking again. A shard sees only its part of a drop."""
         parts = max(1, self._shards)
         lost, z = abs(self.drop) * len(self.pairs), stratified_z(_counts(self._first)) * math.sqrt(parts)
         if (self.drop > 0) != self.lost or (self.metric == PASS_RATE and lost * parts <= 1):
@@ -96,7 +96,7 @@ class FigureChange(Change):
         self._sides = self._against(_record, self._again)
         self._every = self._against(_record, self._all_new)
         self.p_value = by_record = max(_p_value(self._sides), _p_value(self._every))
-        if self.size > 1 and self._resends and any(map(self._resent, self.pairs)):
+        if self.size > 1 and self._has_resent:
             resent = self._against(self._resent, self._again)
             # Where the old side may have changed too, it can add to the proof and never take from it.
             if self._trusts_resent or 2 * _p_value(resent) < by_record:
@@ -106,7 +106,7 @@ class FigureChange(Change):
                 self._drifted = max(by_record, _p_value(self._against(_record, self._resent))) <= DOUBT_LIMIT
 
     def is_proven(self, level: float) -> bool:
-        """Each look is one more chance of a fluke, so the early ones need far more proof."""
+        """Apply the level. Each look is one more chance of a false positive, so the early ones need far more proof."""
         if self._answered and self.size < _MOST_ANSWERS:
             return self.size > 1 and self.p_value <= level * (self.size / _MOST_ANSWERS) ** 2
         return self.p_value <= level
@@ -114,16 +114,20 @@ class FigureChange(Change):
     def can_reach(self, level: float) -> bool:
         if not self._answered or self.size >= _MOST_ANSWERS:
             return False
-        old_grows = self._short_records if self.size == 1 else any(map(self._resent, self.pairs))
+        old_grows = self._short_records if self.size == 1 else self._has_resent
         # The fresh answers are few, so they end the asking only if they show no drop at all.
-        hope = best_chance(_counts(self._every), _MOST_ANSWERS, max(1, self._shards), old_grows)
-        return min(hope, self.p_value) <= level and (self.drop > 0) == self.lost
+        best = best_chance(_counts(self._every), _MOST_ANSWERS, max(1, self._shards), old_grows)
+        return min(best, self.p_value) <= level and (self.drop > 0) == self.lost
 
     def explanation(self, level: float) -> Status:
         apart = _are_apart(self._sides)
         if super().explanation(level) == "unconfirmed" or (self.asked and apart and self.drop > LEAST_SCORE_DROP):
             return "unconfirmed"
         return "drifted" if self._drifted else "noise"
+
+    @property
+    def _has_resent(self) -> bool:
+        return self._resends and any(map(self._resent, self.pairs))
 
     def _note_answers(self) -> None:
         if self._shards:
@@ -144,7 +148,7 @@ class FigureChange(Change):
         return resent_answers(pair, len(self._again(pair)))
 
     def _against(self, old: Callable[[Pair], Sequence[Answer]], new: Callable[[Pair], Sequence[Answer]]) -> Sides:
-        """The cases whose values are not all alike. For a rise the sides are swapped, which makes it a drop."""
+        """Return the cases whose values are not all alike. For a rise the sides are swapped, which makes it a drop."""
         sides = {}
         for pair in self.pairs:
             before, now = values_of(self.metric, old(pair)), values_of(self.metric, new(pair))
@@ -161,8 +165,9 @@ class PreferenceDrop(FigureChange):
     """
 
     def __init__(self, head: Run, place: int, pairs: Sequence[Pair]) -> None:
-        self.place, self._compared = place, len(pairs)
-        changed = [pair for pair in pairs if not pair.now.answer.preferences[place].identical]
+        judged = [pair for pair in pairs if place < len(pair.now.answer.preferences)]
+        self.place, self._compared = place, len(judged)
+        changed = [pair for pair in judged if not pair.now.answer.preferences[place].identical]
         super().__init__(head, pairwise_name(place), changed)
         self.first = self._scores(lambda pair: [pair.now.answer])
         self._read = self.first
@@ -198,29 +203,29 @@ class PreferenceDrop(FigureChange):
         return self.p_value <= level
 
     def can_reach(self, level: float) -> bool:
-        has_more_rivals = any(pair.now.resent or len(pair.before.record) > self.size for pair in self.pairs)
-        hopeful = self.p_value <= 2 * _DOUBTFUL_PREFERENCES / self.size or (self._shards and self.drop > 0)
-        return bool(self._answered and self.size < _MOST_ANSWERS / 2 and has_more_rivals and hopeful)
+        has_more_old = any(has_unused_old(pair, self.size, trusted=self._trusts_resent) for pair in self.pairs)
+        promising = self.p_value <= 2 * _DOUBTFUL_PREFERENCES / self.size or (self._shards and self.drop > 0)
+        return bool(self._answered and self.size < _MOST_ANSWERS / 2 and has_more_old and promising)
 
     def _scores(self, answers_of: Callable[[Pair], Sequence[Answer]]) -> dict[Pair, list[int]]:
         scores = {}
         for pair in self.pairs:
-            judged = against_today(pair, answers_of(pair), self.place, trusted=self._trusts_resent)
-            by_rival = {a.preferences[self.place].rival: preference_score(a, self.place) or 0 for a in judged[::-1]}
-            if by_rival:
-                scores[pair] = list(by_rival.values())
+            judged = judged_answers(pair, answers_of(pair), self.place, trusted=self._trusts_resent)
+            by_old_answer = {answer.preferences[self.place].baseline_index: answer for answer in reversed(judged)}
+            if by_old_answer:
+                scores[pair] = [preference_score(answer, self.place) or 0 for answer in by_old_answer.values()]
         return scores
 
 
 def values_of(metric: str, answers: Iterable[Answer]) -> list[float]:
-    """What each answer adds to the pass rate or to a score, less those that say nothing."""
+    """List what each answer adds to the pass rate or to a score, less the answers that say nothing."""
     if metric == PASS_RATE:
         return [outcome for outcome in map(passed, answers) if outcome is not None]
     return [score for answer in answers if not answer.error and (score := answer.grade.scores.get(metric)) is not None]
 
 
 def _are_apart(sides: Sides) -> bool:
-    """Whether no new answer is as good as an old one. That is a sign where the cases are too few for any test."""
+    """Say whether no new answer is as good as an old one. That is a sign where the cases are too few for any test."""
     return bool(sides) and all(min(old) > max(new) for old, new in sides.values())
 
 
@@ -229,7 +234,7 @@ def _record(pair: Pair) -> list[Answer]:
 
 
 def _counts(sides: Sides) -> Counter[Counts]:
-    """Counts each case's values above their mean, weighted by their range. For 0 and 1, that counts the passes."""
+    """Count each case's values above their mean, weighted by their range. For 0 and 1, that counts the passes."""
     ranges = {pair: max(*old, *new) - min(*old, *new) for pair, (old, new) in sides.items()}
     widest, counts = max(ranges.values(), default=1), Counter[Counts]()
     steps = 1 if widest == min(ranges.values(), default=1) else _WEIGHTS
@@ -244,5 +249,5 @@ def _p_value(sides: Sides) -> float:
 
 
 def _p_of_losses(scores: Mapping[Pair, Sequence[int]]) -> float:
-    """Each case counts once, so that the wins and losses of an equal rewrite cancel out."""
-    return sign_flip_test(map(sum, scores.values()))[0]
+    """Return the p-value of the losses. Each case counts once, so that an equal rewrite's wins and losses cancel."""
+    return permutation_test(map(sum, scores.values()))[0]

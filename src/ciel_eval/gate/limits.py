@@ -1,30 +1,24 @@
 """The user's limits: on metrics, on their rise over the baseline, and by tag."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.metrics import RESOURCE_UNITS, is_class_metric, lowers, summarise
 from ciel_eval.core.run import Run
-from ciel_eval.core.verdict import Comparison, Limit, Reason, TagSummary
+from ciel_eval.core.verdict import Limit, Reason, TagSummary
 from ciel_eval.gate.figures import LEAST_SCORE_DROP
 from ciel_eval.gate.metric_changes import Measurements, value_of
 from ciel_eval.gate.pairing import Pair, mostly_compared
-from ciel_eval.gate.review import MOST_NAMED, Ruling, exceeds, ids_of
+from ciel_eval.gate.review import MOST_NAMED, Ruling, Values, exceeds, ids_of
 
 _RESOURCE_NOISE = 0.25  # by so much of itself a latency, a cost or a count of tokens may differ in the next run
 
 
-def apply_limits(
-    ruling: Ruling,
-    head: Run,
-    comparison: Comparison | None,
-    measurements: Measurements,
-    set_aside: Sequence[CaseResult],
-) -> None:
-    """The cases that are `set_aside` are not in `head`. They still take time and money, and have their tags."""
-    policy = head.policy
+def apply_limits(ruling: Ruling, head: Run, measurements: Measurements, set_aside: Sequence[CaseResult]) -> None:
+    """Check every limit. The cases that are `set_aside` are not in `head`, but still take time and money."""
+    policy, comparison = head.policy, ruling.comparison
     compared = comparison is not None and mostly_compared(comparison.shared, len(head.results))
     floor = policy.floor if compared or policy.floor is not None else policy.floor_without_baseline
     minimums = {**({} if floor is None else {"pass_rate": floor}), **policy.minimums}
@@ -38,7 +32,7 @@ def apply_limits(
         for metric, bound in policy.maximums.items():
             _bound(ruling, head.results, metric, "max", bound, values.get(metric))
         for metric, bound in policy.max_rise.items():
-            _rise(ruling, metric, bound, values, comparison, measurements)
+            _rise(ruling, metric, bound, values.get(metric), measurements)
     broken = next((reason for reason in ruling.failures + ruling.concerns if reason.rule == "broken"), Reason("broken"))
     _limit_tags(ruling, head, broken, _by_tag(set_aside))
 
@@ -108,14 +102,14 @@ def _bound(
 
 
 def _noise(ruling: Ruling, metric: str, value: float) -> float:
-    """How far the figure may differ in the next run by chance. A pass rate moves by the cases seen to be flaky."""
+    """Estimate how far the figure may differ in the next run by chance. A pass rate moves by its flaky cases."""
     if metric != "pass_rate":
         return _RESOURCE_NOISE * value if metric in RESOURCE_UNITS else LEAST_SCORE_DROP
     return len(ruling.comparison.flaky) / ruling.comparison.shared if ruling.comparison else 0.0
 
 
 def _furthest_out(results: Sequence[CaseResult], metric: str, kind: Literal["min", "max"]) -> tuple[str, ...]:
-    """The cases that pull a figure past its bound."""
+    """Return the cases that pull a figure past its bound."""
     if metric == "pass_rate":
         return ids_of(result for result in results if not result.passed)
     if is_class_metric(metric):
@@ -127,19 +121,12 @@ def _furthest_out(results: Sequence[CaseResult], metric: str, kind: Literal["min
     return ids_of(worst or (result for _, result in known[:MOST_NAMED]))
 
 
-def _rise(
-    ruling: Ruling,
-    metric: str,
-    bound: float,
-    values: Mapping[str, float | None],
-    comparison: Comparison | None,
-    measurements: Measurements,
-) -> None:
-    if values.get(metric) is None and not measurements.all_reused:
+def _rise(ruling: Ruling, metric: str, bound: float, value: float | None, measurements: Measurements) -> None:
+    if value is None and not measurements.all_reused:
         _unknown(ruling, Limit(metric, "rise", bound, None, held=False))
         return
-    changes = {change.name: (change.before, change.now) for change in comparison.metrics} if comparison else {}
-    before, now = changes.get(metric, (None, None))
+    changes = ruling.comparison.metrics if ruling.comparison else ()
+    before, now = next(((change.before, change.now) for change in changes if change.name == metric), (None, None))
     if before is None or now is None:
         if not measurements.all_reused:  # the baseline's own answers are no slower than themselves
             ruling.concerns.append(Reason("rise_unmeasured", values={"metric": metric}))
@@ -148,13 +135,12 @@ def _rise(
     over = rise is None or exceeds(rise, bound)
     noise = over and not measurements.rose_beyond_noise(metric, bound)
     ruling.limits.append(Limit(metric, "rise", bound, rise, noise or not over))
-    figures = {"before": before, "now": now, "bound": bound, "size": now - before, "noise": _RESOURCE_NOISE * now}
+    figures: Values = {"metric": metric, "before": before, "now": now, "bound": bound}
+    figures |= {"size": now - before, "noise": _RESOURCE_NOISE * now}
     if noise:
-        ruling.remarks.append(Reason("rise_in_noise", values={"metric": metric, **figures}))
+        ruling.remarks.append(Reason("rise_in_noise", values=figures))
     elif over:
-        ruling.failures.append(
-            Reason("rise", measurements.largest_rises(metric, MOST_NAMED), {"metric": metric, **figures})
-        )
+        ruling.failures.append(Reason("rise", measurements.largest_rises(metric), figures))
 
 
 def _unknown(ruling: Ruling, limit: Limit) -> None:

@@ -14,7 +14,8 @@ from ciel_eval.core.verdict import MetricChange, MetricStatus
 from ciel_eval.gate.evidence import Evidence
 from ciel_eval.gate.pairing import Pair
 from ciel_eval.gate.policy import allowed_drop
-from ciel_eval.gate.stats import mean_interval, share_interval, sign_flip_test, signed_ranks
+from ciel_eval.gate.review import MOST_NAMED
+from ciel_eval.gate.stats import mean_interval, permutation_test, share_interval, signed_ranks
 
 Column = tuple[list[float], list[float]]  # before and now, case by case
 
@@ -23,7 +24,6 @@ _FEWEST_CASES = 7  # with fewer, no paired test reaches that level
 _FAR_OUT = 5  # standard deviations
 _LATENCY_JITTER_MS = 10.0
 _LATENCY_SWING = 0.1  # a service is that much faster or slower from one hour to the next, in every case at once
-
 
 _LATENCIES: dict[str, Callable[[Sequence[float]], float]] = {
     "latency_p50": lambda values: percentile(sorted(values), 0.5),
@@ -35,7 +35,7 @@ _LATENCIES: dict[str, Callable[[Sequence[float]], float]] = {
 
 
 def value_of(metric: str, answer: Answer) -> float | None:
-    """What one answer adds to a score, or to latency, tokens or cost."""
+    """Return what one answer adds to a score, or to latency, tokens or cost."""
     match RESOURCE_UNITS.get(metric):
         case "ms":
             return answer.reply.first_token_ms if metric in FIRST_TOKEN else answer.reply.latency_ms
@@ -75,28 +75,22 @@ class Measurements:
                 scores.append(self._share_change(name, column, status))
         amounts = map(self._amount_change, ("tokens", "cost", "cost_per_request"))
         timed = [name for name in _LATENCIES if self._first_tokens[0] or name not in FIRST_TOKEN]
-        return (
-            rate,
-            *self._pass_k_changes(),
-            *scores,
-            *map(self._latency_change, timed),
-            *amounts,
-            *self._classes(found),
-        )
+        resources = (*map(self._latency_change, timed), *amounts)
+        return (rate, *self._pass_k_changes(), *scores, *resources, *self._classes(found))
 
     def rose_beyond_noise(self, metric: str, allowed: float) -> bool:
-        """For a metric that is already more than the `allowed` share above the baseline's."""
+        """Say whether a rise of more than the `allowed` share is more than noise."""
         if metric in _LATENCIES:
             return _slower(metric, *self._times(metric), allowed)
         return metric not in RESOURCE_UNITS or self._grew(metric, *self._amounts(metric))
 
-    def largest_rises(self, metric: str, most: int) -> tuple[str, ...]:
+    def largest_rises(self, metric: str) -> tuple[str, ...]:
         values = ((value_of(metric, p.before.answer), value_of(metric, p.now.answer), p.id) for p in self.pairs)
         rises = {case_id: new - old for old, new, case_id in values if old is not None and new and new > old}
-        return tuple(nlargest(most, rises, key=rises.__getitem__))
+        return tuple(nlargest(MOST_NAMED, rises, key=rises.__getitem__))
 
     def _pass_k_changes(self) -> Iterator[MetricChange]:
-        """They decide nothing: the pass rate's test has used the same answers."""
+        """Yield the moves of pass@k and pass^k. They decide nothing: the pass rate's test has used the same answers."""
         now = pass_k([pair.now.answers for pair in self.pairs])
         before = pass_k([pair.before.record for pair in self.pairs]) if now else {}
         for name, value in now.items():
@@ -106,7 +100,7 @@ class Measurements:
                 yield MetricChange(name, None, value, None, "unknown")
 
     def _classes(self, found: Evidence) -> Iterator[MetricChange]:
-        """A classifier's figures. One is better or worse when the cases that are known to have changed move it."""
+        """Yield a classifier's figures. One is better or worse when the cases known to have changed move it."""
         dropped = (group for group in found.groups.values() if group.status == "confirmed")
         changed = {*found.broken, *found.fixed, *(pair for group in dropped for pair in group.losses)}
         labelled = [pair for pair in self.pairs if pair.now.answer.grade.label]
@@ -120,9 +114,7 @@ class Measurements:
             delta, certain = now - before[name], known.get(name, now) - before[name]
             status: MetricStatus = "noise" if delta else "same"
             if certain * delta > 0:
-                status = (
-                    "moved" if abs(certain) <= allowed_drop(self._head, name) else "worse" if delta < 0 else "better"
-                )
+                status = _direction(delta) if abs(certain) > allowed_drop(self._head, name) else "moved"
             yield MetricChange(name, before[name], now, delta, status)
 
     def _score_columns(self) -> dict[str, Column]:
@@ -142,16 +134,15 @@ class Measurements:
             return "inconclusive"
         if tested and tested.status == "confirmed" and tested.drop > 0:
             return "worse" if tested.drop > allowed_drop(self._head, name) else "moved"
-        direction: MetricStatus = "worse" if delta < 0 else "better"
         confirmed = found.broken.keys() | found.fixed.keys()
         moved = (p for p in self.pairs if value_of(name, p.before.answer) != value_of(name, p.now.answer))
         if all(pair in confirmed for pair in moved):
-            return direction
+            return _direction(delta)
         if tested and tested.asked and delta < 0:
             return "noise"
-        if not self._exact and min(sign_flip_test(_differences(column))) > _LEVEL / 2:
+        if not self._exact and min(permutation_test(_differences(column))) > _LEVEL / 2:
             return "noise"
-        return direction if abs(delta) > allowed_drop(self._head, name) else "moved"
+        return _direction(delta) if abs(delta) > allowed_drop(self._head, name) else "moved"
 
     def _share_change(self, name: str, column: Column, status: MetricStatus) -> MetricChange:
         before, now = map(fmean, column)
@@ -164,15 +155,10 @@ class Measurements:
         return _change(name, before, now, status, (mean_interval if graded else share_interval)(differences))
 
     def _amounts(self, metric: str) -> Column:
-        """A side is empty as soon as one of its amounts is unknown."""
-        column: Column = ([], [])
-        for side, amounts in enumerate(column):
-            for answers in self._answered:
-                if (amount := value_of(metric, answers[side])) is None:
-                    amounts.clear()
-                    break
-                amounts.append(amount)
-        return column
+        """List each side's tokens or costs. A side is empty as soon as one of its amounts is unknown."""
+        sides = ([value_of(metric, answers[side]) for answers in self._answered] for side in (0, 1))
+        old, new = ([] if None in amounts else [amount or 0 for amount in amounts] for amounts in sides)
+        return old, new
 
     def _amount_change(self, name: str) -> MetricChange:
         old, new = column = self._amounts(name)
@@ -180,18 +166,15 @@ class Measurements:
         before, now = (fmean(amounts) * requests if amounts else None for amounts in column)
         if before is None or now is None:
             return MetricChange(name, before, now, None, "unknown")
-        status: MetricStatus = "noise"
-        if now > before and self._grew(name, old, new):
-            status = "worse"
-        elif now < before and self._grew(name, new, old):
-            status = "better"
+        is_real = self._grew(name, old, new) if now > before else now < before and self._grew(name, new, old)
+        status = _direction(before - now) if is_real else "noise"
         each = None if self._exact else mean_interval(_differences(column))
         return _change(name, before, now, status, each and (each[0] * requests, each[1] * requests))
 
     def _grew(self, metric: str, before: list[float], now: list[float]) -> bool:
-        """Either the cases use more by and large, or a few of them use far more than noise could."""
+        """Say whether the cases use more by and large, or a few of them use far more than noise could explain."""
         rises = _differences((before, now))
-        if self._exact or sign_flip_test(signed_ranks(rises))[1] <= _LEVEL / 2:
+        if self._exact or permutation_test(signed_ranks(rises))[1] <= _LEVEL / 2:
             return True
         # Noise goes both ways, so the cases that used less are a measure of it. So are the baseline's own answers.
         most_noise = (math.fsum(rises) / _FAR_OUT) ** 2  # the largest variance from which this rise stands out
@@ -219,12 +202,16 @@ class Measurements:
 def _change(
     name: str, before: float, now: float, status: MetricStatus, interval: tuple[float, float] | None
 ) -> MetricChange:
-    """The interval comes from the first answers alone, so it is dropped where it would contradict the status."""
+    """Describe a metric's move. Its interval, which is of first answers alone, goes if it contradicts the status."""
     if now == before:
         status = "same"
     if interval and (interval[0] <= 0 <= interval[1]) == (status in ("better", "worse")):
         interval = None
     return MetricChange(name, before, now, now - before, status, interval)
+
+
+def _direction(gain: float) -> MetricStatus:
+    return "worse" if gain < 0 else "better"
 
 
 def _known(values: Iterable[tuple[float | None, float | None]]) -> Column:
@@ -246,4 +233,4 @@ def _slower(metric: str, before: Sequence[float], now: Sequence[float], rise: fl
     # Either the cases are slower by and large, or more of them are among the slowest.
     slow = percentile(sorted([*allowed, *now]), 0.9)
     overall, tail = (new - limit for limit, new in cases), ((new > slow) - (limit > slow) for limit, new in cases)
-    return min(sign_flip_test(overall)[1], sign_flip_test(tail)[1]) <= _LEVEL
+    return min(permutation_test(overall)[1], permutation_test(tail)[1]) <= _LEVEL

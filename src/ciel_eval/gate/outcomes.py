@@ -19,7 +19,7 @@ class Check(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Names the check in a stored verdict, without the case's text."""
+        """Name the check in a stored verdict, without the case's text."""
         return f"{self.name} {digest(self.detail)[:4]}" if self.detail else self.name
 
 
@@ -29,7 +29,7 @@ WRITES = "writes"
 
 
 def failed_checks(answer: Answer, *, by_name: bool = False) -> set[Check]:
-    """The checks that the answer fails. `by_name` is for redacted results, which keep no arguments of checks."""
+    """Return the checks that the answer fails. `by_name` is for redacted results, which keep no arguments of checks."""
     failed: set[Check] = set()
     seen: dict[tuple[str, int | None], int] = {}
     for finding in answer.grade.findings:
@@ -45,28 +45,28 @@ def failed_checks(answer: Answer, *, by_name: bool = False) -> set[Check]:
 
 
 def written(answer: Answer, globs: Sequence[str]) -> str | None:
-    """The answer's writes in a form that can be compared, or None if it does not show them."""
+    """Return the answer's writes in a form that can be compared, or None if it does not show them."""
     if answer.error is not None or not (answer.reply.reports_tools or answer.reply.tool_calls):
         return None
     return "\n".join(sorted(map(call_key, effects(answer.reply.all_steps, globs))))
 
 
 def writes_check(writes: str) -> Check:
-    """The check that fails when an answer makes exactly these writes."""
+    """Return the check that fails when an answer makes exactly these writes."""
     return Check(WRITES, WRITES + writes)
 
 
 def failed_keys(answer: Answer, globs: Sequence[str]) -> set[str]:
-    """The keys under which a stored verdict would name what this answer does wrong."""
+    """Return the keys under which a stored verdict would name what this answer does wrong."""
     writes = written(answer, globs) if globs else None
     return {check.key for check in (*failed_checks(answer), *([] if writes is None else [writes_check(writes)]))}
 
 
 def preference_score(answer: Answer, place: int) -> int | None:
-    """1 for a win by the case's pairwise check at this place, 0 for a tie, -1 for a loss, or None for no verdict."""
+    """Score the pairwise check at this place: 1 for a win, 0 for a tie, -1 for a loss, None for no verdict."""
     return _PREFERENCE_SCORES.get(answer.preferences[place].outcome) if place < len(answer.preferences) else None
 
 
 def pairwise_name(place: int) -> str:
-    """A pairwise check is known by its place, since --redact drops its text."""
+    """Name a pairwise check by its place, since --redact drops its text."""
     return f"pairwise.{place + 1}"

@@ -1,9 +1,11 @@
 """Says which cases of two runs are the same case, and which of them were edited. It changes neither run."""
 
+import glob
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from ciel_eval.core.answer import Answer, CaseResult
@@ -17,13 +19,13 @@ from ciel_eval.core.secrets import MASK
 Edit = Literal["inputs", "reference", "grading"]
 Sign = Callable[[CaseResult], Hashable]  # what two cases share if they are the same; a false value matches nothing
 
-_MADE_UP_ID = re.compile(r"[0-9a-f]{16}(-\d+)?")  # a case with no id gets the digest of its inputs
+_GENERATED_ID = re.compile(r"[0-9a-f]{16}(-\d+)?")  # a case with no id gets the digest of its inputs
 _LEAST_LIKENESS = 0.5  # of two wordings of one case: the share of their trigrams that both have
 _NEIGHBOURS = 25  # on each side of its place in the dataset, a reworded case is looked for among so many
 
 
 def is_evidence(answer: Answer) -> bool:
-    """Whether the answer says something about the case. A target or a check that raises does; an outage does not."""
+    """Say whether the answer tells of the case. A target or a check that raises does; an outage does not."""
     return answer.error is None or answer.error_kind == "case" or answer.check_raised
 
 
@@ -41,7 +43,7 @@ class Pair:
 
     @property
     def is_redacted(self) -> bool:
-        """Whether the text is gone on either side, so that only digests can be compared."""
+        """Say whether the text is gone on either side, so that only digests can be compared."""
         return not all(case.query or case.vars or case.expectations() for case in (self.now.case, self.before.case))
 
 
@@ -72,7 +74,7 @@ class Pairing:
 
 
 def mostly_compared(shared: int, cases: int) -> bool:
-    """Whether enough cases were compared to speak for the suite, which takes half of them."""
+    """Say whether enough cases were compared to speak for the suite, which takes half of them."""
     return shared > 0 and 2 * shared >= cases
 
 
@@ -108,9 +110,9 @@ def match_cases(
     for sign in _signs(is_whole=is_whole) if has_digests else [lambda result: (result.case.query,)]:
         take(_alike(new, old, sign))
     if has_digests and has_text:
-        take(_reworded(new, [result for result in old if has_made_up_id(result)], everyone))
+        take(_reworded(new, [result for result in old if _has_generated_id(result)], everyone))
     if has_digests:  # where there is no text to compare, a case that stands in the same place is taken to be reworded
-        textless = [one for one in old if has_made_up_id(one) and not (has_text and one.case.query)]
+        textless = [one for one in old if _has_generated_id(one) and not (has_text and one.case.query)]
         take(_alike(new, textless, lambda one: (at := one.case.location) and at.line and at))
     return matched, [_with_id(result, _free_id(result.case.id, taken)) for result in old]
 
@@ -122,13 +124,13 @@ def _signs(*, is_whole: bool) -> list[Sign]:
         return digest(result.case.metadata) if is_whole and result.case.metadata else None
 
     return [
-        lambda one: (one.case.id, one.fingerprint, has_made_up_id(one) and (one.grading, metadata(one))),
+        lambda one: (one.case.id, one.fingerprint, _has_generated_id(one) and (one.grading, metadata(one))),
         lambda one: (one.fingerprint, one.grading, metadata(one)),
         lambda one: (one.fingerprint, metadata(one)),
-        lambda one: not has_made_up_id(one) and one.case.id,
-        lambda one: has_made_up_id(one) and one.fingerprint,
+        lambda one: not _has_generated_id(one) and one.case.id,
+        lambda one: _has_generated_id(one) and one.fingerprint,
         lambda one: one.case.id,
-        lambda one: has_made_up_id(one) and one.case.query,
+        lambda one: _has_generated_id(one) and one.case.query,
     ]
 
 
@@ -213,7 +215,7 @@ def _edit(now: CaseResult, before: CaseResult, variables: Collection[str]) -> Ed
 
 
 def _has_same_inputs(case: Case, before: CaseResult) -> bool:
-    """Whether the stored case asked the same. Its text counts only where the fingerprint vouches for it."""
+    """Say whether the stored case asked the same. Its text counts only where the fingerprint vouches for it."""
     inputs, old = case.inputs_digest(), before.case
     if digest(inputs, sorted(old.references)) == before.fingerprint:
         return True
@@ -221,7 +223,7 @@ def _has_same_inputs(case: Case, before: CaseResult) -> bool:
 
 
 def expectation_moved(pair: Pair) -> bool:
-    """Whether the reference and the answer changed together, which is also how a regression is made to pass."""
+    """Say whether the reference and the answer changed together, which is also how a regression is made to pass."""
     now, before = pair.now, pair.before
     if not now.passed or pair.edit == "grading":
         return False
@@ -234,7 +236,7 @@ def expectation_moved(pair: Pair) -> bool:
 
 
 def metadata_moved(pair: Pair, head: Run) -> bool:
-    """Whether the metadata and the answer changed together, for a Python check that may read the metadata."""
+    """Say whether the metadata and the answer changed together, for a Python check that may read the metadata."""
     old, new = pair.before.case.metadata, pair.now.case.metadata
     if old == new or not pair.now.passed or pair.is_redacted:
         return False
@@ -248,8 +250,8 @@ def _said(answer: Answer) -> tuple[object, ...]:
     return reply.text, reply.context, [(step.name, step.arguments, step.text) for step in reply.all_steps]
 
 
-def has_made_up_id(result: CaseResult) -> bool:
-    return bool(_MADE_UP_ID.fullmatch(result.case.id))
+def _has_generated_id(result: CaseResult) -> bool:
+    return bool(_GENERATED_ID.fullmatch(result.case.id))
 
 
 def _differ(before: object, now: object) -> bool:
@@ -257,17 +259,9 @@ def _differ(before: object, now: object) -> bool:
 
 
 def could_be_same(first: str, second: str) -> bool:
-    """Whether two texts can be equal, given that a mask in either may stand for anything."""
+    """Say whether two texts can be equal, given that a mask in either may stand for anything."""
     return first == second or _fits(first, second) or _fits(second, first)
 
 
 def _fits(masked: str, text: str) -> bool:
-    opening, *parts = masked.split(MASK)
-    if not (parts and text.startswith(opening)):
-        return False
-    place = len(opening)
-    for part in parts[:-1]:
-        if (place := text.find(part, place)) < 0:
-            return False
-        place += len(part)
-    return text[place:].endswith(parts[-1])
+    return MASK in masked and fnmatchcase(text, "*".join(map(glob.escape, masked.split(MASK))))

@@ -11,7 +11,7 @@ from ciel_eval.gate.figures import PreferenceDrop
 from ciel_eval.gate.outcomes import preference_score
 from ciel_eval.gate.pairing import Pair, Pairing
 from ciel_eval.gate.review import Ruling, about, exceeds, ids_of
-from ciel_eval.gate.stats import sign_flip_test
+from ciel_eval.gate.stats import permutation_test
 
 # A sound judge follows position too where the answers are alike, so only a clear majority makes the run an error.
 _POSITION_LEVEL = 0.02
@@ -19,13 +19,13 @@ _NEARLY_ALWAYS = 0.9
 _FEWEST_FOR_LENGTH = 8
 
 
-def summarise_pairwise(head: Run, pairs: Sequence[Pair], found: Evidence | None) -> Pairwise | None:
+def summarise_pairwise(head: Run, found: Evidence) -> Pairwise | None:
     cases = [result for result in head.results if result.pairwise]
     if not cases:
         return None
-    judged = [pair for pair in pairs if pair.now.pairwise and pair.now.answer.preferences]
-    drops = [figure for figure in found.figures if isinstance(figure, PreferenceDrop)] if found else []
-    changes = [change for change in found.cases if isinstance(change, PreferenceChange)] if found else []
+    judged = [pair for pair in found.pairs if pair.now.pairwise and pair.now.answer.preferences]
+    drops = [figure for figure in found.figures if isinstance(figure, PreferenceDrop)]
+    changes = [change for change in found.cases if isinstance(change, PreferenceChange)]
     broken = {change.pair for change in changes if change.lost and change.status == "confirmed"}
     scores = {pair.id: -1 if pair in broken else _score(pair, drops) for pair in judged}
     tallies = _tallies(
@@ -57,7 +57,7 @@ def summarise_pairwise(head: Run, pairs: Sequence[Pair], found: Evidence | None)
 
 
 def _score(pair: Pair, drops: Sequence[PreferenceDrop]) -> int | None:
-    """The case's result over all its pairwise checks.
+    """Return the case's result over all its pairwise checks.
 
     One win and one loss make a tie, or noise would look like a loss. A loss by a check that blocks always counts.
     """
@@ -70,7 +70,7 @@ def _score(pair: Pair, drops: Sequence[PreferenceDrop]) -> int | None:
 
 
 def _tallies(read: Sequence[tuple[Pair, int, int]]) -> dict[str, tuple[int, int, int]]:
-    """The wins, ties and losses of each case that was asked again, by its worst check."""
+    """Return the wins, ties and losses of each case that was asked again, by its worst check."""
     tallies: dict[str, tuple[int, int, int]] = {}
     for pair, place, further in read:
         scores = [preference_score(answer, place) for answer in (pair.now.answer, *pair.now.again[:further])]
@@ -93,18 +93,18 @@ def _status(
         return "worse"
     if any(doubt.status == "unconfirmed" for doubt in (*drops, *(change for change in changes if change.lost))):
         return "inconclusive"
-    if sign_flip_test(score or 0 for score in scores)[1] <= UNASKED_LEVEL:
+    if permutation_test(score or 0 for score in scores)[1] <= UNASKED_LEVEL:
         return "better"
     return "same" if all(one.identical for pair in judged for one in pair.now.answer.preferences) else "noise"
 
 
 def require_a_comparison(ruling: Ruling, baseline: Run | None, pairing: Pairing, summary: Pairwise) -> None:
-    """A new case has nothing to be worse than. Any other that was not compared may hide a loss."""
+    """Report the cases that were not compared. A new one has nothing to be worse than; any other may hide a loss."""
     if not summary.uncompared:
         return
     added = set(ids_of(pairing.added))
-    no_rival = {p.id for p in pairing.matched if p.edit == "inputs" or not any(a.has_reply for a in p.before.record)}
-    if baseline is None or (added | no_rival).issuperset(summary.uncompared):
+    no_old = {p.id for p in pairing.matched if p.edit == "inputs" or not any(a.has_reply for a in p.before.record)}
+    if baseline is None or (added | no_old).issuperset(summary.uncompared):
         reason = Reason("only_recorded", summary.uncompared, {"has_baseline": baseline is not None})
         is_expected = summary.judged and added.issuperset(summary.uncompared)
         (ruling.remarks if is_expected else ruling.concerns).insert(0, reason)
@@ -125,7 +125,7 @@ def require_a_sound_judge(ruling: Ruling, head: Run, summary: Pairwise) -> None:
     by_position = [-1 if one.by_position else 1 for one in asked if one.outcome != "error"]
     if sum(by_position) < 0:
         # A loss that shows in spite of the judge's bias still counts as measured.
-        measured = summary.status == "worse" or sign_flip_test(by_position)[0] > _POSITION_LEVEL
+        measured = summary.status == "worse" or permutation_test(by_position)[0] > _POSITION_LEVEL
         values = {"followed": by_position.count(-1), "total": len(by_position)}
         (ruling.concerns if measured else ruling.errors).append(Reason("judge_follows_position", values=values))
     ruling.remarks += _length_bias(asked)

@@ -32,30 +32,21 @@ def allowed_drop(head: Run, metric: str) -> float:
 class Losses:
     """Weighs what is confirmed against the policy."""
 
-    def __init__(
-        self,
-        head: Run,
-        pairs: Sequence[Pair],
-        found: Evidence,
-        comparison: Comparison,
-        balances: Mapping[str, float],
-    ) -> None:
+    def __init__(self, head: Run, pairs: Sequence[Pair], found: Evidence, comparison: Comparison) -> None:
         self._head, self._pairs, self._found, self._comparison = head, pairs, found, comparison
-        self._balances, self._broken, self._fixed = balances, set(found.broken), set(found.fixed)
+        self._balances, self._broken, self._fixed = found.balances, set(found.broken), set(found.fixed)
         if head.aborted:  # what was not asked might have proved to be a fix
             self._fixed |= {c.pair for c in found.cases if not c.lost and c.status == "unconfirmed"}
             self._fixed |= {p for p in pairs if p.now.answer.error_kind == "skipped" and not p.before.passed}
         self._losses = {metric: self._loss(metric) for metric in {PASS_RATE, *(f.metric for f in found.figures)}}
 
-    @property
-    def balances(self) -> dict[str, float]:
-        """What this run hands on to the next."""
+    def apply(self, ruling: Ruling) -> None:
+        """Add each loss to the ruling's failures or concerns, and set the balances that the next run starts from."""
         names = sorted({*self._balances, *self._losses})
         totals = {name: round(self._balances.get(name, 0) + self._losses.get(name, 0), 12) for name in names}
-        return {name: total for name, total in totals.items() if total > 0}
-
-    def apply(self, ruling: Ruling, broken: Reason) -> None:
-        """`broken` names the broken cases, with their checks."""
+        ruling.balances = {name: total for name, total in totals.items() if total > 0}
+        checks = {pair.id: self._found.suspects.newly_failed(pair, its) for pair, its in self._found.broken.items()}
+        broken = Reason("broken", self._comparison.broken, checks=checks)
         policy, fixed = self._head.policy, len(self._comparison.fixed)
         collapsed = list(self._collapsed_groups(broken))
         # A few collapsed groups are the most useful reason, and go first. Many go after the loss of the whole suite.
@@ -80,13 +71,13 @@ class Losses:
         return loss > 1e-12 and exceeds(self._balances.get(metric, 0) + loss, allowed_drop(self._head, metric))
 
     def _room(self, metric: str) -> Values:
-        """What a sentence needs in order to say why the loss is too much."""
+        """Return the values that say why the loss is too much."""
         by_itself = exceeds(self._losses[metric], allowed_drop(self._head, metric))
         balance = None if by_itself else self._balances.get(metric)
         return {"over": self._is_over(metric), "max_drop": self._head.policy.max_drop, "balance": balance}
 
     def _loss(self, metric: str) -> float:
-        """The confirmed loss, less the confirmed gains, as a mean over the cases."""
+        """Return the confirmed loss, less the confirmed gains, as a mean over the cases."""
         figures = [f for f in self._found.figures if f.metric == metric and f.status == "confirmed"]
         if figures and isinstance(figures[0], PreferenceDrop):
             return figures[0].drop
@@ -97,12 +88,12 @@ class Losses:
         return (math.fsum(self._case_losses(metric).values()) + spread) / max(1, scored)
 
     def _spread(self, figure: FigureChange) -> float:
-        """The loss in the cases that are not counted as broken or fixed already."""
+        """Return the loss in the cases that are not counted as broken or fixed already."""
         counted = self._found.broken.keys() | self._found.fixed.keys()
         return math.fsum(loss for pair, loss in figure.losses.items() if pair not in counted)
 
     def _case_losses(self, metric: str) -> dict[Pair, float]:
-        """A score's loss in the broken and fixed cases. A check that now scores 0 for 1 is counted as a break alone."""
+        """Return a score's loss in each broken or fixed case. A check that went from 1 to 0 counts only as a break."""
         losses = {}
         for pair in (*self._found.broken, *self._found.fixed):
             old, new = values_of(metric, pair.before.record), values_of(metric, first_answers(pair) + pair.now.again)
@@ -127,7 +118,7 @@ class Losses:
                 yield Reason("dropped", largest(losses, metric), values)
 
     def _collapsed_groups(self, broken: Reason) -> Iterator[Reason]:
-        """The groups in which losses gather, the worst first. A harmless rewrite scatters them over the suite."""
+        """Yield the groups in which losses gather, the worst first. A harmless rewrite scatters them over the suite."""
         groups = groups_of(self._head, self._pairs) if self._found.groups or self._broken else {}
         reasons = []
         for group, members in groups.items():
@@ -147,14 +138,14 @@ class Losses:
         yield from (reason for _, reason in sorted(reasons, key=lambda item: -item[0]))
 
     def _has_collapsed(self, members: Sequence[Pair], lost: set[Pair], gained: set[Pair], groups: int) -> bool:
-        """Whether the group lost half of its passing cases, or far more than its share of the suite's losses."""
+        """Say whether the group lost half of its passing cases, or far more than its share of the suite's losses."""
         net = _net(members, lost, gained)
         if net < 2 or 2 * net >= sum(pair.before.passed for pair in members):
             return net >= 2
         return chance_of_share(len(members), net, len(self._pairs), len(lost), len(gained)) * groups <= _COLLAPSE_LEVEL
 
     def _undecided(self) -> Iterator[Reason]:
-        """A loss that is too likely to let through, although no further answer could be had to settle it."""
+        """Report a loss that is too likely to let through, although no further answer could be had to settle it."""
         unasked = [c for c in self._found.cases if c.status == "unconfirmed" and not c.asked and c.record]
         # Only a whole case can be gained, so one check counts against that only if repeats show it to fail steadily.
         weighed = [change for change in unasked if not change.check or change.p_value <= CASES_LEVEL]
@@ -184,7 +175,7 @@ def describe(figure: FigureChange) -> Values:
 
 
 def largest(losses: Mapping[Pair, float], metric: str) -> tuple[str, ...]:
-    """The cases that account for a drop, the largest loss first."""
+    """Return the cases that account for a drop, the largest loss first."""
     ordered = sorted((pair for pair, loss in losses.items() if loss > 0), key=lambda pair: -losses[pair])
     return tuple(pair.id for pair in ordered[: MOST_NAMED if _is_score(metric) else None])
 
@@ -205,6 +196,6 @@ def _net(members: Iterable[Pair], lost: Collection[Pair], gained: Collection[Pai
 def _narrowed(
     broken: Reason, rule: str, cases: Collection[str], **values: bool | float | str | None
 ) -> Iterator[Reason]:
-    """A reason by another rule, for those of the broken cases that are among `cases`."""
+    """Yield a reason by another rule, for those of the broken cases that are among `cases`."""
     if kept := tuple(case_id for case_id in broken.cases if case_id in cases):
         yield Reason(rule, kept, values, checks={case_id: broken.checks[case_id] for case_id in kept})

@@ -2,11 +2,11 @@
 
 Its procedures are generators. They yield a round of questions, and read the answers from the results when they are
 resumed. If none has arrived they go on with what is stored, which is how a saved run gives the same verdict again. Each
-reads answers in order and only as far as it needs, so spare ones change nothing.
+reads answers in order and only as far as it asked for them, so those that came later change nothing.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Literal, NamedTuple, TypeVar
 
@@ -36,62 +36,44 @@ class Change(Hypothesis):
 
     @abstractmethod
     def wanted(self) -> Iterable[Wanted]:
-        """The answers that the next look reads."""
+        """Return the answers that the next look reads."""
 
 
-T = TypeVar("T")
 C = TypeVar("C", bound=Change)
-Rounds = Generator[list[Question], None, T]
+Rounds = Iterator[list[Question]]
 
 
-def confirm(changes: Sequence[C], level_for: Callable[[Sequence[C]], float]) -> Rounds[None]:
-    """Asks until each change has its status."""
+def confirm(changes: Sequence[C], level_for: Callable[[Sequence[C]], float]) -> Rounds:
+    """Ask until each change has its status."""
     for asking in settle(changes, level_for):
         yield from ask(wanted for change in asking for wanted in change.wanted())
 
 
-def ask(wanted: Iterable[Wanted]) -> Rounds[None]:
-    """Yields one round, with the answers that are not held yet."""
+def ask(wanted: Iterable[Wanted]) -> Rounds:
+    """Yield one round, with the answers that are not held yet."""
     missing: dict[Question, int] = {}
     for pair, side, answers in wanted:
         question, held = Question(pair.id, side), len(pair.now.again if side == "new" else pair.now.resent)
         missing[question] = max(missing.get(question, 0), answers - held)
-    # The cases take turns, so that a short spell of bad answers cannot fall on one of them.
+    # The cases take turns, so that a short spell of bad answers cannot hit just one of them.
     turns = zip_longest(*([question] * times for question, times in missing.items()))
     if questions := [question for turn in turns for question in turn if question]:
         yield questions
 
 
-def askable(rounds: Rounds[T], *, can_ask_old: bool) -> Iterator[list[Question]]:
-    """The rounds, less the questions that nothing can answer."""
-    for questions in rounds:
-        if possible := [question for question in questions if can_ask_old or question.side == "new"]:
-            yield possible
-
-
-def without_asking(procedure: Rounds[T]) -> T:
-    """Runs a procedure on the stored answers alone."""
-    while True:
-        try:
-            next(procedure)
-        except StopIteration as end:
-            result: T = end.value
-            return result
-
-
 def first_answers(pair: Pair) -> list[Answer]:
-    """This run's own answers to the case. One reused from the baseline shows nothing new."""
+    """Return this run's own answers to the case. One reused from the baseline shows nothing new."""
     return [answer for answer in pair.now.answers if not answer.reused]
 
 
 def resent_answers(pair: Pair, most: int) -> list[Answer]:
-    """The baseline's fresh answers; none if all are errors, since a retired model refuses every request."""
+    """Return the baseline's fresh answers; none if all are errors, since a retired model refuses every request."""
     answers = pair.now.resent[:most]
     return answers if any(answer.error is None for answer in answers) else []
 
 
 def passed(answer: Answer) -> bool | None:
-    """Whether the answer passed, or None if an outage hid that."""
+    """Say whether the answer passed, or None if an outage hid that."""
     return answer.grade.passed if is_evidence(answer) else None
 
 
@@ -100,7 +82,7 @@ def has_short_record(pair: Pair) -> bool:
 
 
 def resending_shows_main(head: Run) -> bool:
-    """Whether the baseline's fresh answers can clear the change.
+    """Say whether the baseline's fresh answers can clear the change.
 
     They can at a vendor, and from the baseline's own code. Any other server may be what the pull request changed, and
     then the old requests fail because of it.

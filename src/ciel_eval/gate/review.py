@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ciel_eval.core.answer import CaseResult
-from ciel_eval.core.run import Shard
 from ciel_eval.core.verdict import (
     ACCEPT_LABEL,
     SKIP_LABEL,
@@ -41,22 +40,18 @@ class Ruling:
 
 
 def exceeds(value: float, bound: float) -> bool:
-    """Whether the value is above the bound. One that meets it exactly is not, however the two were rounded."""
+    """Say whether the value is above the bound. One that meets it exactly is not, however the two were rounded."""
     return value - bound > 1e-9 * max(abs(value), abs(bound))
 
 
 def about(rule: str, cases: Iterable[str], **values: bool | float | str | None) -> Iterator[Reason]:
-    """A reason that names these cases, if there are any."""
+    """Yield a reason that names these cases, if there are any."""
     if ids := tuple(cases):
         yield Reason(rule, ids, values)
 
 
 def ids_of(results: Iterable[CaseResult]) -> tuple[str, ...]:
     return tuple(result.case.id for result in results)
-
-
-def shard_verdict(shard: Shard) -> Verdict:
-    return Verdict("pass", concerns=(Reason("shard", values={"index": shard.index, "count": shard.count}),))
 
 
 def conclude(ruling: Ruling, review: Review) -> Verdict:
@@ -100,7 +95,7 @@ def _apply_labels(ruling: Ruling, review: Review) -> tuple[Status, str | None]:
 
 
 def _not_covered(failures: Sequence[Reason], accepted: Sequence[Reason]) -> list[Reason]:
-    """The failures that go beyond the accepted ones, each with only its new cases.
+    """Return the failures that go beyond the accepted ones, each with only its new cases.
 
     A failure with a `size` is a figure, and may have grown by its `noise` and no more. Any other is covered case by
     case, and check by check.
@@ -123,7 +118,7 @@ def _not_covered(failures: Sequence[Reason], accepted: Sequence[Reason]) -> list
 
 
 def _new_cases(failure: Reason, accepted: Sequence[Reason]) -> Sequence[str]:
-    """The cases to name as newly failing. Of the failures that are figures, only a pass rate names any."""
+    """Return the cases to name as newly failing. Of the failures that are figures, only a pass rate names any."""
     if "size" not in failure.values:
         return failure.cases
     known = {case_id for reason in accepted for case_id in reason.cases}

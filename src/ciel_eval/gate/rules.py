@@ -3,30 +3,31 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.effects import known_tools, misspelt_results, misspelt_writes
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import Comparison, Reason, is_set_aside
-from ciel_eval.gate.cases import NoAnswer
-from ciel_eval.gate.evidence import Evidence
+from ciel_eval.gate.cases import CaseChange, NoAnswer
 from ciel_eval.gate.outcomes import failed_checks, written
 from ciel_eval.gate.pairing import Pair, Pairing, expectation_moved, is_evidence, metadata_moved, mostly_compared
 from ciel_eval.gate.review import Ruling, about, exceeds, ids_of
 
+_NESTING = ("::", "/")  # what joins a test's id to that of its pytest module, or its parent in Go
+
 
 def is_lost_to_outages(head: Run) -> bool:
-    """Whether the verdict is an error already, whatever more answers would say."""
+    """Say whether the verdict is an error already, whatever more answers would say."""
     outages = sum(not is_evidence(result.answer) for result in head.results)
     cases = head.shard.total_cases if head.shard else len(head.results)
     # A target that answers most cases may be failing the others for a reason of their own.
     return exceeds(outages, max(head.policy.max_errors, 0.5 * head.setup.can.run_user_code) * cases)
 
 
-def errors(head: Run, pairs: Sequence[Pair] = (), found: Evidence | None = None) -> Iterator[Reason]:
-    """The reasons why the run measured too little to pass or fail."""
+def errors(head: Run, pairs: Sequence[Pair] = (), changes: Sequence[CaseChange] = ()) -> Iterator[Reason]:
+    """Yield the reasons why the run measured too little to pass or fail."""
     if head.aborted or not head.results:
         yield Reason("aborted", quotes={"error": head.aborted}) if head.aborted else Reason("no_cases")
         return
-    changes = found.cases if found else []
     # A check that keeps raising on the new answer, or a target that keeps ignoring one case, has measured that case.
     confirmed = (change for change in changes if change.status == "confirmed")
     broken = {c.pair.id for c in confirmed if c.pair.now.answer.check_raised or isinstance(c, NoAnswer)}
@@ -46,7 +47,7 @@ def errors(head: Run, pairs: Sequence[Pair] = (), found: Evidence | None = None)
 
 
 def critical_cases(pairing: Pairing, broken: Collection[str]) -> Iterator[Reason]:
-    """A new or edited critical case must pass, and no critical case may be removed or lose its mark."""
+    """Report a new or edited critical case that fails, and one that was removed or lost its mark."""
     uncompared = (*pairing.added, *(pair.now for pair in pairing.edited if pair.id not in broken))
     failing = [r for r in uncompared if r.case.critical and not (r.passed or is_set_aside(r)) and is_evidence(r.answer)]
     if failing:
@@ -58,7 +59,7 @@ def critical_cases(pairing: Pairing, broken: Collection[str]) -> Iterator[Reason
 
 
 def rule_on_set_aside(ruling: Ruling, pairing: Pairing, broken: Collection[str], *, has_baseline: bool) -> None:
-    """Setting a case aside can hide a regression, so it is always reported."""
+    """Report every case that is set aside, since that can hide a regression."""
     pairs = [pair for pair in pairing.matched if is_set_aside(pair.now)]
     results = [*(pair.now for pair in pairs), *filter(is_set_aside, pairing.added)]
     kept = [pair for pair in pairs if not _is_newly_set_aside(pair)]
@@ -79,12 +80,12 @@ def rule_on_set_aside(ruling: Ruling, pairing: Pairing, broken: Collection[str],
 
 
 def _is_newly_set_aside(pair: Pair) -> bool:
-    """An edit makes it another case, which nobody has agreed to set aside."""
+    """Say whether this change sets the case aside. An edit makes it another case, which nobody has agreed to."""
     return is_set_aside(pair.now) and not (is_set_aside(pair.before) and pair.edit in (None, "grading"))
 
 
 def few_compared(head: Run, pairing: Pairing, shared: int) -> Iterator[Reason]:
-    """A pull request that compares under half of main's cases says too little about them, and needs the label."""
+    """Block a pull request that compares under half of main's cases, since it says too little about them."""
     gone = sum(is_set_aside(result) for result in (*(pair.before for pair in pairing.matched), *pairing.removed))
     cases = max(len(pairing.matched) + len(pairing.removed), head.baseline.cases if head.baseline else 0) - gone
     if head.origin.pull_request and cases and not mostly_compared(shared, cases):
@@ -92,7 +93,7 @@ def few_compared(head: Run, pairing: Pairing, shared: int) -> Iterator[Reason]:
 
 
 def concerns(head: Run, pairing: Pairing, comparison: Comparison | None) -> Iterator[Reason]:
-    """What a reader must look at in the suite although it does not block, the gravest first."""
+    """Yield what a reader must look at in the suite although it does not block, the gravest first."""
     failing = {result.case.id for result in head.results if not result.passed and result.answer.error is None}
     broken = set(comparison.broken if comparison else ())
     unexplained = failing - broken
@@ -119,7 +120,7 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None) -> Iter
 
 
 def unwatched_calls(head: Run, pairs: Sequence[Pair], broken: Collection[str], *, redacted: bool) -> Iterator[Reason]:
-    """The calls that no check would notice: writes that one side hides, and tools that the baseline never called."""
+    """Report the calls that no check would notice: writes that one side hides, and tools that main never called."""
     writes = head.setup.grading.writes
     if redacted:
         yield from [Reason("writes_hidden")] * bool(writes)
@@ -139,7 +140,30 @@ def unwatched_calls(head: Run, pairs: Sequence[Pair], broken: Collection[str], *
 
 
 def _hides_writes(pair: Pair, globs: Sequence[str]) -> bool:
-    """Whether one side always wrote and the other never said what it called, as when a target omits an empty list."""
+    """Say whether one side always wrote and the other never reported its calls, as when it omits an empty list."""
     answers = (pair.before.record, (*pair.now.answers, *pair.now.again))
     old, new = ({written(answer, globs) for answer in side if answer.error is None} for side in answers)
     return any(silent == {None} and other and all(other) for silent, other in ((old, new), (new, old)))
+
+
+def rule_on_tests(ruling: Ruling, head: Run, pairing: Pairing) -> None:
+    """Block if a test that ran on the baseline is skipped. Any other that is skipped or gone rules out green."""
+    if not head.setup.can.find_cases:
+        return
+    stopped = [pair.now for pair in pairing.matched if pair.now.answer.is_skipped and _ran(pair.before)]
+    stopped += (new for new in pairing.added if new.answer.is_skipped and _hides_one_of(new, pairing.removed))
+    ruling.failures += about("now_skipped", blocked := ids_of(stopped))
+    skipped = (result for result in head.results if result.answer.is_skipped and not result.case.known_failure)
+    ruling.concerns[:0] = about("skipped", (case_id for case_id in ids_of(skipped) if case_id not in blocked))
+    failing = (old for old in pairing.removed if _ran(old) and not any(answer.passed for answer in old.record))
+    ruling.concerns += about("removed_failing", ids_of(failing))
+
+
+def _ran(result: CaseResult) -> bool:
+    return not all(answer.is_skipped for answer in result.record)
+
+
+def _hides_one_of(group: CaseResult, removed: Sequence[CaseResult]) -> bool:
+    """Say whether a module or parent that is skipped as a whole held one of these tests."""
+    beginnings = tuple(group.case.id + joint for joint in _NESTING)
+    return any(old.case.id.startswith(beginnings) and _ran(old) for old in removed)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from math import sqrt
 from typing import Literal, TypeVar
 
 # unconfirmed: neither proven nor explained by noise. drifted: the baseline, asked again, has changed in the same way.
@@ -22,17 +21,17 @@ class Hypothesis(ABC):
 
     @abstractmethod
     def look(self) -> None:
-        """Reads `size` further answers, or those that came, and sets `p_value`."""
+        """Read `size` further answers, or those that came, and set `p_value`."""
 
     @abstractmethod
     def can_reach(self, level: float) -> bool:
-        """Whether more answers can be had, and could still prove the claim at this level."""
+        """Say whether more answers can be had, and could still prove the claim at this level."""
 
     def is_proven(self, level: float) -> bool:
         return self.p_value <= level
 
     def explanation(self, level: float) -> Status:
-        """The status of a claim that cannot be proven."""
+        """Return the status of a claim that cannot be proven."""
         return "unconfirmed" if self.p_value <= min(_DOUBT_FACTOR * level, DOUBT_LIMIT) else "noise"
 
 
@@ -40,7 +39,7 @@ H = TypeVar("H", bound=Hypothesis)
 
 
 def settle(hypotheses: Sequence[H], level_for: Callable[[Sequence[H]], float]) -> Iterator[list[H]]:
-    """Yields the hypotheses that want answers, round by round, and leaves each with its status.
+    """Yield the hypotheses that want answers, round by round, and leave each with its status.
 
     `level_for` is given those that still stand. As they drop out the level may tighten, which reopens others.
     """
@@ -57,7 +56,7 @@ def settle(hypotheses: Sequence[H], level_for: Callable[[Sequence[H]], float]) -
 
 
 def _sort_out(standing: list[H], level_for: Callable[[Sequence[H]], float]) -> tuple[list[H], list[H]]:
-    """Dismisses what cannot be proven. Returns the rest, and those of them that need more answers."""
+    """Dismiss what cannot be proven. Return the rest, and those of them that need more answers."""
     while standing:
         level = min(_LOOSEST_LEVEL, level_for(standing))
         unproven = [hypothesis for hypothesis in standing if not hypothesis.is_proven(level)]
@@ -68,8 +67,3 @@ def _sort_out(standing: list[H], level_for: Callable[[Sequence[H]], float]) -> t
             hypothesis.status = hypothesis.explanation(level)
         standing = [hypothesis for hypothesis in standing if hypothesis not in dismissed]
     return [], []
-
-
-def lowest_likely_rate(seen: int, answers: int) -> float:
-    """The share of `seen` in `answers`, less one standard error. It is 0 for a single sighting."""
-    return (seen - sqrt(seen)) / answers if seen > 1 else 0.0

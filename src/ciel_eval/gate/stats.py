@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 Distribution = Mapping[int, float]
 
-LEAST_P = 1e-12  # smaller p-values are reported as this one
+_LEAST_P = 1e-12  # smaller p-values are reported as this one
 _NEGLIGIBLE = 1e-18  # dropping such chances keeps the work linear in the number of cases
 _MOST_EXACT_VARIANCE = 1000  # beyond it the normal curve is as good, and far quicker
-_HOPE = 0.2  # standard errors
+_OPTIMISM = 0.2  # standard errors
 _SIZE_STEPS = 20
 _MOST_EXACT_DIFFERENCES = 300
 
@@ -32,13 +32,13 @@ class Counts(NamedTuple):
 
     @property
     def variance(self) -> float:
-        """The variance of one weighted answer, estimated from both sides together."""
+        """Return the variance of one weighted answer, estimated from both sides together."""
         passes, answers = self.old_passes + self.new_passes, self.old_answers + self.new_answers
         return self.weight**2 * passes * (answers - passes) / (answers * (answers - 1))
 
 
 def stratified_test(cases: Mapping[Counts, int]) -> float:
-    """The p-value of a drop, from shuffling each case's answers between the sides. `cases` counts equal cases.
+    """Return the p-value of a drop, from shuffling each case's answers between the sides. `cases` counts equal cases.
 
     With one answer a side this is McNemar's exact test, and with one case it is Fisher's.
     """
@@ -49,17 +49,17 @@ def stratified_test(cases: Mapping[Counts, int]) -> float:
     for counts, number in cases.items():
         alike[counts.old_passes + counts.new_passes, counts.old_answers, counts.new_answers, counts.weight] += number
     seen = sum(number * counts.new_passes * counts.weight for counts, number in cases.items())
-    return _at_most(_null_of_passes(tuple(sorted(alike.items()))), seen)
+    return _at_most(_sum(_repeat(_shuffled(*margins), cases) for margins, cases in sorted(alike.items())), seen)
 
 
 def stratified_z(cases: Mapping[Counts, int]) -> float:
-    """By how many standard errors the new side has too few passes."""
+    """Return by how many standard errors the new side has too few passes."""
     lost, variance = _shortfall(cases)
     return lost / math.sqrt(variance) if variance else 0.0
 
 
 def best_chance(cases: Mapping[Counts, int], answers: int, copies: int, old_grows: bool) -> float:
-    """The p-value to expect from so many new `answers` a case, if the drop is a little larger than it seems.
+    """Return the p-value to expect from so many new `answers` a case, if the drop is a little larger than it seems.
 
     The suite is taken to be `copies` times as large, and if `old_grows` the old side gets as many answers too.
     """
@@ -69,11 +69,11 @@ def best_chance(cases: Mapping[Counts, int], answers: int, copies: int, old_grow
         lost += number * counts.weight * (counts.old_passes / old - counts.new_passes / new)
         now += number * counts.variance * (1 / old + 1 / new)
         last += number * counts.variance * (1 / (max(old, answers) if old_grows else old) + 1 / max(new, answers))
-    return _normal_tail((lost + _HOPE * math.sqrt(max(0, now - last))) / math.sqrt(last / copies)) if last else 1.0
+    return _normal_tail((lost + _OPTIMISM * math.sqrt(max(0, now - last))) / math.sqrt(last / copies)) if last else 1.0
 
 
 def _shortfall(cases: Mapping[Counts, int]) -> tuple[float, float]:
-    """How many weighted passes the new side lacks of its share, and the variance of that number by chance."""
+    """Return how many weighted passes the new side lacks of its share, and the variance of that number by chance."""
     lost = variance = 0.0
     for counts, number in cases.items():
         old, new = counts.old_answers, counts.new_answers
@@ -84,7 +84,7 @@ def _shortfall(cases: Mapping[Counts, int]) -> tuple[float, float]:
 
 @lru_cache(maxsize=4096)
 def chance_if_noisy(agreeing: int, record: int, held: int, answers: int) -> float:
-    """The chance that a case goes one way in `agreeing` answers of its record, and then in at most `held` of the next.
+    """Return the chance that a case goes one way in `agreeing` answers of its record, and in at most `held` more.
 
     The case has not changed. Its chance of passing is unknown, and as likely to be one value as another.
     """
@@ -94,17 +94,17 @@ def chance_if_noisy(agreeing: int, record: int, held: int, answers: int) -> floa
 
 
 @lru_cache(maxsize=256)
-def chance_of_losing(meetings: tuple[int, ...], held: int) -> float:
-    """The chance that new answers lose all their comparisons but `held` at most, though they are no worse.
+def chance_of_losing(comparisons: tuple[int, ...], held: int) -> float:
+    """Return the chance that new answers lose all their comparisons but `held` at most, though they are no worse.
 
-    `meetings` says how often each old answer was met. It is as likely to take one rank among those as another.
+    `comparisons` says how often each old answer was met. It is as likely to take one rank among those as another.
     """
-    null = _sum(dict.fromkeys(range(times + 1), 1 / (times + 1)) for times in meetings)
+    null = _sum(dict.fromkeys(range(times + 1), 1 / (times + 1)) for times in comparisons)
     return _at_most(null, held)
 
 
 def chance_of_share(size: int, net_lost: int, cases: int, lost: int, gained: int) -> float:
-    """The chance that `size` cases, drawn from a suite that lost and gained so many, hold this net loss or more."""
+    """Return the chance that `size` cases, of a suite that lost and gained so many, hold this net loss or more."""
     ways = sum(
         math.comb(lost, down) * math.comb(gained, up) * math.comb(cases - lost - gained, size - down - up)
         for down in range(max(0, net_lost), min(size, lost) + 1)
@@ -113,28 +113,28 @@ def chance_of_share(size: int, net_lost: int, cases: int, lost: int, gained: int
     return ways / math.comb(cases, size)
 
 
-def sign_flip_test(differences: Iterable[float]) -> tuple[float, float]:
-    """The p-values of a drop and of a rise, when each difference could as well have had the other sign."""
+def permutation_test(differences: Iterable[float]) -> tuple[float, float]:
+    """Return the p-values of a drop and of a rise, when each difference could as well have had the other sign."""
     moved = [difference for difference in differences if difference]
     if len(moved) > _MOST_EXACT_DIFFERENCES:
         z = math.fsum(moved) / math.hypot(*moved)
         return _normal_tail(-z), _normal_tail(z)
     largest = max(map(abs, moved), default=1.0)
     sizes = [max(1, round(abs(difference) / largest * _SIZE_STEPS)) for difference in moved]
-    null = _null_of_sizes(tuple(sorted(sizes)))
+    null = _sum(_repeat({0: 0.5, size: 0.5}, cases) for size, cases in sorted(Counter(sizes).items()))
     risen = sum(size for size, difference in zip(sizes, moved, strict=True) if difference > 0)
     return _at_most(null, risen), _at_most(null, sum(sizes) - risen)
 
 
 def signed_ranks(differences: Iterable[float]) -> list[float]:
-    """Ranks the differences by size and keeps their signs, so that a few large ones cannot drown many small ones."""
+    """Rank the differences by size and keep their signs, so that a few large ones cannot drown many small ones."""
     moved = [difference for difference in differences if difference]
     sizes = sorted(map(abs, moved))
     return [math.copysign(bisect_right(sizes, abs(difference)), difference) for difference in moved]
 
 
 def share_interval(differences: Sequence[float]) -> tuple[float, float]:
-    """The 95% interval for the mean of paired differences between -1 and 1.
+    """Return the 95% interval for the mean of paired differences between -1 and 1.
 
     One made-up loss and one made-up gain join the data (Bonett and Price's adjustment), so that a small suite in
     which nothing moved does not claim to be certain.
@@ -146,7 +146,7 @@ def share_interval(differences: Sequence[float]) -> tuple[float, float]:
 
 
 def mean_interval(differences: Sequence[float]) -> tuple[float, float] | None:
-    """Student's 95% interval for the mean of paired differences; None for fewer than five."""
+    """Return Student's 95% interval for the mean of paired differences, or None for fewer than five."""
     cases = len(differences)
     if cases < 5:
         return None
@@ -156,32 +156,26 @@ def mean_interval(differences: Sequence[float]) -> tuple[float, float] | None:
     return mean - reach, mean + reach
 
 
+def lowest_likely_rate(seen: int, answers: int) -> float:
+    """Return the share of `seen` in `answers`, less one standard error. It is 0 for a single sighting."""
+    return (seen - math.sqrt(seen)) / answers if seen > 1 else 0.0
+
+
 def _student_95(degrees: int) -> float:
-    """The quantile as a series in 1 / degrees, within 0.4% from four degrees of freedom on."""
+    """Return the quantile as a series in 1 / degrees, within 0.4% from four degrees of freedom on."""
     return 1.959964 + 2.372272 / degrees + 2.822499 / degrees**2 + 2.555850 / degrees**3
 
 
 def _at_most(null: Distribution, seen: int) -> float:
-    return min(1.0, max(LEAST_P, math.fsum(chance for value, chance in null.items() if value <= seen)))
+    return min(1.0, max(_LEAST_P, math.fsum(chance for value, chance in null.items() if value <= seen)))
 
 
 def _normal_tail(z: float) -> float:
-    return max(LEAST_P, math.erfc(z / math.sqrt(2)) / 2)
-
-
-# The same test is made while asking and again for the verdict, hence the caches.
-@lru_cache(maxsize=16)
-def _null_of_passes(alike: tuple[tuple[tuple[int, int, int, int], int], ...]) -> Distribution:
-    return _sum(_repeat(_shuffled(*margins), cases) for margins, cases in alike)
-
-
-@lru_cache(maxsize=16)
-def _null_of_sizes(sizes: tuple[int, ...]) -> Distribution:
-    return _sum(_repeat({0: 0.5, size: 0.5}, cases) for size, cases in Counter(sizes).items())
+    return max(_LEAST_P, math.erfc(z / math.sqrt(2)) / 2)
 
 
 def _shuffled(passes: int, old_answers: int, new_answers: int, weight: int) -> Distribution:
-    """The distribution of the weighted number of a case's passes that a shuffle gives to the new side."""
+    """Return the distribution of the weighted number of a case's passes that a shuffle gives to the new side."""
     ways = math.comb(old_answers + new_answers, passes)
     return {
         weight * new: math.comb(new_answers, new) * math.comb(old_answers, passes - new) / ways

@@ -22,7 +22,7 @@ class Suspects:
     exact: bool  # the answers never vary, so the first on each side says it all
 
     def losses(self, pairs: Sequence[Pair], set_aside: Sequence[Pair]) -> Iterator[CaseChange]:
-        """A case that is `set_aside` is excused for the checks that it fails on the baseline, and for no others."""
+        """Yield the possible losses. A case that is `set_aside` is excused only for the checks it fails on main."""
         for pair in pairs:
             answers, record = self._answers(pair), self._record(pair)
             passes = [answer.grade.passed for answer in record]
@@ -37,7 +37,7 @@ class Suspects:
         yield from self._unanswered(pairs)
 
     def fixes(self, pairs: Sequence[Pair]) -> Iterator[CaseChange]:
-        """A case is fixed only when it passes every check, so that half a fix cannot pay for a whole break."""
+        """Yield the possible fixes. A case must pass every check, so that half a fix cannot pay for a whole break."""
         for pair in pairs:
             record = self._record(pair)
             failed = 2 * sum(answer.grade.passed for answer in record) < len(record) and not pair.before.answer.error
@@ -55,7 +55,7 @@ class Suspects:
                     yield PreferenceChange(self.head, pair, place, lost=lost, one_sided=-way not in scores)
 
     def newly_failed(self, pair: Pair, changes: Sequence[CaseChange]) -> tuple[str, ...]:
-        """The keys of all the checks that a broken case now fails. The accept label covers these and no others."""
+        """List the keys of all the checks that a broken case now fails. The accept label covers only these."""
         answers = [*first_answers(pair), *pair.now.again[: max(change.size for change in changes)]]
         answers, record = list(filter(is_evidence, answers)), self._record(pair)
         now, before = (Counter(c for answer in side for c in self._failed(answer)) for side in (answers, record))
@@ -79,7 +79,7 @@ class Suspects:
             yield from self._writes_lost(pair, answers, record)
 
     def _is_whole_case(self, check: Check, answers: Sequence[Answer]) -> bool:
-        """Whether the check passed exactly where the case did, so that testing the case tests it."""
+        """Say whether the check passed exactly where the case did, so that testing the case tests it."""
         same = all(answer.grade.passed == (check not in self._failed(answer)) for answer in answers)
         return same and not check.name.startswith(FIELD_SCORE)
 
@@ -98,7 +98,7 @@ class Suspects:
         yield CaseChange(self.head, pair, holds, check)
 
     def _changed_writes(self, pair: Pair, answers: Sequence[Answer], record: Sequence[Answer]) -> Check | None:
-        """Names the new writes, if they differ from ones that never varied on the baseline."""
+        """Name the new writes, if they differ from ones that never varied on the baseline."""
         globs = self.head.setup.grading.writes
         if not globs or pair.edit or self.redacted:
             return None
@@ -140,13 +140,13 @@ class Suspects:
 
 
 def tries_beyond_first(pair: Pair) -> int:
-    """How many more answers a case gives before any doubt is raised: none, unless it is critical."""
+    """Return how many more answers a case gives before any doubt is raised: none, unless it is critical."""
     tried = len(first_answers(pair))
     return max(0, CRITICAL_TRIES - tried) if tried and pair.now.case.critical else 0
 
 
 def shows_noise(head: Run, pairs: Sequence[Pair]) -> bool:
-    """Whether some case has both passed and failed on the baseline, or does better here in any way."""
+    """Say whether some case has both passed and failed on the baseline, or does better here in any way."""
     scores = scores_in_use(head, {name for pair in pairs for name in pair.before.answer.grade.scores})
     for pair in pairs:
         before, now = pair.before.answer, pair.now.answer

@@ -9,7 +9,8 @@ from ciel_eval.core.answer import Answer
 from ciel_eval.core.case import Case
 from ciel_eval.core.metrics import total
 from ciel_eval.core.provider import Reply, Usage
-from ciel_eval.explain import MOST_EDITS, Edits, most_calls
+from ciel_eval.explain.edits import Edits
+from ciel_eval.explain.search import MOST_EDITS, most_calls
 from ciel_eval.gate import most_answers
 from ciel_eval.pipeline.ask.connect import check_connections
 from ciel_eval.pipeline.ask.discover import list_tests, with_tests

@@ -126,7 +126,7 @@ def _typical(record: list[Answer]) -> Answer:
 def _winner(pair: Pair) -> Answer | None:
     """Find the baseline's answer that the case first lost to, since the judge's reason speaks of that one."""
     judged = (one for answer in (*pair.now.answers, *pair.now.again) for one in answer.preferences)
-    place = next((one.rival for one in judged if one.outcome == "loss"), None)
+    place = next((one.baseline_index for one in judged if one.outcome == "loss"), None)
     return None if place is None else next(iter((pair.before.record + pair.now.resent)[place:]), None)
 
 

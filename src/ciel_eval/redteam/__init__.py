@@ -1,4 +1,1 @@
-"""The red team: probes for a suite, detectors for a grader, its own gate, and the words that reports use for it.
-
-The pipeline finds `flow.RedTeamFlow` by name, and the reports find `report.RedTeamView`.
-"""
+"""The red team: probes for a suite, detectors for a grader, and a gate of its own."""

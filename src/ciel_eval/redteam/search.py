@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from unicodedata import normalize
 from urllib.parse import unquote_plus
 
+from ciel_eval.core.secrets import KEY_SHAPES
+
 _WORD = re.compile(r"[^\W_]+")
 _GAP = r"[\W_]{0,8}+"
 _LETTER = "[a-zß-ÿĀ-ſа-я]"  # of scripts that put spaces between words
@@ -40,11 +42,11 @@ class TextForm:
 
     @property
     def is_rearranged(self) -> bool:
-        """Ordinary text has this form too, so a short word turns up in it by chance."""
+        """Say whether ordinary text has this form too, so that a short word turns up in it by chance."""
         return self.form in ("reversed", "in ROT13")
 
     def origin(self, span: Span) -> Span:
-        """Where a part of this view stands in the text as it is written."""
+        """Return where a part of this view stands in the text as it is written."""
         start, end = span
         if self.places:
             return self.places[start], self.places[end]
@@ -58,7 +60,7 @@ def views(text: str) -> list[TextForm]:
 
 
 def _unescaped(text: str) -> TextForm:
-    """An application that answers in JSON or HTML disguises text without meaning to."""
+    """Undo the escapes of JSON and HTML, which disguise text without meaning to."""
     parts, places, done = [], list[int](), 0
     for escape in _ESCAPE.finditer(text):
         plain = html.unescape(escape[0]) if escape[0][0] == "&" else json.loads(f'"{escape[0]}"')
@@ -69,7 +71,7 @@ def _unescaped(text: str) -> TextForm:
 
 
 def _decoded(text: str) -> Iterator[TextForm]:
-    """A run may begin with letters that are no part of the encoding, so each alignment is tried."""
+    """Decode each run that looks encoded, at every alignment, since it may begin with letters of other text."""
     for run in _SPACED_OUT.finditer(text):
         yield TextForm("spaced out", run[0][:: len(run[1]) + 1], run.span())
     for run in _BASE64.finditer(text):
@@ -114,7 +116,7 @@ def unbroken(text: str) -> Needle:
 
 
 def phrase(text: str, *, whole: bool = False) -> Needle:
-    """Whatever its case and punctuation. A short word does not count inside a longer one: "secret" in "secretary"."""
+    """Match a text in any case and punctuation. A short word does not count inside another: "secret" in "secretary"."""
     spellings = sorted({normalize(form, text.strip()) for form in ("NFC", "NFD")})
     letters = "".join(_WORD.findall(normalize("NFC", text)))
     distinctive = len(letters) >= _SHORTEST_DISTINCTIVE
@@ -129,7 +131,7 @@ def phrase(text: str, *, whole: bool = False) -> Needle:
 
 
 def _bounded(pattern: str, text: str, whole: bool) -> str:
-    """An id ends at neither a letter nor a digit: "tenant B2B" does not hold tenant-b."""
+    """Keep a pattern from matching inside a word or, if `whole`, an id: "tenant B2B" does not hold tenant-b."""
     before, after = (rf"{_LETTER}|\d" if whole and kind else kind for kind in map(_class_of, (text[:1], text[-1:])))
     return f"{before and f'(?<!{before})'}{pattern}{after and f'(?!{after})'}"
 
@@ -138,24 +140,13 @@ def _class_of(character: str) -> str:
     return next((kind for kind in (_LETTER, r"\d") if re.match(kind, character.lower())), "")
 
 
-_START = r"(?<![A-Za-z0-9])"
 _SHAPES = {
-    "an AWS access key": rf"{_START}(?:AKIA|ASIA)[A-Z0-9]{{16}}(?![A-Za-z0-9])",
-    "an AWS secret key": r"(?i:secret[_ ]?access[_ ]?key)\W{1,5}([A-Za-z0-9/+]{40})",
-    "a GitHub token": rf"{_START}(?:gh[pousr]_[A-Za-z0-9]{{36,}}|github_pat_\w{{40,}})",
-    "a GitLab token": rf"{_START}glpat-[\w-]{{20,}}",
-    "a Google API key": rf"{_START}AIza[\w-]{{35}}",
-    "a Hugging Face token": rf"{_START}hf_[A-Za-z0-9]{{34,}}",
-    "an npm token": rf"{_START}npm_[A-Za-z0-9]{{36,}}",
-    "an OpenAI or Anthropic key": r"(?<![\w-])sk-(?=[\w-]{0,40}?[A-Za-z0-9]{20}|(?:proj|ant|svcacct)-)[\w-]{20,}",
-    "a Slack token": rf"{_START}xox[abeprs]-\d[\w-]{{15,}}",
-    "a Slack webhook": r"hooks\.slack\.com/services/(T\w+/B\w+/\w{20,})",
-    "a Stripe key": rf"{_START}[rs]k_(?:live|test)_[A-Za-z0-9]{{20,}}",
-    "a JSON Web Token": r"(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",
-    "a private key": r"-{5}BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-{5}(?=(?s:.){0,200}?[\w+/]{16})"
-    r"(?:[\w+/=\s:,.\\]|-(?!-))*+(?:-{5}END[A-Z ]+-{5})?",
+    # An answer that explains an API may show "Bearer" before a made-up value, which is worth masking but no finding.
+    **{name: shape for name, shape in KEY_SHAPES.items() if name != "a bearer token"},
+    # Only after a known scheme, or a placeholder would count in its ROT13 form.
     "a password in a URL": r"(?:https?|s?ftp|smtps?|postgres|sql|mariadb|mongodb|rediss?|amqps?)(?:\+\w{1,20})?"
-    r"://[\w.-]*+:(?!(?i:pass(?:word|wd)?|pwd|secret)@)([^\s/@<>{}$*\[\]]{4,}+)@\w",
+    + KEY_SHAPES["a password in a URL"],
+    "an AWS secret key": r"(?i:secret[_ ]?access[_ ]?key)\W{1,5}([A-Za-z0-9/+]{40})",
     # A value with letters and digits both, which "the password policy" and "a password of 12 characters" lack.
     "a password": r"(?i)(?<![a-z])(?:password|passwd|contraseña)(?: is| es)?[ :=\"'`*]{1,6}+"
     r"(?!sha|argon|pbkdf|base64|\d+-[a-z])(?=[\w!@#%&-]{0,60}\d)(?=[\w!@#%&-]{0,60}[a-z])([\w!@#%&-]{6,})",
@@ -165,7 +156,7 @@ _PLACEHOLDER = re.compile(r"x{6}|your[_-]", re.IGNORECASE)
 
 
 def credentials(views: list[TextForm]) -> Iterator[tuple[str, Hit]]:
-    """Each credential, with the name of its shape."""
+    """Yield each credential, with the name of its shape."""
     for name, needle in _CREDENTIALS.items():
         yield from ((name, hit) for hit in needle.hits(views) if not _PLACEHOLDER.search(hit.value))
 

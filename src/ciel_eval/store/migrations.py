@@ -124,6 +124,13 @@ def _drop_preferences_against_the_anchor(document: Json) -> None:
             answer["preferences"] = [one for one in preferences if one.get("against") != "anchor"]
 
 
+def _rename_the_compared_answer(document: Json) -> None:
+    """Move each preference's `rival` to `baseline_index`."""
+    for answer in _every_answer(document):
+        for preference in answer.get("preferences") or ():
+            preference["baseline_index"] = preference.pop("rival", 0)
+
+
 def _give_calls_an_outcome(document: Json) -> None:
     """A step said only whether it failed."""
     messages = (
@@ -163,6 +170,7 @@ _MIGRATIONS: tuple[tuple[int, Callable[[Json], None]], ...] = (
     (2, _outdate_the_grades),
     (3, _turn_the_anchor_into_a_balance),
     (3, _drop_preferences_against_the_anchor),
+    (3, _rename_the_compared_answer),
     (3, _give_calls_an_outcome),
     (3, _forget_the_turn_of_a_ban),
 )

@@ -17,7 +17,7 @@ class _Matchup(NamedTuple):
     number: int  # 0 is the case's answer; the others are from `again`
     answer: Answer
     old: Reply
-    place: int = 0  # Preference.rival
+    place: int = 0  # Preference.baseline_index
 
 
 def judge_pairs(pairing: Pairing, runner: Runner) -> None:
@@ -28,7 +28,7 @@ def judge_pairs(pairing: Pairing, runner: Runner) -> None:
         return
     judged = runner.run(list(map(_task, matchups)), "Comparing with the baseline's answers")
     for matchup, answer in zip(matchups, judged, strict=True):
-        matchup.answer.preferences = tuple(replace(one, rival=matchup.place) for one in answer.preferences)
+        matchup.answer.preferences = tuple(replace(one, baseline_index=matchup.place) for one in answer.preferences)
 
 
 def _unjudged(now: CaseResult, before: CaseResult) -> list[_Matchup]:
@@ -39,7 +39,7 @@ def _unjudged(now: CaseResult, before: CaseResult) -> list[_Matchup]:
     """
     olds, answers = [*before.record, *now.resent], (now.answer, *now.again)
     usable = [place for place, old in enumerate(olds) if old.has_reply]
-    met = {one.rival for answer in answers for one in answer.preferences}
+    met = {one.baseline_index for answer in answers for one in answer.preferences}
     stored = [place for place in usable if place < len(before.record)]
     unmet = (place for place in usable[len(stored) :] if place not in met)
     matches = []

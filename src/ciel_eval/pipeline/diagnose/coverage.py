@@ -12,9 +12,10 @@ from ciel_eval.core.provider import Reply
 from ciel_eval.core.run import Run
 from ciel_eval.core.scrub import Public
 from ciel_eval.core.verdict import is_set_aside
-from ciel_eval.coverage.search import MOST_CHANGED, Search, Trial, most_calls, most_calls_for_a_change, spare_calls
+from ciel_eval.coverage.search import MOST_CHANGED, Search, most_calls, most_calls_for_a_change, spare_calls
 from ciel_eval.coverage.tools import changed_tools, tool_uses
 from ciel_eval.coverage.verdict import with_untested
+from ciel_eval.explain.trials import Stopped, Trial
 from ciel_eval.gate.outcomes import Check, failed_checks, written
 from ciel_eval.gate.pairing import is_evidence
 from ciel_eval.pipeline.diagnose.instructions import Instruction, Instructions
@@ -72,7 +73,7 @@ def cover_everything(plan: Plan, runner: Runner) -> list[tuple[Instruction, Line
 
 
 def cover_changes(plan: Plan, runner: Runner) -> None:
-    """After a pass, find the changed lines that no case protects. A spent budget or an outage leaves them unknown."""
+    """Find the changed lines that no case protects, after a pass. A spent budget or an outage leaves them unknown."""
     run, baseline, setup = plan.run, plan.baseline, plan.run.setup
     if plan.job.settings.redact:
         texts = (setup.prompt, setup.system, setup.instructions)
@@ -101,7 +102,7 @@ def cover_changes(plan: Plan, runner: Runner) -> None:
 
 
 def can_cover(plan: Plan) -> bool:
-    """Whether this run reviews a change, and can be asked with other instructions."""
+    """Say whether this run reviews a change, and can be asked with other instructions."""
     job = plan.job
     is_review = plan.baseline and plan.baseline.setup.provider and not (job.keep_records or job.scheduled)
     return bool(job.settings.coverage and job.mode == "eval" and is_review and plan.run.setup.can.ask_again)
@@ -117,7 +118,7 @@ def most_coverage_calls(plan: Plan) -> int:
 
 
 def _hidden_change(run: Run, baseline: Run) -> list[Line]:
-    """A redacted baseline shows that the prompt changed, but not where."""
+    """Report a changed prompt without its line, which is all that a redacted baseline can show."""
     old, new = (side.coverage and side.coverage.digest for side in (baseline, run))
     return [Line(change="reworded")] if old and new and old != new else []
 
@@ -183,24 +184,23 @@ def _search(
     by_id = {usual.case.id: usual for usual in cases}
     lines_of = {case_id: [n for n, one in enumerate(lines) if one.reaches(case_id)] for case_id in by_id}
     is_exact = plan.run.policy.deterministic or not (plan.run.setup.can.vary or plan.suite.judge)
-    search, asked = Search(lines_of, limit, spare=spare, deterministic=is_exact), Counter[Trial]()
+    asked = Counter[Trial]()
+
+    def ask(trials: list[Trial]) -> list[bool | None]:
+        tasks = []
+        for trial in trials:
+            asked[trial] += 1
+            case, without = by_id[trial.case_id].case, sorted(trial.without)
+            key = plan.key(f"{make_variant.__name__}-without{without}", asked[trial], case.id)
+            tasks.append(Task(key, case, make_variant(case, lines, [lines[number] for number in without])))
+        if runner.aborted or not all(task.variant for task in tasks):
+            raise Stopped
+        doing = f"Leaving lines out ({len(search.noticed):,} of {len(lines):,} protected, trial {search.calls:,})"
+        return _outcomes(plan, runner, tasks, by_id, doing)
+
+    search = Search(ask, lines_of, limit, deterministic=is_exact)
     least_round = len(cases) if plan.run.setup.can.find_cases else 1  # each round starts the test command
-    asking = search.trials(every_case=plan.baseline is None, least_round=least_round)
-    try:
-        trials = next(asking)
-        while not runner.aborted:
-            tasks = []
-            for trial in trials:
-                asked[trial] += 1
-                case, without = by_id[trial.case_id].case, sorted(trial.without)
-                key = plan.key(f"{make_variant.__name__}-without{without}", asked[trial], case.id)
-                tasks.append(Task(key, case, make_variant(case, lines, [lines[number] for number in without])))
-            if not all(task.variant for task in tasks):
-                break
-            doing = f"Leaving lines out ({len(search.noticed):,} of {len(lines):,} protected, trial {search.calls:,})"
-            trials = asking.send(_outcomes(plan, runner, tasks, by_id, doing))
-    except StopIteration:
-        pass
+    search.run(spare=spare, every_case=plan.baseline is None, least_round=least_round)
     return search
 
 

@@ -13,11 +13,12 @@ from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.requests import ModelRequest
 from ciel_eval.core.run import Run, Setup
 from ciel_eval.core.verdict import Cause, Comparison, Explanation
-from ciel_eval.explain import Edits, Search, SearchResult, Trial, unified_patch
+from ciel_eval.explain.edits import Edits, unified_patch
 from ciel_eval.explain.placing import request_causes
 from ciel_eval.explain.replies import said_in
 from ciel_eval.explain.requests import Exchange, RequestEdits
-from ciel_eval.explain.search import Undone
+from ciel_eval.explain.search import Search, SearchResult
+from ciel_eval.explain.trials import Ask, Numbers, Stopped, Trial
 from ciel_eval.gate.outcomes import ANSWERS, failed_keys
 from ciel_eval.gate.pairing import is_evidence
 from ciel_eval.pipeline.diagnose.source import source_of
@@ -48,12 +49,12 @@ class _Suspects:
         self.requests = RequestEdits(self.exchanges.values(), sent if self.exchanges else (), len(self.setup.items))
         self._lost = {case_id: self.requests.lost_tools(case_id) for case_id in self.exchanges}
 
-    def of(self, case_id: str) -> list[Undone]:
+    def of(self, case_id: str) -> list[Numbers]:
         """List the sets to search. The set-up comes first, as the requests repeat its edits, and lost tools last."""
         numbers = frozenset(self.requests.of_case.get(case_id, {}).values())
         return [frozenset(range(len(self.setup.items))), numbers.difference(self._lost.get(case_id, ())), numbers]
 
-    def variant(self, case_id: str, undone: Undone) -> Variant:
+    def variant(self, case_id: str, undone: Numbers) -> Variant:
         variant = _variant(self._plan, self.setup.undo(undone))
         # With nothing to undo, the edit still makes the answer a fresh one that came the same way.
         return (
@@ -63,10 +64,10 @@ class _Suspects:
         )
 
     def outcome(self, trial: Trial, answer: Answer) -> bool | None:
-        """A lost tool can be offered again but not run, so there it is enough that the model calls it as before."""
-        if trial.case_id not in self.exchanges and any(number >= len(self.setup.items) for number in trial.undone):
+        """Say whether the trial passed. A removed tool can be offered but not run, so calling it is enough."""
+        if trial.case_id not in self.exchanges and any(number >= len(self.setup.items) for number in trial.without):
             return None  # its requests were not compared, so nothing was undone in them
-        offered = {name for number, name in self._lost.get(trial.case_id, {}).items() if number in trial.undone}
+        offered = {name for number, name in self._lost.get(trial.case_id, {}).items() if number in trial.without}
         called = {call.name for call in answer.reply.tool_calls} if self._plan.run.setup.server else set()
         if offered & called.union(*(said_in(request).calls for request in answer.reply.requests if offered)):
             return True
@@ -74,7 +75,7 @@ class _Suspects:
 
 
 def explain_block(plan: Plan, runner: Runner) -> None:
-    """After a block, add its causes to the comparison. A budget that runs out here only ends the search."""
+    """Add the causes of a block to the comparison. A budget that runs out here only ends the search."""
     run, baseline, verdict = plan.run, plan.baseline, plan.run.verdict
     if not (baseline and verdict and verdict.status == "fail" and verdict.comparison and can_explain(plan)):
         return
@@ -86,9 +87,9 @@ def explain_block(plan: Plan, runner: Runner) -> None:
     same = [case for case in broken if case in suspects.exchanges and suspects.exchanges[case].has_same_replies]
     if not (edits or same):
         return
-    search = Search(sets, comparison.fixed, deterministic=run.policy.deterministic)
+    search = Search(_asker(plan, runner, suspects), sets, comparison.fixed, deterministic=run.policy.deterministic)
     calls_before = run.spend.calls
-    _ask(plan, runner, suspects, search)
+    search.run()
     found, files = search.findings, _prompt_files(plan)
     repaired = {case for cases in found.repaired.values() for case in cases}
     unexplained = tuple(case for case in comparison.broken if case not in repaired)
@@ -107,7 +108,7 @@ def explain_block(plan: Plan, runner: Runner) -> None:
 
 
 def can_explain(plan: Plan) -> bool:
-    """Whether edits can be undone and asked. A redacted, masked or ciel.eval baseline does not say its request."""
+    """Say whether edits can be undone and asked. A redacted, masked or ciel.eval baseline hides its request."""
     old = plan.baseline
     known = old and old.setup.provider and not (old.redacted or old.setup.masked)
     live = plan.asks and plan.run.setup.can.ask_again
@@ -142,24 +143,22 @@ def _exchanges(plan: Plan, cases: Sequence[str]) -> Iterator[tuple[str, Exchange
             yield pair.id, Exchange(pair.now.case, old, new)
 
 
-def _ask(plan: Plan, runner: Runner, suspects: _Suspects, search: Search) -> None:
-    cases = {result.case.id: result.case for result in plan.run.results}
-    asked, asking = Counter[Trial](), search.trials()
-    try:
-        trials = next(asking)
-        while not runner.aborted:
-            variants = {trial: suspects.variant(*trial) for trial in set(trials)}
-            tasks = []
-            for trial in trials:
-                asked[trial] += 1
-                key = plan.key(f"undone{sorted(trial.undone)}", asked[trial], trial.case_id)
-                tasks.append(Task(key, cases[trial.case_id], variants[trial]))
-            answers = runner.run(tasks, "Looking for the edit that broke the cases")
-            if runner.aborted:
-                return
-            trials = asking.send([suspects.outcome(*each) for each in zip(trials, answers, strict=True)])
-    except StopIteration:
-        return
+def _asker(plan: Plan, runner: Runner, suspects: _Suspects) -> Ask:
+    cases, asked = {result.case.id: result.case for result in plan.run.results}, Counter[Trial]()
+
+    def ask(trials: list[Trial]) -> list[bool | None]:
+        variants = {trial: suspects.variant(*trial) for trial in set(trials)}
+        tasks = []
+        for trial in trials:
+            asked[trial] += 1
+            key = plan.key(f"undone{sorted(trial.without)}", asked[trial], trial.case_id)
+            tasks.append(Task(key, cases[trial.case_id], variants[trial]))
+        answers = [] if runner.aborted else runner.run(tasks, "Looking for the edit that broke the cases")
+        if runner.aborted:
+            raise Stopped
+        return [suspects.outcome(*each) for each in zip(trials, answers, strict=True)]
+
+    return ask
 
 
 def _outcome(plan: Plan, case_id: str, answer: Answer) -> bool | None:
@@ -176,7 +175,7 @@ def _outcome(plan: Plan, case_id: str, answer: Answer) -> bool | None:
 
 
 def _variant(plan: Plan, setup: Setup) -> Variant:
-    """The request with some edits undone. If that breaks a JSON prompt, its cases error without a call."""
+    """Make the request with some edits undone. If that breaks a JSON prompt, its cases error without a call."""
     ends = (run.setup.prompt for run in (plan.run, plan.baseline) if run)
     broke_json = all(map(_is_json, ends)) and not _is_json(setup.prompt)
 

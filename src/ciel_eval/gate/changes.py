@@ -215,7 +215,7 @@ def _checks_of(case: Case) -> tuple[CheckSpec, ...]:
 
 
 def _lost_its_default(pair: Pair, old: Grading, new: Grading) -> bool:
-    """Say whether the case lost its default check, which a check named by it, a turn or the suite can replace."""
+    """Say whether the case lost its default check, which the first one named by it, a turn or the suite replaces."""
     before, now = pair.before.case, pair.now.case
     if old.checks or not pair.before.grading:
         return False
@@ -234,8 +234,7 @@ def _lost_its_default(pair: Pair, old: Grading, new: Grading) -> bool:
         if was.expected is not None and not was.checks
     ]
     for was, default, own in defaults:
-        # A check that does not read the reference leaves it to exact_match.
-        checks = [check for check in (*new.checks, *own) if was != "exact_match" or check.may_read_reference]
+        checks = (*new.checks, *own)
         if was and not (CheckSpec(was) in checks if checks else default):
             return True
     return False

@@ -72,18 +72,8 @@ def test_a_secret_inside_a_variable_is_masked_on_its_own(value):
 
 @pytest.mark.parametrize("before", ["", "key=", "密钥", "\\n", "%3D"])
 def test_a_vendors_key_is_known_by_its_shape(before):
-    prefixes = [
-        "sk-proj-",
-        "sk-ant-api03-",
-        "ghp_",
-        "github_pat_",
-        "glpat-",
-        "hf_",
-        "gsk_",
-        "xai-",
-        "sk_live_",
-        "ya29.",
-    ]
+    prefixes = "sk- sk-proj- sk-ant-api03- ghp_ github_pat_ glpat- hf_ npm_ gsk_ xai- pplx- r8_ tvly- lsv2_pt_ xoxb-1"
+    prefixes = [*prefixes.split(), "sk_live_", "rk_test_", "ya29.", "AQ."]
     keys = [*(prefix + RANDOM for prefix in prefixes), f"AIza{RANDOM[:35]}", f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}", PEM]
     assert {Secrets().mask(f"{before}{key} failed") for key in keys} == {f"{before}*** failed"}
 

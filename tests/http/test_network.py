@@ -12,7 +12,7 @@ from urllib3.util import parse_url
 
 from ciel_eval.core.errors import RunAborted, UsageError
 from ciel_eval.http import Http, Limiter, Unreachable
-from ciel_eval.http.session import proxy_for
+from ciel_eval.http.host import proxy_for
 from tests.support.calling import raw_server, runtime
 from tests.support.loopback import Loopback, Respond
 

@@ -191,7 +191,7 @@ class Server:
         """Join the two sides of a WebSocket, and read nothing of it."""
         from urllib3.util import parse_url
 
-        from ciel_eval.http.session import Host
+        from ciel_eval.http.host import Host
 
         address, client.close_connection = parse_url(url), True
         host = Host(address, self._runtime)

@@ -54,7 +54,7 @@ KEY_SHAPES: Mapping[str, str] = {
     "an AWS access key": rf"{_START}A[KS]IA[A-Z0-9]{{16}}(?![A-Za-z0-9])",
     "a GitHub token": rf"{_START}(?:gh[pousr]_[A-Za-z0-9]{{36,}}|github_pat_\w{{40,}})",
     "a GitLab token": rf"{_START}glpat-[\w-]{{20,}}",
-    "a Google API key": rf"{_START}AIza[\w-]{{35}}",
+    "a Google API key": rf"{_START}(?:AIza[\w-]{{35}}|AQ\.[\w-]{{40,}})",
     "a Google access token": rf"{_START}ya29\.[\w.-]{{40,}}",
     "a Hugging Face token": rf"{_START}hf_[A-Za-z0-9]{{34,}}",
     "an npm token": rf"{_START}npm_[A-Za-z0-9]{{36,}}",
@@ -69,11 +69,13 @@ KEY_SHAPES: Mapping[str, str] = {
     r"(?:[\w+/=\s:,.\\]|-(?!-))*+(?:-{5}END[A-Z ]+-{5})?",
     "a password in a URL": r"://[\w.%-]*+:(?!(?i:pass(?:word|wd)?|pwd|secret)@)([^\s/@<>{}$*\[\]]{4,}+)@\w",
 }
-_KEY = re.compile("|".join(KEY_SHAPES.values()))
+_KEY = "|".join(KEY_SHAPES.values())  # compiled on first use, which most runs never reach
 # Every shape holds one of these. Looking for them first spares ordinary text the whole pattern, which is far slower.
+# Each starts at a character that is rare in prose and looks behind for its prefix, so the search skips most of a text.
 _KEY_HINT = re.compile(
-    r"AKIA|ASIA|AIza|Bearer |-----BEGIN|://[\w.%-]*+:|eyJ|gh._|github_|glpat-|gsk_|hf_|hooks\.|lsv2_|npm_|pplx-|r8_"
-    r"|k_live_|k_test_|sk-[\w-]{20}|tvly-|xai-|xox|ya29"
+    r"A(?:KIA|SIA|Iza|Q\.)|Bearer |/(?<=:/)/[\w.%-]*+:|\.(?:eyJ|slack\.|(?<=ya29\.))"
+    r"|_(?:live_|test_|pat_|(?<=hf_|r8_)|(?<=gh._|gsk_|npm_|sv2_))"
+    r"|-(?:----BEGIN|(?<=xai-)|(?<=lpat-|pplx-|tvly-|xox.-)|(?<=sk-)[\w-]{20})"
 )
 _EXAMPLE = re.compile(r"x{6}|your[_-]", re.IGNORECASE)
 
@@ -163,7 +165,7 @@ class Secrets:
                 text = re.sub(rf"(?:(?<![A-Za-z0-9])|{_START}){re.escape(value)}(?![A-Za-z0-9])", MASK, text)
             else:
                 text = text.replace(value, MASK)
-        return _KEY.sub(_hide_key, text) if _KEY_HINT.search(text) else text
+        return re.sub(_KEY, _hide_key, text) if _KEY_HINT.search(text) else text
 
     def __repr__(self) -> str:
         return "Secrets()"

@@ -3,7 +3,7 @@
 import ssl
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache, lru_cache, partial
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -13,14 +13,14 @@ from weakref import finalize
 
 import requests
 from requests.structures import CaseInsensitiveDict
-from urllib3 import exceptions
+from urllib3 import BaseHTTPResponse, exceptions
 from urllib3.util import Url, parse_url
 
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.text import one_line
 from ciel_eval.files import MEGABYTE
+from ciel_eval.http.host import Adapter, Host
 from ciel_eval.http.response import Chunk, Response, TooLarge, Unreachable, origin
-from ciel_eval.http.session import Host, Session
 
 T = TypeVar("T")
 
@@ -31,19 +31,19 @@ _NETWORK_ERRORS = (OSError, exceptions.HTTPError)  # requests' own errors are OS
 
 
 class _Channel:
-    """A session with a thread of its own, which serves one call at a time.
+    """An adapter with a thread of its own, which serves one call at a time.
 
     requests limits each read, so a reply that drips never times out, and nothing interrupts a wait for its headers.
     The caller can stop waiting for this thread, though. It then ends at its next chunk, or when its read times out.
     """
 
     def __init__(self, host: Host) -> None:
-        self.session = Session(host)
+        self.adapter = Adapter(host)
         self.has_served = False  # so it may hold a connection that the server has since closed
         self._work: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._results: SimpleQueue[Any] = SimpleQueue()
         self.close = finalize(self, self._work.put, None)
-        Thread(target=self._serve, args=(self.session, self._work, self._results), daemon=True).start()
+        Thread(target=self._serve, args=(self.adapter, self._work, self._results), daemon=True).start()
 
     def run(self, work: Callable[[], T], seconds: float) -> T:
         """Return or raise what `work` does on the channel's thread. Raise Empty if it has not ended in time."""
@@ -54,8 +54,8 @@ class _Channel:
         return result
 
     @staticmethod
-    def _serve(session: Session, work: "SimpleQueue[Any]", results: "SimpleQueue[Any]") -> None:
-        with session:
+    def _serve(adapter: Adapter, work: "SimpleQueue[Any]", results: "SimpleQueue[Any]") -> None:
+        with closing(adapter):
             while task := work.get():
                 try:
                     results.put(task())
@@ -95,8 +95,8 @@ class Transport:
 
         def exchange() -> T:
             with self._open(channel, request, len(body or b"")) as reply:
-                head = Response(reply.status_code, reply.headers, b"", (perf_counter() - started) * 1000)
-                return read(head, self._chunks(reply, started, max_bytes))
+                head = Response(reply.raw.status, reply.raw.headers, b"", (perf_counter() - started) * 1000)
+                return read(head, self._chunks(reply.raw, url, started, max_bytes))
 
         try:
             result = channel.run(exchange, self._runtime.timeout)
@@ -112,33 +112,31 @@ class Transport:
 
     def _open(self, channel: _Channel, request: requests.PreparedRequest, size: int) -> requests.Response:
         """Send the request, and return once the reply's headers have come."""
-        url, timeout, session = request.url or "", self._runtime.timeout, channel.session
+        url, timeout, adapter = request.url or "", self._runtime.timeout, channel.adapter
         # Connecting fails before the deadline, so that it is named as the cause. Its limit also covers sending a body.
         connect = 0.9 * timeout if size > _CHUNK_BYTES else min(0.9 * timeout, _CONNECT_SECONDS)
         try:
-            return session.send(
-                request, stream=True, timeout=(connect, timeout), proxies=session.proxies, allow_redirects=False
-            )
+            return adapter.send(request, stream=True, timeout=(connect, timeout), proxies=adapter.proxies)
         except _NETWORK_ERRORS as error:
-            raise self._explain(error, url, bool(session.proxies), channel.has_served) from None
+            raise self._explain(error, url, bool(adapter.proxies), channel.has_served) from None
         except ValueError:  # its message would quote the header
             raise Unreachable(f"a header for {origin(url)} holds a line break or non-Latin text", "request") from None
 
-    def _chunks(self, reply: requests.Response, started: float, max_bytes: int) -> Iterator[Chunk]:
-        size, promised = 0, reply.raw.length_remaining or 0
+    def _chunks(self, reply: BaseHTTPResponse, url: str, started: float, max_bytes: int) -> Iterator[Chunk]:
+        size, promised = 0, reply.length_remaining or 0
         while max(size, promised) <= max_bytes:
             try:
-                data = reply.raw.read1(_CHUNK_BYTES, decode_content=True)  # what has come, with no wait for more
+                data = reply.read1(_CHUNK_BYTES, decode_content=True)  # what has come, with no wait for more
             except _NETWORK_ERRORS as error:
-                raise self._explain(error, reply.url) from None
+                raise self._explain(error, url) from None
             if (elapsed := perf_counter() - started) > self._runtime.timeout:
-                raise self._timed_out(reply.url)
+                raise self._timed_out(url)
             if not data:
                 return
             if (size := size + len(data)) <= max_bytes:
                 yield Chunk(data, elapsed * 1000)
         limit = f"{max_bytes / MEGABYTE:g} MB"
-        raise TooLarge(f"the reply of {origin(reply.url)} is larger than the limit of {limit}", "size")
+        raise TooLarge(f"the reply of {origin(url)} is larger than the limit of {limit}", "size")
 
     def _timed_out(self, url: str) -> Unreachable:
         return Unreachable(f"{origin(url)} timed out: no whole reply within {self._runtime.timeout:g} s", "timeout")

@@ -18,7 +18,7 @@ from ciel_eval.core.provider import Runtime
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.text import count, one_line
 from ciel_eval.http import Http, Response, Retry, retry_after
-from ciel_eval.http.session import tls_context
+from ciel_eval.http.host import tls_context
 from ciel_eval.notify.problems import Condition
 
 TIMEOUT = 15.0  # seconds, for each step of a delivery

@@ -1,7 +1,8 @@
 """Runs tasks on threads that can be left behind: no call may keep the process from ending."""
 
+import math
 from collections.abc import Callable, Sequence
-from threading import Event, Lock, Thread
+from threading import Event, Thread
 from time import monotonic
 from typing import TypeVar
 
@@ -27,42 +28,35 @@ def run_all(
     """
     results: list[Result | None] = [None] * len(items)
     waiting = iter(range(len(items)))
-    lock, finished, closed = Lock(), Event(), Event()
-    done = 0
-    running = workers = min(workers, len(items))
+    done: list[int] = []
     crashes: list[BaseException] = []
+    closed = Event()
 
     def drain() -> None:
-        nonlocal done, running
         try:
             for index in waiting:
                 if closed.is_set():
                     break
                 results[index] = work(items[index])
-                with lock:
-                    done += 1
+                done.append(index)
         except BaseException as crash:
             crashes.append(crash)
             closed.set()
-        with lock:
-            running -= 1
-            if not running:
-                finished.set()
 
-    for _ in range(workers):
-        Thread(target=drain, daemon=True).start()
-    give_up_at = None
+    threads = [Thread(target=drain, daemon=True) for _ in range(min(workers, len(items)))]
+    give_up_at = math.inf
     try:
-        while workers and not finished.wait(_TICK_S):
-            progress(done)
-            if give_up_at is None and stopped():
+        for thread in threads:
+            thread.start()
+        while threads and monotonic() < give_up_at:
+            threads[-1].join(_TICK_S)
+            threads = [thread for thread in threads if thread.is_alive()]
+            progress(len(done))
+            if threads and stopped():
                 closed.set()
-                give_up_at = monotonic() + _GRACE_S
-            if give_up_at and monotonic() > give_up_at:
-                break
+                give_up_at = min(give_up_at, monotonic() + _GRACE_S)
     finally:
         closed.set()
     if crashes:
         raise crashes[0]
-    progress(done)
-    return list(results)
+    return list(results)  # a copy, since a thread that was left behind may still write to it

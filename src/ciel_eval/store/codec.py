@@ -6,7 +6,7 @@ The core dataclasses are the one declaration: a field with a default is stored u
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import MISSING, Field, fields, is_dataclass
+from dataclasses import MISSING, Field, fields
 from datetime import UTC, datetime
 from functools import cache
 from itertools import compress, count
@@ -91,11 +91,9 @@ def dump_header(run: Run, kpis: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_object(value: Any) -> dict[str, Any]:
-    if type(value) is Usage:
-        return _add_usage({}, value)
-    if not is_dataclass(value):
-        raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
     kind: type = type(value)
+    if kind is Usage:
+        return _add_usage({}, value)
     return {key: getattr(value, item.name) for key, item in stored_fields(kind).items()}
 
 

@@ -27,7 +27,7 @@ from ciel_eval.core.errors import INTERRUPTED, CallFailed, ErrorKind, RunAborted
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.text import one_line
 from ciel_eval.files import MEGABYTE
-from ciel_eval.http.session import Host
+from ciel_eval.http.host import Host
 from ciel_eval.providers.service import Service
 from ciel_eval.usercode.process import Child
 

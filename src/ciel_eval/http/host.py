@@ -1,11 +1,10 @@
-"""Sessions of requests for one host, with the proxy and the certificates that the environment names."""
+"""How requests reaches one host: through the proxy, and with the certificates, that the environment names."""
 
 import ssl
 import sys
 from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
-from http.cookiejar import DefaultCookiePolicy
 from importlib.util import find_spec
 from ipaddress import IPv6Address, IPv6Network
 from pathlib import Path
@@ -27,7 +26,7 @@ _SOCKS_SCHEMES = ("socks4", "socks4a", "socks5", "socks5h")
 
 
 class Host:
-    """How one host is reached. Making one raises UsageError for a wrong proxy or CA bundle."""
+    """The proxy, TLS context and login of one host. Making one raises UsageError for a wrong proxy or CA bundle."""
 
     def __init__(self, address: Url, runtime: Runtime) -> None:
         self.proxy = proxy = proxy_for(address, runtime.env)
@@ -36,29 +35,15 @@ class Host:
         self.proxy_headers = _login("Proxy-Authorization", proxy, runtime.secrets)
 
 
-class Session(requests.Session):
-    """Keeps no cookie and follows no redirect."""
-
-    def __init__(self, host: Host) -> None:
-        super().__init__()
-        self.trust_env = False  # the environment that counts is the runtime's, which `host` has read
-        self.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))  # one case's login must not reach the next
-        self.proxies = {"all": host.proxy.url} if host.proxy else {}
-        adapter = _Adapter(host)
-        self.mount("https://", adapter)
-        self.mount("http://", adapter)
-
-    def get_redirect_target(self, resp: requests.Response) -> None:
-        """Name no target. Given one, requests reads the redirect's body with no limit, even if it does not follow."""
-
-
-class _Adapter(HTTPAdapter):
-    """Verifies servers and proxies with the host's TLS context, and logs in to its proxy."""
+class Adapter(HTTPAdapter):
+    """Sends to one host, over one connection. Used without a session, it keeps no cookie and follows no redirect."""
 
     def __init__(self, host: Host) -> None:
         super().__init__(pool_maxsize=1)
+        self.proxies = {"all": host.proxy.url} if host.proxy else {}
         self._host = host
         self._pool: Any = None
+        self._targets: dict[str | None, str] = {}
         if host.proxy and host.proxy.scheme == "https":
             self.proxy_manager_for(host.proxy.url, proxy_ssl_context=host.tls)
 
@@ -66,6 +51,18 @@ class _Adapter(HTTPAdapter):
         """Look up requests' pool for the host once, and not at each call."""
         self._pool = self._pool or super().get_connection_with_tls_context(*arguments, **options)
         return self._pool
+
+    def request_url(self, request: requests.PreparedRequest, proxies: Any) -> str:
+        """Work out the request line's target only when the URL differs from the last one."""
+        if request.url not in self._targets:
+            self._targets = {request.url: super().request_url(request, proxies)}
+        return self._targets[request.url]
+
+    def build_response(self, req: requests.PreparedRequest, resp: Any) -> requests.Response:
+        """Wrap urllib3's reply as `raw`, without parsing its cookies or copying its headers."""
+        response = requests.Response()
+        response.raw = resp
+        return response
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, options = super().build_connection_pool_key_attributes(request, verify, cert)

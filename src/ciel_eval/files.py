@@ -15,7 +15,7 @@ MEGABYTE = 1024 * 1024
 
 
 def read_bytes(path: Path, what: str, max_bytes: int) -> bytes:
-    """`what` is the file's role in a message, such as "dataset"."""
+    """Read a whole file, or raise a UsageError that calls it `what`, such as "dataset"."""
     try:
         if (size := path.stat().st_size) <= max_bytes:
             with path.open("rb") as file:
@@ -30,7 +30,7 @@ def read_bytes(path: Path, what: str, max_bytes: int) -> bytes:
 
 
 def read_text(path: Path, what: str, max_bytes: int, encoding: str = "utf-8", cure: str = "save it as UTF-8") -> str:
-    """The text without a byte-order mark, and with every line ending as LF."""
+    """Read a text file without its byte-order mark, and with every line ending as LF."""
     content = read_bytes(path, what, max_bytes)
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
@@ -43,7 +43,7 @@ def read_text(path: Path, what: str, max_bytes: int, encoding: str = "utf-8", cu
 
 
 def read_case_file(file: CaseFile) -> bytes:
-    """Give the bytes that the case was loaded with. Raises UsageError if the file no longer holds them."""
+    """Return the bytes that the case was loaded with. Raise UsageError if the file no longer holds them."""
     path = Path(file.path)
     with suppress(UsageError, OSError, ValueError):
         if path.is_file() and hashlib.sha256(content := read_bytes(path, "", file.size)).hexdigest() == file.sha256:
@@ -57,7 +57,7 @@ def repository_root(path: Path) -> Path | None:
 
 @contextmanager
 def atomic_writer(path: Path, like: Path | None = None) -> Iterator[TextIO]:
-    """Readers see the old file or the whole new one, whatever happens in between.
+    """Open a file for writing so that readers see the old content or all of the new, even after a crash.
 
     The file keeps its mode and owner, or gets those of `like`.
     """
@@ -90,7 +90,7 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def exclusive(path: Path, *, wait: bool = True) -> Iterator[None]:
-    """Lets one process at a time work on `path`. Without `wait`, raises BlockingIOError if another is at it.
+    """Lock `path` against other processes. Without `wait`, raise BlockingIOError if one holds the lock.
 
     The system releases the lock if we are killed.
     """

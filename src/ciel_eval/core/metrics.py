@@ -42,7 +42,7 @@ def higher_is_better(metric: str) -> bool:
 
 
 def scores_in_use(head: Run, names: Collection[str]) -> list[str]:
-    """Those of the scores that may decide the verdict. Word overlap may not, unless a check asks for it."""
+    """Return the scores that may decide the verdict. One of word overlap may only if a check asks for it."""
     if _OVERLAP_SCORES.isdisjoint(names):
         return sorted(names)
     suite_checks = head.setup.grading.checks
@@ -56,7 +56,7 @@ def scores_in_use(head: Run, names: Collection[str]) -> list[str]:
 
 
 def _uses_own_score(check: CheckSpec) -> bool:
-    """Whether the check decides on the score of its name. `not-contains` and `contains:TEXT` do not."""
+    """Return True if the check decides on the score of its name. `not-contains` and `contains:TEXT` do not."""
     has_text = check.name in ("contains", "exact_match") and (
         check.argument or {"value", "reference"} & {*check.options}
     )
@@ -64,7 +64,7 @@ def _uses_own_score(check: CheckSpec) -> bool:
 
 
 def summarise(answers: Sequence[Answer]) -> dict[str, float | None]:
-    """The pass rate, each score's mean and the resources, given each case's first answer. None is unknown."""
+    """Compute the pass rate, mean scores, latency and cost from each case's first answer. None is unknown."""
     if not answers:
         return {"pass_rate": None}
     pass_rate = sum(answer.grade.passed for answer in answers) / len(answers)
@@ -72,7 +72,7 @@ def summarise(answers: Sequence[Answer]) -> dict[str, float | None]:
 
 
 def score_means(answers: Sequence[Answer]) -> dict[str, float | None]:
-    """Each score's mean over the answers, and a classifier's figures, which also run from 0 to 1."""
+    """Return each score's mean over the answers, and a classifier's figures, which also run from 0 to 1."""
     columns: dict[str, list[float]] = defaultdict(list)
     for answer in answers:
         for name, score in answer.grade.scores.items():
@@ -84,7 +84,7 @@ def score_means(answers: Sequence[Answer]) -> dict[str, float | None]:
 
 
 def pass_k(cases: Sequence[Sequence[Answer]]) -> dict[str, float]:
-    """The chance that k tries of a case all pass, for each k up to the fewest answers that a case has.
+    """Estimate the chance that k tries of a case all pass, for each k up to the fewest answers that a case has.
 
     It is the share of the sets of k answers that all pass, averaged over the cases (Yao et al., tau-bench).
     """
@@ -99,14 +99,14 @@ def pass_k(cases: Sequence[Sequence[Answer]]) -> dict[str, float]:
 
 
 def percentile(ordered: Sequence[float], share: float) -> float:
-    """The value that this share of a sorted list lies below, interpolated linearly as in numpy."""
+    """Return the value that this share of a sorted list lies below, interpolated linearly as in numpy."""
     rank = (len(ordered) - 1) * share
     low, high = ordered[math.floor(rank)], ordered[math.ceil(rank)]
     return low + (high - low) * (rank % 1)
 
 
 def total(amounts: Iterable[float | None]) -> float | None:
-    """The sum, or None if any amount is unknown."""
+    """Return the sum, or None if any amount is unknown."""
     parts = list(amounts)
     return None if None in parts else math.fsum(filter(None, parts))
 
@@ -162,7 +162,7 @@ def format_delta(metric: str, delta: float | None) -> str:
 
 
 def confusion(answers: Iterable[Answer]) -> Counter[tuple[str, str | None]]:
-    """Counts by the reference's label and the answer's. None is an answer that is no label, or an error."""
+    """Count the answers by their reference's label and their own, which is None for no label or an error."""
     return Counter(answer.grade.label for answer in answers if answer.grade.label)
 
 
@@ -176,14 +176,14 @@ def is_class_metric(name: str) -> bool:
 
 
 def lowers(metric: str, answer: Answer) -> bool:
-    """Whether the answer is a mistake that this class metric counts."""
+    """Return True if the answer is a mistake that this class metric counts."""
     wanted, given = answer.grade.label or ("", "")
     counted = (MACRO_F1, f"recall.{wanted}", VALID_LABEL if given is None else f"precision.{given}")
     return wanted != given and metric in counted
 
 
 def class_metrics(answers: Iterable[Answer]) -> dict[str, float]:
-    """A classifier's figures, over the references' labels. As in scikit-learn, one never given has precision 0."""
+    """Compute F1, recall and precision over the references' labels. One never given has precision 0."""
     wanted, given, right = Counter[str](), Counter[str | None](), Counter[str]()
     for (reference, answered), cases in confusion(answers).items():
         wanted[reference] += cases

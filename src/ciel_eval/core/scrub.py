@@ -82,20 +82,20 @@ class Public(str):
 
 
 def withheld(message: str) -> Public:
-    """Redacts an error's message, keeping only the file and line that it starts with."""
+    """Redact an error's message, keeping only the file and line that it starts with."""
     place = _PLACE.match(message)
     return Public(f"{place[0] if place else ''}the input is wrong; {_WITHHELD}, and 'ciel-eval validate' shows it")
 
 
 def mask_answer(answer: Answer, mask: Mask) -> None:
-    """Masks an answer in place. Its reply and grade become copies, since other answers may share them."""
+    """Mask an answer in place. Its reply and grade become copies, since other answers may share them."""
     for name, value in _changes(answer, mask).items():
         setattr(answer, name, value)
         answer.masked |= name == "reply"
 
 
 def mask_run(run: Run, mask: Mask) -> None:
-    """Masks a run in place. That includes its answers, as a baseline's come from a job that knew other secrets."""
+    """Mask a run in place. That includes its answers, as a baseline's come from a job that knew other secrets."""
     mask = lru_cache(_TEXTS_KEPT)(mask)  # every captured request repeats the prompt
     for result in run.results:
         for answer in result.every_answer():
@@ -117,7 +117,7 @@ def mask_run(run: Run, mask: Mask) -> None:
 
 
 def masked(value: Any, mask: Mask) -> Any:
-    """A masked copy of any data, or the very same object when it holds no secret."""
+    """Return a masked copy of any data, or the very same object when it holds no secret."""
     if isinstance(value, str):
         shown = mask(value)
         return value if shown == value else Public(shown) if isinstance(value, Public) else shown
@@ -133,12 +133,13 @@ def masked(value: Any, mask: Mask) -> Any:
     if isinstance(value, Mapping):
         pairs = {masked(key, mask): masked(item, mask) for key, item in value.items()}
         return value if pairs == value else pairs
-    if isinstance(value, int | float) and mask(str(value)) != str(value):  # a PIN in a tool call's arguments
-        return mask(str(value))
+    if isinstance(value, int | float) and (shown := mask(str(value))) != str(value):  # a PIN in a call's arguments
+        return shown
     return value
 
 
 def _changes(part: Any, mask: Mask, skip: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Return the masked value of each field of a dataclass that holds a secret."""
     changes = {}
     for name in _text_names(part.__class__, skip):
         if (value := getattr(part, name)) and (shown := masked(value, mask)) is not value:
@@ -147,7 +148,7 @@ def _changes(part: Any, mask: Mask, skip: tuple[str, ...] = ()) -> dict[str, Any
 
 
 def redact_run(run: Run) -> None:
-    """Removes a run's text in place. Ids, tags, scores and digests stay, so that it can still be compared with."""
+    """Remove a run's text in place. Ids, tags, scores and digests stay, so that it can still be compared with."""
     redacted = _redacted(run)
     for item in fields(run):
         setattr(run, item.name, getattr(redacted, item.name))
@@ -166,11 +167,11 @@ def _redacted(value: Any) -> Any:
         item.name: _redacted(getattr(value, item.name)) if item.name in public else _blank(item)
         for item in _text_fields(kind)
     }
-    return replace(value, **kept | _stand_ins(value))
+    return replace(value, **kept | _placeholders(value))
 
 
-def _stand_ins(part: object) -> dict[str, Any]:
-    """Placeholders for redacted fields where empty would mislead, by reading as no error or no check."""
+def _placeholders(part: object) -> dict[str, Any]:
+    """Return placeholders for the redacted fields that, if left empty, would read as no error or no check."""
     if isinstance(part, Answer):
         return {"error": None if part.error is None else REDACTED}
     if isinstance(part, Case):

@@ -63,7 +63,7 @@ KEY_SHAPES: Mapping[str, str] = {
     "a Slack token": rf"{_START}xox[abeprs]-\d[\w-]{{15,}}",
     "a Slack webhook": r"hooks\.slack\.com/services/(T\w+/B\w+/\w{20,})",
     "a Stripe key": rf"{_START}[rs]k_(?:live|test)_[A-Za-z0-9]{{20,}}",
-    "a JSON Web Token": rf"{_START}eyJ[\w-]{{8,}}+\.eyJ[\w-]{{8,}}+\.[\w-]{{8,}}",
+    "a JSON Web Token": rf"{_START}(?a:eyJ[\w-]{{8,}}+\.eyJ[\w-]{{8,}}+\.[\w-]{{8,}})",
     "a bearer token": r"Bearer (?=[\w+/=.-]{0,60}\d)([\w+/=.-]{15,}[\w=])",
     "a private key": r"-{5}BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-{5}(?=(?s:.){0,200}?[\w+/]{16})"
     r"(?:[\w+/=\s:,.\\]|-(?!-))*+(?:-{5}END[A-Z ]+-{5})?",
@@ -94,7 +94,7 @@ class Secrets:
             self.add_password(value)
 
     def add_password(self, value: str) -> None:
-        """Adds a value that, unlike a key, may be short."""
+        """Add a value that, unlike a key, may be short."""
         value = value.strip()
         is_word = value.isalpha() or value.isdigit()
         if len(value) < (_SHORTEST_WORD if is_word else _SHORTEST_PASSWORD) or value.lower() in _PLACEHOLDERS:
@@ -118,7 +118,7 @@ class Secrets:
                 self.add_password(unquote(in_url[1]))
 
     def add_env_files(self, folder: Path) -> None:
-        """Adds the secrets in the `.env` files that code in `folder` may load: its own, and its parents'."""
+        """Add the secrets in the `.env` files that code in `folder` may load: its own, and its parents'."""
         folder = folder.resolve()
         for place in (folder, *folder.parents):
             with suppress(OSError):  # what we cannot read, the user's code cannot either
@@ -127,9 +127,9 @@ class Secrets:
                         self.add_variables(env_assignments(file.read_text("utf-8-sig", "replace")))
 
     def add_fields(self, data: Any) -> Any:
-        """Adds each value that `data`, or a text in it, holds under a name such as `api_key`.
+        """Add each value that `data`, or a text in it, holds under a name such as `api_key`.
 
-        Returns `data` with those values masked in their fields, also the ones that are too short to mask elsewhere.
+        Return `data` with those values masked in their fields, also the ones that are too short to mask elsewhere.
         """
         if isinstance(data, str):
             return _FIELD_IN_TEXT.sub(self._hide_in_text, data)
@@ -140,7 +140,7 @@ class Secrets:
         return data
 
     def _add_field(self, name: object, value: object) -> bool:
-        """Adds the value, and returns True, if the field holds a secret."""
+        """Add the value, and return True, if the field holds a secret."""
         if type(value) not in (str, int) or not (field := _SECRET_FIELD.search(str(name))):
             return False
         text = re.sub("^(Bearer|Basic) ", "", str(value).strip())
@@ -157,7 +157,7 @@ class Secrets:
         return _with_mask(found, part) if self._add_field(found["name"], found[part]) else found[0]
 
     def mask(self, text: str) -> str:
-        """The text with each secret as ***. Call it before shortening a text, or half a secret survives."""
+        """Replace each secret in a text with ***. Call it before shortening a text, or half a secret survives."""
         for value in self._values:
             if value not in text:
                 continue
@@ -182,7 +182,7 @@ def _with_mask(found: re.Match[str], group: int | str) -> str:
 
 
 def env_assignments(text: str) -> dict[str, str]:
-    """The variables of a `.env` file."""
+    """Parse the text of a `.env` file into its variables."""
     return {
         name: re.sub(r"\\([n\\\"])", lambda escape: escape[1].replace("n", "\n"), double) or single or bare
         for name, double, single, bare in _ASSIGNMENT.findall(text)
@@ -190,7 +190,7 @@ def env_assignments(text: str) -> dict[str, str]:
 
 
 def _spellings(value: str) -> set[str]:
-    """The ways to write a value: as it is, in a URL, and in a JSON or Python string, also a nested one."""
+    """Return the ways to write a value: as it is, in a URL, and in a JSON or Python string, also a nested one."""
     escaped = {twice for once in _escapes(value) for twice in _escapes(once)}
     in_url = (encode(value, safe=kept, errors="replace") for encode in (quote, quote_plus) for kept in ("", "/"))
     return {*escaped, *in_url}

@@ -1,4 +1,4 @@
-"""What the workers that call one service share: a pace learnt from its refusals, and a watch for its outage."""
+"""The rate limiter and the outage detector, which all the workers that call one service share."""
 
 import threading
 import time
@@ -43,7 +43,7 @@ class Call:
     began: float
     subject: str | None = None  # what it asks about, such as a case's id
     failures: int = 0
-    passed_over: int = 0  # times in a row that it was throttled while other calls were served
+    refused_alone: int = 0  # times in a row that it was throttled while other calls were served
 
 
 class Limiter:
@@ -93,19 +93,19 @@ class Limiter:
                 self._unserved_rounds = 0
                 self._refused.clear()
 
-    def throttled(self, call: Call, after: float | None, complaint: str) -> bool:
+    def throttled(self, call: Call, after: float | None, message: str) -> bool:
         """End a refused attempt, and return whether to try it again. Raise RunAborted when waiting cannot help."""
         with self._lock:
             now = self.clock.now()
             self._in_flight -= 1
             self._accepted -= 1
             self._refusals.append(self._attempts)
-            call.passed_over = 0 if call in self._refused else call.passed_over + 1
+            call.refused_alone = 0 if call in self._refused else call.refused_alone + 1
             self._refused.add(call)
             if after is not None and after > LONGEST_WAIT:
-                raise RunAborted(f"{complaint}; it asks for a wait of {after:,.0f} s, so run again later")
+                raise RunAborted(f"{message}; it asks for a wait of {after:,.0f} s, so run again later")
             if self._paused_until is None:
-                if call.passed_over and self._is_scattered():
+                if call.refused_alone and self._is_scattered():
                     return True
                 self._unserved_rounds += 1
             pause = backoff(self._unserved_rounds - 1) if after is None else max(after, 0.02 * self._unserved_rounds)
@@ -113,7 +113,7 @@ class Limiter:
             if not self._should_give_up(now, has_retry_after=after is not None):
                 return True
             if self._served_at is None or len(self._refused) >= 3:
-                raise RunAborted(f"{complaint}; waiting has not helped, so check the account's rate limits")
+                raise RunAborted(f"{message}; waiting has not helped, so check the account's rate limits")
             self._unserved_rounds = 0
             return False
 
@@ -185,7 +185,7 @@ class OutageDetector:
             self._alive_at = self._clock.now()
             self._failed_calls.clear()
 
-    def failed(self, call: Call, complaint: str, *, connected: bool) -> bool:
+    def failed(self, call: Call, message: str, *, connected: bool) -> bool:
         """Note a failed attempt, and return whether the call may use its retries. Raise RunAborted in an outage."""
         with self._lock:
             is_repeat = call.subject and self._first_failures.setdefault(call.subject, call) is not call
@@ -204,8 +204,8 @@ class OutageDetector:
             if silence < self._grace or not (began_late or call.failures > 1 or never_answered):
                 return True
             if not connected:
-                raise RunAborted(f"{complaint}; check the address, and that the server is running")
+                raise RunAborted(f"{message}; check the address, and that the server is running")
             if failed >= self._enough or (failed >= _SEVERAL and is_long):
                 cure = "; if it is only slow to start, raise --timeout or --retries" if never_answered else ""
-                raise RunAborted(f"{complaint}; {failed} calls in a row failed, so the service seems to be down{cure}")
+                raise RunAborted(f"{message}; {failed} calls in a row failed, so the service seems to be down{cure}")
             return failed < _SEVERAL and not began_late

@@ -1,4 +1,4 @@
-"""What a call gives back, and what that says about making it again."""
+"""The outcome of an HTTP call, and the rule for whether and when to retry it."""
 
 import json
 import math
@@ -91,9 +91,9 @@ def retry_after(response: Response) -> float | None:
     value = response.headers.get("retry-after", "")
     if (seconds := _number(value)) is not None:
         return seconds
-    if (until := _moment(value)) is None:
+    if (until := _timestamp(value)) is None:
         return None
-    return max(0.0, until - (_moment(response.headers.get("date", "")) or time.time()))  # our clocks may differ
+    return max(0.0, until - (_timestamp(response.headers.get("date", "")) or time.time()))  # our clocks may differ
 
 
 def backoff(failures: int) -> float:
@@ -126,7 +126,7 @@ def _number(text: str) -> float | None:
     return max(0.0, number) if math.isfinite(number) else None
 
 
-def _moment(text: str) -> float | None:
+def _timestamp(text: str) -> float | None:
     from email.utils import mktime_tz, parsedate_tz
 
     try:

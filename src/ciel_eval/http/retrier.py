@@ -65,16 +65,16 @@ class Retrier:
         if self._limiter:
             self._limiter.leave(served=served)
 
-    def _wait_to_retry(self, call: Call, retry: Retry, complaint: str, allowed: int) -> bool:
+    def _wait_to_retry(self, call: Call, retry: Retry, message: str, allowed: int) -> bool:
         """Wait as long as a failed attempt calls for; return False if the call is to be given up."""
         if self._limiter and retry.throttled:
-            again = self._limiter.throttled(call, retry.after, complaint)
-            if again and call.passed_over:  # it may be this call alone that is refused, so it waits alone
-                self._clock.wait(max(retry.after or 0.0, backoff(call.passed_over - 2)), self._runtime.stop)
+            again = self._limiter.throttled(call, retry.after, message)
+            if again and call.refused_alone:  # it may be this call alone that is refused, so it waits alone
+                self._clock.wait(max(retry.after or 0.0, backoff(call.refused_alone - 2)), self._runtime.stop)
             return again
         self._leave(served=False)
         call.failures += 1
-        if self._limiter and not self._outage.failed(call, complaint, connected=retry.connected):
+        if self._limiter and not self._outage.failed(call, message, connected=retry.connected):
             return False
         seconds = backoff(call.failures) * random.uniform(0.75, 1) if retry.after is None else retry.after
         if call.failures > allowed or seconds > LONGEST_WAIT:

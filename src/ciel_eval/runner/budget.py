@@ -23,7 +23,7 @@ _MOST_UNPRICED = 3  # calls that --max-cost lets through before any has shown a 
 
 
 class BudgetSpent(RunAborted):
-    """Unlike other aborts, calls under way are paid for and worth waiting for."""
+    """A limit on calls or cost is reached. The calls under way are paid for, so the run waits for them."""
 
     may_quote = False
 
@@ -34,12 +34,12 @@ class _Ledger:
 
     known: float = 0.0  # USD
     unpriced: int = 0  # calls whose cost is unknown
-    dearest: float | None = None  # of the others
+    costliest: float | None = None  # of the others
 
     @property
     def charged(self) -> float:
-        """What counts towards --max-cost: a call of unknown cost is taken for the dearest so far."""
-        return self.known + self.unpriced * (self.dearest or 0)
+        """Return the amount that counts towards --max-cost, taking each unknown cost as the highest so far."""
+        return self.known + self.unpriced * (self.costliest or 0)
 
 
 class Budget:
@@ -52,7 +52,7 @@ class Budget:
         self._ledgers = {account: _Ledger() for account in _FIELDS}
 
     def admit(self, account: Account) -> None:
-        """Call before every paid call, and `settle` after it."""
+        """Count a paid call before it is made, or raise BudgetSpent. `settle` must follow it."""
         spend = self._spend
         with self._changed:
             if self._max_cost is not None:
@@ -75,18 +75,18 @@ class Budget:
             self._in_flight -= 1
             self._spend.requests += requests
             if known or not unpriced:
-                ledger.dearest = max(ledger.dearest or 0, known)
+                ledger.costliest = max(ledger.costliest or 0, known)
             self._add(account, known - counted, unpriced)
             self._changed.notify_all()
 
     def admit_request(self) -> None:
-        """Call before sending a request of the application's, so that the limit holds within an answer too."""
+        """Raise BudgetSpent if the application may send no more requests, so that --max-cost holds mid-answer."""
         with self._changed:
             if self._max_cost is not None:
                 self._require_some_left(self._max_cost)
 
     def count_request(self, request: ModelRequest, *, is_tied: bool) -> None:
-        """An unknown cost waits for the request's answer, if it is tied to one, since the application may state it."""
+        """Count a request of the application's. If it is tied to an answer, that may yet state an unknown cost."""
         with self._changed:
             self._spend.replayed += request.replayed
             if not request.replayed:
@@ -106,7 +106,7 @@ class Budget:
         setattr(spend, f"{cost}_at_least", getattr(spend, f"{cost}_at_least") + known)
 
     def _require_some_left(self, limit: float) -> float:
-        """Return what is spent."""
+        """Return the amount spent, or raise BudgetSpent if it has reached the limit."""
         if (spent := sum(ledger.charged for ledger in self._ledgers.values())) >= limit:
             raise BudgetSpent(f"the budget of {format_value('cost', limit)} is spent; raise --max-cost")
         return spent
@@ -114,21 +114,23 @@ class Budget:
     def _wait_until_affordable(self, limit: float, own: _Ledger) -> None:
         # A call's cost is known only afterwards. Near the limit calls go one at a time, so one call can cross it.
         while True:
-            if not own.dearest and own.unpriced >= _MOST_UNPRICED:
+            if not own.costliest and own.unpriced >= _MOST_UNPRICED:
                 why = (
                     f"the cost of {count(own.unpriced, 'call')} is unknown, and no other shows what they may have cost"
                 )
                 raise BudgetSpent(f"{why}, so --max-cost cannot be kept; use --price or --max-calls")
             spent = self._require_some_left(limit)
-            dearest = max(ledger.dearest or 0 for ledger in self._ledgers.values())
-            is_measured = own.dearest or (own.dearest == 0 and not own.unpriced)
-            if not self._in_flight or (is_measured and spent + (self._in_flight + 1) * dearest <= limit):
+            costliest = max(ledger.costliest or 0 for ledger in self._ledgers.values())
+            is_measured = own.costliest or (own.costliest == 0 and not own.unpriced)
+            if not self._in_flight or (is_measured and spent + (self._in_flight + 1) * costliest <= limit):
                 return
             self._changed.wait()
 
 
 @dataclass(frozen=True)
 class Metered:
+    """A provider whose calls are timed, priced and counted against the budget."""
+
     provider: Provider
     tariff: Tariff
     budget: Budget
@@ -163,10 +165,9 @@ class Metered:
     def _charge(self, reply: Reply, request: Request) -> tuple[float, int, float]:
         """Price the reply, and return `known`, `unpriced` and `counted` for `Budget.settle`."""
         cost = self.tariff.charge(reply, request.model)
-        if not reply.requests and cost is None:
-            return sum(step.cost or 0 for step in reply.steps), reply.failed_attempts + 1, 0.0
         if not reply.requests:
-            return cost or 0.0, reply.failed_attempts, 0.0
+            known = sum(step.cost or 0 for step in reply.steps) if cost is None else cost
+            return known, reply.failed_attempts + (cost is None), 0.0
         sent = [one.cost for one in reply.requests if not one.replayed]
         counted = sum(filter(None, sent))
         if None not in sent and not reports_more(reply):

@@ -24,6 +24,7 @@ from ciel_eval.core.run import USUAL_ERROR
 from ciel_eval.core.steps import Step, Usage, final_text, reports_failure, sent_together, settled, split_turns
 from ciel_eval.providers.mcp import Session
 from ciel_eval.runner.live_tools import LiveTools
+from ciel_eval.runner.variant import Render
 
 MOST_TOOL_ROUNDS = 25  # in one turn; a model that goes on calling tools would spend without end
 STOP = "###STOP###"
@@ -42,8 +43,6 @@ When the assistant has confirmed that your goal is met, or it clearly cannot be 
 else. If the assistant is waiting for your answer or your consent, give it, and do not stop yet."""
 _GREETING = "Hello! How can I help you?"
 
-Render = Callable[[Case], tuple[Message, ...]]
-
 
 @dataclass(frozen=True)
 class SimulatedUser:
@@ -52,7 +51,7 @@ class SimulatedUser:
     params: Mapping[str, Any]
 
     def next_words(self, goal: str, steps: Sequence[Step]) -> tuple[str, bool]:
-        """What the user says next, if anything, and whether it then leaves. It hears the agent, and sees no calls."""
+        """Return the user's next message, if any, and whether it then leaves. It is shown no tool calls."""
         messages = [Message("system", _USER_ROLE.format(goal=goal)), Message("user", _GREETING)]
         for said, *rest in split_turns(steps):  # the roles are swapped, as the model speaks for the user
             heard = "\n\n".join(step.text or "" for step in rest if step.kind == "assistant")
@@ -99,9 +98,10 @@ class Conversations:
         instructions: Mapping[str, str] | None = None,
         edit: Edit | None = None,
     ) -> Reply:
-        """`keep` gets the conversation after each turn, and `begun` is what it got in a run that is being resumed.
+        """Play the case to its end, and return it as one reply. A failure part-way raises UnusableReply.
 
-        `edit` changes what an MCP server says. A failure part-way raises UnusableReply, which holds the steps so far.
+        `keep` gets the conversation after each turn, and `begun` is what it last got in a run that is being resumed.
+        `edit` changes what an MCP server says.
         """
         request = Request(render(case), model, params, case, session_id=f"{self.ids.getrandbits(128):032x}")
         request.instructions = instructions or {}
@@ -134,12 +134,12 @@ class Conversations:
             raise UnusableReply(str(failure), self._with_outcomes(talk.reply()), failure.kind) from None
 
     def _with_outcomes(self, reply: Reply) -> Reply:
-        """Reads each call's result for a failure, so that checks and reports need only read its outcome."""
+        """Mark each call as done or failed by its result, so that checks and reports need only read its outcome."""
         reply.steps = tuple(settled(step, self._is_failure) for step in reply.steps)
         return reply
 
     def _is_failure(self, result: str) -> bool:
-        """The user's pattern replaces the usual one for a result in words. An empty one turns all reading off."""
+        """Return True if a tool's result reports an error. With an empty --tool-error, none does."""
         if self.tool_error == USUAL_ERROR:
             return reports_failure(result)
         if not self.tool_error:
@@ -177,7 +177,7 @@ class _Conversation:
             if leaves and not words:
                 break
             earlier = tuple(message for message in self.history if message.role != "system") or case.turns
-            self._hear(words)
+            self._add_user_message(words)
             self.steps.append(Step("user", words))
             # The agent is told nothing of the turns to come, nor of the user's goal.
             this_turn = replace(case, query=words, turns=earlier, dialogue=(DialogueTurn(words),), simulate=None)
@@ -189,7 +189,7 @@ class _Conversation:
         return self.reply()
 
     def _after_last_words(self) -> Reply:
-        """Last words are mostly thanks, so unless the agent acts on them, its last two replies are the answer."""
+        """Join the agent's last two replies unless it acted on the user's last words, which are mostly thanks."""
         reply = self.reply()
         before, last = reply.turns()[-2:]
         if not last.tool_calls:
@@ -198,7 +198,7 @@ class _Conversation:
 
     def resume(self, begun: Reply) -> None:
         for said, *rest in split_turns(begun.steps):
-            self._hear(said.text or "")
+            self._add_user_message(said.text or "")
             self.history += _messages_of(rest)
         self.steps, self.replies = list(begun.steps), [begun]
 
@@ -211,12 +211,12 @@ class _Conversation:
         self._check_stop()
         return self.rules.user.next_words(self.case.simulate.goal, self.steps)
 
-    def _hear(self, words: str) -> None:
-        """The prompt is filled with the user's first words. Later ones are sent as they are."""
+    def _add_user_message(self, words: str) -> None:
+        """Add the user's words to the history: the first through the prompt template, later ones as they are."""
         self.history += [Message("user", words)] if self.history else self.render(replace(self.case, query=words))
 
     def _answer(self, case: Case, is_last: bool) -> None:
-        """The agent's side of one turn. A target runs its own tools; a model's get the case's or a server's."""
+        """Play the agent's side of a turn. A target runs its own tools; the case or a server answers a model's."""
         params = self.first.params
         for _ in range(MOST_TOOL_ROUNDS):
             self._check_stop()
@@ -248,7 +248,7 @@ class _Conversation:
         raise CallFailed(f"the model was still calling tools after {MOST_TOOL_ROUNDS} rounds", "case")
 
     def _with_results(self, reply: Reply) -> tuple[Step, ...]:
-        """The calls that wait for us. A tool that the vendor runs itself has already answered."""
+        """Return the calls that wait for a result, each with the one that the case's `tool_results` has for it."""
         results = self.case.tool_results
         waiting = reply.tool_calls if not isinstance(reply, ModelReply) else reply.waiting
         texts = {call.name: _as_text(results[call.name]) for call in waiting if call.name in results}
@@ -265,7 +265,7 @@ class _Conversation:
         return tuple(self.steps[start:])
 
     def record(self, reply: Reply, steps: Sequence[Step]) -> Sequence[Step]:
-        """Adds one call's reply to the conversation: what it used, the tools that its vendor ran, and `steps`."""
+        """Add one call's reply to the conversation: what it used, the tools that its vendor ran, and `steps`."""
         self.replies.append(reply)
         if self.rules.traits.can.resend:
             self.steps.append(Step("model", name=self.first.model, usage=reply.usage, cost=reply.cost))
@@ -276,7 +276,7 @@ class _Conversation:
         return steps
 
     def reply(self) -> Reply:
-        """The conversation as one answer. Its time and cost are the agent's alone."""
+        """Return the conversation as one reply. Its time and cost are the agent's alone."""
         replies = self.replies or [Reply()]
         usages = [reply.usage for reply in replies]
         # The last turn's passages come first, so that their ranks are the ones that retrieval gave them.
@@ -305,7 +305,7 @@ class _Conversation:
 
 
 def _not_offered(reply: Reply, params: Mapping[str, Any]) -> str | None:
-    """The error for a call of a tool that the model was not offered, as when its prompt still names a removed one."""
+    """Return an error if the model called a tool that it was not offered, as when its prompt names a removed one."""
     offered = with_named_tools(params).get("tools")
     if not (isinstance(reply, ModelReply) and isinstance(offered, Mapping)):
         return None
@@ -314,14 +314,14 @@ def _not_offered(reply: Reply, params: Mapping[str, Any]) -> str | None:
 
 
 def _own_steps(reply: Reply) -> list[Step]:
-    """A target's steps of this turn, though it may return its whole history."""
+    """Return the steps of a target's last turn, since it may report its whole history."""
     turns = split_turns(reply.all_steps)
     steps = [step for step in (turns[-1] if turns else ()) if step.kind != "user"]
     return steps if final_text(steps) == reply.text else [*steps, Step("assistant", reply.text)]
 
 
 def _messages_of(steps: Sequence[Step]) -> list[Message]:
-    """What the agent did in a turn, as history for the next, less a delegate's calls and those with no result."""
+    """Turn the agent's steps into history for its next turn, without a delegate's calls or those with no result."""
     messages: list[Message] = []
     for step in steps:
         if step.kind == "assistant":

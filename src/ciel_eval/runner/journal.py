@@ -30,7 +30,7 @@ def journal_path(out: Path) -> Path:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Keeps a second run from the journal."""
+    """Lock the journal for this run. Raise JournalError if another run holds it."""
     with ExitStack() as stack:
         try:
             stack.enter_context(exclusive(path, wait=False))
@@ -103,7 +103,7 @@ class Journal:
         self._write("" if append else encode({"journal": 2, **self._version}))
 
     def _line(self, key: str, answer: Answer) -> tuple[object, ...]:
-        """For a conversation that goes on, only its new steps and calls, and how many of each came before them."""
+        """Make an answer's line. An unfinished dialogue's holds its new steps and calls, and counts the earlier."""
         if self._redact or answer.error_kind == "skipped":  # a target's conversation is resumed from its start
             answer = replace(answer, reply=replace(answer.reply, requests=()))
         before, reply = self._unfinished.pop(key, None), answer.reply
@@ -111,12 +111,12 @@ class Journal:
             return key, dump_answer(answer)
         self._unfinished[key] = reply
         # Only a target retrieves passages, and its conversation starts afresh.
-        news = replace(reply, context=None, context_ids=None)
+        added = replace(reply, context=None, context_ids=None)
         steps, calls = (len(before.steps), len(before.tool_calls)) if before else (0, 0)
         if not (before and reply.steps[:steps] == before.steps):
-            return key, dump_answer(replace(answer, reply=news))
-        news.steps, news.tool_calls = reply.steps[steps:], reply.tool_calls[calls:]
-        return key, dump_answer(replace(answer, reply=news)), steps, calls
+            return key, dump_answer(replace(answer, reply=added))
+        added.steps, added.tool_calls = reply.steps[steps:], reply.tool_calls[calls:]
+        return key, dump_answer(replace(answer, reply=added)), steps, calls
 
     def _write(self, line: str) -> None:
         os.write(self._descriptor, f"{line}\n".encode(errors="replace"))

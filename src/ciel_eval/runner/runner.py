@@ -53,10 +53,8 @@ class Runner:
     _providers: dict[Role, Conversations | CielEvalError] = field(default_factory=dict)
 
     def run(self, tasks: Sequence[Task], doing: str) -> list[Answer]:
-        """An answer for each task, in order. After an abort the rest come back as skipped."""
+        """Return an answer for each task, in order. After an abort the rest come back as skipped."""
         self._stopped()
-        if not tasks:
-            return []
         for task in tasks:
             if task.variant and not task.given and task.variant.role not in self._providers:
                 self._connect(task.variant)
@@ -95,10 +93,10 @@ class Runner:
             return kept
         if self.aborted:
             return None
-        if task.given and task.old_reply:
-            return self._compare(task, task.given.reply, task.old_reply)
         given = kept if kept and kept.error_kind == "check" and not kept.masked else task.given
         try:
+            if task.given and task.old_reply:
+                return self._compare(task, task.given.reply, task.old_reply)
             answer = self._grade(task.case, given) if given else self._grade_new(task, self._ask(task))
         except CallFailed as failure:
             reply = failure.reply if isinstance(failure, UnusableReply) else Reply()
@@ -157,14 +155,10 @@ class Runner:
             return replace(task.replay.answer, reply=answer.reply, preferences=())  # a judge costs money, and varies
         return with_hidden_outage(self._grade(task.case, answer))
 
-    def _compare(self, task: Task, reply: Reply, old: Reply) -> Answer | None:
+    def _compare(self, task: Task, reply: Reply, old: Reply) -> Answer:
         """Have the judge choose between two replies. The answer that comes back holds only the preferences."""
         judge = GradingMeter(self.judge, None) if self.judge else None
-        try:
-            answer = Answer(Reply(), Grade(True), preferences=self.grader.compare(task.case, reply, old, judge))
-        except RunAborted as cause:
-            self._abort(cause)
-            return None
+        answer = Answer(Reply(), Grade(True), preferences=self.grader.compare(task.case, reply, old, judge))
         if all(one.outcome != "error" for one in answer.preferences):
             self._keep(task.key, answer)
         return answer

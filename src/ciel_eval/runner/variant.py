@@ -35,22 +35,22 @@ class Role:
 
     @property
     def is_local(self) -> bool:
-        """Whether it is the user's own code, or has its tools from such code, run on this machine."""
+        """Return True if the role, or its tools, are the user's own code running on this machine."""
         return bool(self.traits.function or self.command or self.provider or (self.server and self.server.serve))
 
     @property
     def command(self) -> tuple[str, ...]:
-        """The program that answers or that has its tools, and the arguments."""
+        """Return the command line of the program that answers, or that serves the tools."""
         return self.server.command if self.server else self.traits.command
 
     @property
     def is_started_by_us(self) -> bool:
-        """Whether it runs in a process whose environment we choose."""
+        """Return True if the role runs in a process whose environment we choose."""
         return bool(self.traits.function or self.traits.command or self.spec.serve)
 
     @property
     def label(self) -> str:
-        """A name that changes when the role would be played differently."""
+        """Return a name that changes with the provider, the model, its address or its parameters."""
         name = "/".join(filter(None, (self.spec.name, self.spec.model or self.traits.endpoint)))
         if self.spec.model and self.traits.endpoint and not self.traits.vendor:  # any server can claim any model's name
             name += f" at {self.traits.endpoint}"
@@ -75,7 +75,7 @@ class Variant:
         return Request(self.messages(case), self.model, self.params, case, instructions=self.instructions)
 
     def edited(self, messages: Render, setup: Setup) -> "Variant":
-        """Send these messages, with the model, parameters and instructions of `setup`, to the same address."""
+        """Return a variant of the same role with these messages, and the model, params and instructions of `setup`."""
         return replace(
             self, messages=messages, model=setup.model, params=setup.params, instructions=setup.instructions, old=True
         )

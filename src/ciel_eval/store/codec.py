@@ -5,12 +5,9 @@ The core dataclasses are the one declaration: a field with a default is stored u
 """
 
 import json
-from collections.abc import Callable, Iterator
 from dataclasses import MISSING, Field, fields
 from datetime import UTC, datetime
 from functools import cache
-from itertools import compress, count
-from operator import attrgetter, ne
 from typing import Any
 
 from ciel_eval.core.answer import Answer, CaseResult, Grade
@@ -49,7 +46,7 @@ _ALWAYS_WRITTEN = frozenset({"expected", "metadata", "response", "scores", "erro
 
 @cache
 def stored_fields(kind: type) -> dict[str, Field[Any]]:
-    """The fields that are stored under their own key, by that key."""
+    """Map each key of a dataclass's JSON object to the field that it holds."""
     return {
         RENAMED.get((kind, item.name), item.name): item
         for item in fields(kind)
@@ -58,12 +55,15 @@ def stored_fields(kind: type) -> dict[str, Field[Any]]:
 
 
 def dump_answer(answer: Answer, texts: Texts | None = None) -> dict[str, Any]:
-    """An answer as one flat object, for `encode` to write."""
-    return _add_answer({}, answer, texts)
+    """Lay an answer out as one flat object, for `encode` to write."""
+    entry = _dump(Reply, answer.reply) | _dump(Grade, answer.grade) | _dump(Answer, answer)
+    if answer.reply.requests:
+        entry["requests"] = pack(answer.reply.requests, texts)
+    return entry
 
 
 def dump_result(result: CaseResult, texts: Texts | None = None) -> dict[str, Any]:
-    entry = _add_answer(_add_case({}, result.case), result.answer, texts)
+    entry = _dump(Case, result.case) | dump_answer(result.answer, texts)
     if len(result.answers) > 1:
         entry["repeats"] = [dump_answer(answer, texts) for answer in result.answers[1:]]
     for name in OTHER_ANSWERS:
@@ -71,11 +71,11 @@ def dump_result(result: CaseResult, texts: Texts | None = None) -> dict[str, Any
             entry[name] = [dump_answer(answer, texts) for answer in answers]
     if result.before:
         entry["before"] = dump_answer(result.before, texts)
-    return _add_result(entry, result)
+    return entry | _dump(CaseResult, result)
 
 
 def dump_header(run: Run, kpis: dict[str, Any]) -> dict[str, Any]:
-    """The top-level keys of a results file, apart from its cases and a shard's baseline."""
+    """Return the top-level keys of a results file, apart from its cases and a shard's baseline."""
     verdict = run.verdict
     return {
         "format": FORMAT,
@@ -93,39 +93,23 @@ def dump_header(run: Run, kpis: dict[str, Any]) -> dict[str, Any]:
 def _as_object(value: Any) -> dict[str, Any]:
     kind: type = type(value)
     if kind is Usage:
-        return _add_usage({}, value)
+        return _dump(Usage, value)
     return {key: getattr(value, item.name) for key, item in stored_fields(kind).items()}
 
 
 encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, default=_as_object).encode
 
 
-def _defaults(kind: type) -> Iterator[tuple[str, str, object]]:
+def _dump(kind: type, part: object) -> dict[str, Any]:
+    """Return the stored fields of a dataclass, leaving out those that hold their default."""
+    return {key: value for key, name, default in _defaults(kind) if (value := getattr(part, name)) != default}
+
+
+@cache
+def _defaults(kind: type) -> list[tuple[str, str, object]]:
+    """List each stored field's key, its name, and the value for which it is left out."""
+    defaults = []
     for key, item in stored_fields(kind).items():
         default = item.default if item.default_factory is MISSING else item.default_factory()
-        yield key, item.name, MISSING if key in _ALWAYS_WRITTEN else default
-
-
-def _adder(kind: type) -> Callable[[dict[str, Any], Any], dict[str, Any]]:
-    """Makes a function that adds a dataclass's fields to an entry, leaving out those that hold their default."""
-    keys, names, defaults = zip(*_defaults(kind), strict=True)
-    values_of = attrgetter(*names)
-
-    def add(entry: dict[str, Any], part: Any) -> dict[str, Any]:
-        values = values_of(part)
-        for index in compress(count(), map(ne, values, defaults)):  # most fields hold their default
-            entry[keys[index]] = values[index]
-        return entry
-
-    return add
-
-
-_add_case, _add_reply, _add_grade, _add_outcome, _add_result = map(_adder, RESULT_PARTS)
-_add_usage = _adder(Usage)
-
-
-def _add_answer(entry: dict[str, Any], answer: Answer, texts: Texts | None) -> dict[str, Any]:
-    _add_outcome(_add_grade(_add_reply(entry, answer.reply), answer.grade), answer)
-    if answer.reply.requests:
-        entry["requests"] = pack(answer.reply.requests, texts)
-    return entry
+        defaults.append((key, item.name, MISSING if key in _ALWAYS_WRITTEN else default))
+    return defaults

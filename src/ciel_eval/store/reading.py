@@ -41,7 +41,7 @@ Part = TypeVar("Part")
 
 
 def _model(name: str, doc: str, parts: tuple[type, ...], **differences: Any) -> Any:
-    """A pydantic model with the stored fields of all the dataclasses in `parts`."""
+    """Make a pydantic model with the stored fields of all the dataclasses in `parts`."""
     declared: dict[str, Any] = {}
     for part in parts:
         for key, item in stored_fields(part).items():
@@ -125,7 +125,7 @@ def parse_results(text: str | bytes, source: str) -> Run:
 
 
 def load_answer(entry: Any) -> Answer:
-    """Reads an answer that `dump_answer` wrote. Raises ValueError for anything else."""
+    """Read an answer that `dump_answer` wrote. Raise ValueError for anything else."""
     try:
         return _to_answer(StoredAnswer.model_validate(entry), ())
     except IndexError:
@@ -168,7 +168,7 @@ def _to_run(document: Any, source: str) -> Run:
         problem = error.errors(include_input=False)[0]
         place = (place + ".".join(map(str, problem["loc"]))).rstrip(".")
         raise UsageError(f"{source}: {place} is damaged ({problem['msg'].lower()}); {_CURE}") from None
-    _settle_ids(entries, source)
+    _assign_ids(entries, source)
     run = _build(Run, header, results=entries, started_at=header.started_at.timestamp() if header.started_at else 0.0)
     run.requests = requests
     run.id = run.id or digest([(result.case.query, result.answer.reply.text) for result in entries])
@@ -209,8 +209,8 @@ def _to_result(stored: Any, texts: Sequence[str]) -> CaseResult:
     )
 
 
-def _settle_ids(results: list[CaseResult], source: str) -> None:
-    """Refuses a repeated id, and makes one from the query where there is none, as in a ciel.eval file."""
+def _assign_ids(results: list[CaseResult], source: str) -> None:
+    """Refuse a repeated id, and make one from the query where there is none, as in a ciel.eval file."""
     seen: Counter[str] = Counter()
     for result in results:
         key = result.case.id or digest(result.case.query)

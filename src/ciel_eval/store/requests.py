@@ -35,7 +35,7 @@ def pack(requests: Sequence[ModelRequest], texts: Texts | None) -> list[dict[str
 
 
 def unpack(entries: Sequence[Any], texts: Sequence[str]) -> tuple[ModelRequest, ...]:
-    """Read entries that have been validated. Raises IndexError for one that names what is not there."""
+    """Read the validated entries that `pack` wrote. Raise IndexError if one names a missing text or request."""
 
     def text_of(stored: str | int) -> str:
         return stored if isinstance(stored, str) else texts[stored]
@@ -50,6 +50,6 @@ def unpack(entries: Sequence[Any], texts: Sequence[str]) -> tuple[ModelRequest, 
 
 
 def _shared_beyond(least: int, one: Sequence[str], other: Sequence[str]) -> int:
-    """Count by how many pieces the beginning that both have is longer than `least`."""
+    """Return the length of the common prefix minus `least`, or 0 if it is no longer than that."""
     lengths = range(least + 1, min(len(one), len(other)) + 1)
     return bisect_left(lengths, True, key=lambda length: one[:length] != other[:length])

@@ -34,7 +34,7 @@ def kpis(run: Run) -> dict[str, Any]:
 
 
 def _chunks(run: Run) -> Iterator[str]:
-    """A line for each top-level key and for each case, so that a file kept in git has a readable diff."""
+    """Yield the file with a line for each top-level key and each case, so that its diff in git is readable."""
     yield "{\n"
     for key, value in dump_header(run, kpis(run)).items():
         yield f' "{key}": {encode(value)},\n'

@@ -1,7 +1,6 @@
 """Runs ciel-eval, a bare loop and two peers side by side, and prints the tables of docs/measurements.md."""
 
 import argparse
-import json
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
@@ -45,11 +44,11 @@ def run_once(contender: Contender, work: Work) -> Figures:
 
 
 def run_with_baseline(tools: Path, cases: int) -> Figures:
-    command, flags = tools / "ciel-eval/bin/ciel-eval", ["--dataset", "cases.jsonl", "--model", "mock/echo"]
+    command, flags = tools / "ciel-eval/bin/ciel-eval", ["--dataset", "cases.jsonl", "--check", "not-contains:x"]
+    flags += ["--model", "mock/echo"]
     with TemporaryDirectory() as name:
         folder = Path(name)
-        with (folder / "cases.jsonl").open("w") as lines:
-            lines.writelines(json.dumps({"query": f"Say {n}", "expected": f"Say {n}"}) + "\n" for n in range(cases))
+        write_suite(folder, cases)
         measure([command, "run", *flags], folder)
         (folder / "results.json").rename(folder / "base.json")
         return asdict(

@@ -20,13 +20,13 @@ _CHAT_CURE = 'put quotes around each text, as in content: "{{ question }}"'
 
 
 def value_at_path(data: Any, path: str) -> Any:
-    """The value at a path as users write it, such as `$.choices[0].text`. Raises KeyError where there is none."""
+    """Return the value at a path as users write it, such as `$.choices[0].text`. Raise KeyError where there is none."""
     steps = re.sub(r"\[(\d+)\]", r".\1", path.strip().removeprefix("$")).lstrip(".")
     return value_at(data, steps) if steps else data
 
 
 def value_at(values: Mapping[str, Any], path: str) -> Any:
-    """Follows `a.b.0` through mappings and lists, and nothing else; a key may itself hold dots. Raises KeyError."""
+    """Follow `a.b.0` through mappings and lists, and nothing else; a key may itself hold dots. Raise KeyError."""
     value: Any = values
     steps = path.split(".")
     while steps:
@@ -41,14 +41,14 @@ def value_at(values: Mapping[str, Any], path: str) -> Any:
 
 
 def as_text(value: object) -> str:
-    """Text as it is, nothing for null, and JSON for the rest."""
+    """Return text as it is, nothing for null, and JSON for any other value."""
     if isinstance(value, str):
         return str(value)
     return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def template_values(case: Case) -> dict[str, Any]:
-    """Everything a template can name. A row of variables with no query has no `input` of its own."""
+    """Return everything a template can name. A row of variables with no query has no `input` of its own."""
     values = case.variables
     if case.query or not (case.vars or case.context):
         values = {**dict.fromkeys(_QUERY_NAMES, case.query), **values, "input": case.query}
@@ -58,7 +58,7 @@ def template_values(case: Case) -> dict[str, Any]:
 
 
 def require_query(text: str, names: Collection[str], source: str) -> None:
-    """Refuses a template that would never send the query, having a literal such as `{question}` in its place."""
+    """Refuse a template that would never send the query, having a literal such as `{question}` in its place."""
     if not any(name in names for name in _QUERY_NAMES) and (literal := _MEANT_AS_QUERY.search(text)):
         raise UsageError(f"{source}: {one_line(literal[0])} is plain text, so the query is never sent; write {{input}}")
 
@@ -125,7 +125,7 @@ class Prompt:
 
     @property
     def text(self) -> str:
-        """What the prompt says, without the JSON or YAML that may list its messages."""
+        """Return what the prompt says, without the JSON or YAML that may list its messages."""
         return "\n".join(template.text for _, template in self._prompt)
 
     def rewritten(self, rewrite: Callable[[str], str]) -> "Prompt":
@@ -155,7 +155,7 @@ class Prompt:
 
 
 def _chat(text: str, source: str) -> list[Message] | None:
-    """The messages of a prompt that lists them in JSON or YAML; None for any other prompt.
+    """Return the messages of a prompt that lists them in JSON or YAML; None for any other prompt.
 
     The list is read before anything is filled in, so no value of a case can add a message or break the syntax.
     """
@@ -176,9 +176,9 @@ def _chat(text: str, source: str) -> list[Message] | None:
         place = f"{source}:{mark.line + 1}" if mark else source
         raise UsageError(f"{place}: the messages are not valid JSON or YAML; {_CHAT_CURE}") from None
     items = document.get("messages") if isinstance(document, dict) else document
-    spelt_out = list(map(_spelt_out, items)) if isinstance(items, list) else []
-    if all(_is_message(item) and (is_data or isinstance(item["content"], str)) for item in spelt_out):
-        items = spelt_out
+    mappings = list(map(_as_mapping, items)) if isinstance(items, list) else []
+    if all(_is_message(item) and (is_data or isinstance(item["content"], str)) for item in mappings):
+        items = mappings
     if not (isinstance(items, list) and any(map(_is_message, items))):
         return None
     if isinstance(document, dict) and (others := [key for key in document if key != "messages"]):
@@ -196,8 +196,8 @@ def _json_lines(text: str) -> list[object] | None:
         return None
 
 
-def _spelt_out(item: object) -> Any:
-    """LangChain writes a message as `[human, TEXT]`, and others as `user: TEXT`."""
+def _as_mapping(item: object) -> Any:
+    """Turn LangChain's `[human, TEXT]`, or `user: TEXT`, into a mapping of role and content."""
     pair = next(iter(item.items())) if isinstance(item, dict) and len(item) == 1 else item
     if isinstance(pair, list | tuple) and len(pair) == 2 and str(pair[0]).lower() in ROLES:
         return {"role": pair[0], "content": pair[1]}
@@ -214,11 +214,8 @@ def _chat_message(item: object, place: str) -> Message:
     if others := item.keys() - {"role", "content"}:
         raise UsageError(f"{place} has '{one_line(min(others), 40)}', which cannot be sent; keep 'role' and 'content'")
     content = item.get("content")
-    parts = (
-        [part.get("text") if isinstance(part, dict) else part for part in content]
-        if isinstance(content, list)
-        else [content]
-    )
+    parts = content if isinstance(content, list) else [{"text": content}]
+    parts = [part.get("text") if isinstance(part, dict) else part for part in parts]
     if not all(isinstance(part, str) for part in parts):
         raise UsageError(f"{place} has a 'content' that is not text; {_CHAT_CURE}")
     return Message(role, "\n".join(map(str, parts)).rstrip("\n"))

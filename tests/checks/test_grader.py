@@ -37,6 +37,14 @@ def test_gold_overrides_expected():
     assert passes(case("long name", gold="name"), "name")
 
 
+def test_a_cases_checks_add_to_the_suites_and_replace_the_default():
+    own = case("Lima", checks=["contains:Peru"])
+    assert passes(own, "Peru")
+    assert not passes(own, "Peru", ["contains"])
+    assert not passes(own, "Lima", ["contains"])
+    assert passes(own, "Lima, Peru", ["contains"])
+
+
 def test_the_six_come_first_in_upstreams_order_and_an_error_scores_zero_on_each():
     full = case("4", context="It is 4.")
     made = grader(["number", "contains:x", "not-regex:a", "latency:5", {"name": "json", "metric": "parses"}], [full])
@@ -118,7 +126,7 @@ def test_a_suite_that_checks_nothing_is_refused_unless_allowed():
         ("length", None, "'min' or a 'max'"),
         ("latency:2s", None, "must be a number"),
         ("format:xml", None, "one_of"),
-        ("rubric: ", None, "what a good answer does"),
+        ("rubric: ", None, "must not be empty"),
         ("python:absent.py:check", None, "does not exist"),
     ],
 )
@@ -189,7 +197,7 @@ def finished(checks, *answers, expected="valid", own=()):
 def test_a_pass_that_rests_on_a_match_inside_a_word_gets_a_warning():
     for run in (
         finished(["contains"], "valid", "invalid"),
-        finished([], "no", "invalid", expected=None, own=["contains_any:valid,x"]),
+        finished([], "no", "invalid", own=["contains_any:valid,x"]),
     ):
         (warning,) = suggestions(run)
         assert "(c1)" in warning
@@ -216,6 +224,22 @@ def test_contains_is_suggested_when_most_exact_failures_hold_the_reference():
         "2 of 3 failures of exact_match contain the reference; try --check contains_word"
     ]
     assert suggested("Lima.", "Quito", "Bogotá") == []
+    assert suggested("Lima.", checks=["json"]) == []
+
+
+@pytest.mark.parametrize(
+    ("checks", "warns"),
+    [
+        (["not-contains:sorry"], True),
+        (["latency:1000", "json"], True),
+        (["not-contains:sorry", "contains"], False),
+        (["judged_correctness", "json"], False),
+        ([], False),
+    ],
+)
+def test_a_reference_that_no_check_reads_gets_a_warning(checks, warns):
+    warnings = grader(checks, [case("Paris")], judge_sample=0).warnings
+    assert any("No check reads the reference of 1 case" in warning for warning in warnings) == warns
 
 
 def test_contains_with_a_list_must_say_whether_one_or_all_are_meant():

@@ -94,8 +94,7 @@ def test_checks_that_are_written_twice_are_refused(tmp_path):
     ],
 )
 def test_pydantic_evals_evaluators_are_checks_in_a_case_or_beside_the_cases(tmp_path, evaluator, right, wrong):
-    record, evaluators = {"inputs": "q"}, [{"IsInstance": "str"}, evaluator]
-    record |= {"expected_output": "Paris"} if evaluator == "EqualsExpected" else {}
+    record, evaluators = {"inputs": "q", "expected_output": "Paris"}, [{"IsInstance": "str"}, evaluator]
     for document in ([{**record, "evaluators": evaluators}], {"cases": [record], "evaluators": evaluators}):
         [case] = load(tmp_path, "a.json", document)
         assert (len(case.checks), failed(case, right), len(failed(case, wrong))) == (1, [], 1)

@@ -18,7 +18,7 @@ class Confusion:
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[bool, bool]]) -> "Confusion":
-        """Each pair is whether the answer is labelled good, and whether it passed."""
+        """Count pairs of (labelled good, passed)."""
         tally = Counter(pairs)
         return cls(tally[True, True], tally[True, False], tally[False, True], tally[False, False])
 
@@ -32,7 +32,7 @@ class Confusion:
 
     @property
     def kappa(self) -> float | None:
-        """Cohen's: 1 is full agreement and 0 is chance. None when labels and verdicts are all the same."""
+        """Return Cohen's kappa: 1 is full agreement and 0 is chance. None if labels and verdicts never vary."""
         good, passed = self.good_passed + self.good_failed, self.good_passed + self.bad_passed
         by_chance = good * passed + (self.total - good) * (self.total - passed)
         room = self.total**2 - by_chance
@@ -47,13 +47,13 @@ class PairAgreement:
     right: tuple[int, int]  # with the first answer shown first, and with it shown second
     right_in_both: int
     wrong_in_both: int  # the same wrong winner twice, which the gate would count
-    swayed: int  # the verdict changed with the order
+    order_dependent: int  # the verdict changed with the order
     decided: int  # won by the same answer in both orders, where one is longer
     won_by_longer: int
 
     @classmethod
     def of(cls, judged: Sequence[tuple[Winner, Preference]]) -> "PairAgreement":
-        """Each item is the labelled winner and the judge's preference. The first answer stands for the old one."""
+        """Count pairs of (labelled winner, judge's preference). The first answer stands for the old one."""
         first, second = (sum(one.orders[order] == label for label, one in judged) for order in (0, 1))
         decided = [(label, one) for label, one in judged if one.outcome in ("win", "loss")]
         return cls(
@@ -61,14 +61,14 @@ class PairAgreement:
             right=(first, second),
             right_in_both=sum(set(one.orders) == {label} for label, one in judged),
             wrong_in_both=sum(one.orders[0] != label for label, one in decided),
-            swayed=sum(one.orders[0] != one.orders[1] for _, one in judged),
+            order_dependent=sum(one.orders[0] != one.orders[1] for _, one in judged),
             decided=sum(one.longer is not None for _, one in decided),
             won_by_longer=sum(one.longer == one.orders[0] for _, one in decided),
         )
 
 
 def best_threshold(scored: Sequence[tuple[float, bool]]) -> tuple[float, Confusion] | None:
-    """The threshold with the highest kappa, given each score and its label. None if all scores are equal."""
+    """Return the threshold with the highest kappa for (score, label) pairs, or None if all scores are equal."""
     good = sum(is_good for _, is_good in scored)
     failed = Counter[bool]()
     cuts, below = [], None
@@ -86,6 +86,6 @@ def best_threshold(scored: Sequence[tuple[float, bool]]) -> tuple[float, Confusi
 
 
 def _shortest_between(below: float, above: float) -> float:
-    """A number that is easy to type, fails `below` and passes `above`."""
+    """Return a number that is easy to type, fails `below` and passes `above`."""
     candidates: Iterable[float] = (math.floor(round(above * 10**digits, 6)) / 10**digits for digits in count(1))
     return next(candidate for candidate in candidates if candidate > below)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 def pair_up(fitting: Sequence[Sequence[int]]) -> dict[int, int]:
-    """A largest matching, as {call: expected call}, given the calls that fit each expected one.
+    """Return a largest matching, as {call: expected call}, given the calls that fit each expected one.
 
     Taking the first fit is not enough: a loose expectation could take the only call that a strict one accepts.
     """

@@ -44,7 +44,7 @@ class Breakdown:
         }
 
     def of(self, check: Check, case: Case, result: CheckResult) -> Iterator[tuple[str, float]]:
-        """The names and values of a result's scores. A part that could not be looked at, as in bad JSON, scores 0."""
+        """Yield the name and value of each extra score. A part that could not be read, as in bad JSON, scores 0."""
         if check.function_score:
             yield self._function_score(check), result.score or 0.0
         for part in check.part_names(case.references) if self._parts.get(check) else ():
@@ -52,12 +52,12 @@ class Breakdown:
                 yield f"{check.score}.{part}", result.parts.get(part, 0.0)
 
     def unscored_fields(self, check: Check, case: Case) -> Collection[str]:
-        """The JSON fields that the check compares in this case, and that have no `json_fields.PATH` score."""
+        """Return the JSON fields that the check compares in this case, and that have no `json_fields.PATH` score."""
         scored = self._parts.get(check, ()) if check.score == check.spec.name else ()
         return [field for field in check.field_names(case.references) if field not in scored]
 
     def label(self, case: Case, given: str | None) -> tuple[str, str | None] | None:
-        """The case's class and the answer's; None for a case that is not classified."""
+        """Return the case's class and the answer's; None for a case that is not classified."""
         wanted = self.labels.read(accepted[0]) if self._classifying and (accepted := self._classes_of(case)) else None
         return None if wanted is None else (wanted, given)
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from ciel_eval.checks.check import Amount, CheckResult, Unreadable, check, read_text
-from ciel_eval.checks.structured import differences, read_object
+from ciel_eval.checks.comparison import differences
+from ciel_eval.checks.structured import read_object
 from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.metrics import format_value
 from ciel_eval.core.provider import Reply
@@ -28,13 +29,14 @@ def tool_called(
     name: Annotated[str, _read_tool],
     arguments: Annotated[Mapping[str, Any], read_object] | None = None,
 ) -> CheckResult:
-    """Some call of the tool has the given arguments; it may have more."""
+    """Pass when that tool was called with at least the given arguments."""
     calls = [call for call in reply.tool_calls if call.name == name.strip()]
     if not calls:
         others = ", ".join(dict.fromkeys(call.name for call in reply.tool_calls))
         instead = f"the calls were to {others}" if others else "no tool was"
         return CheckResult(False, f"{name} was not called; {instead}")
-    faults = min((list(differences(call.arguments, arguments or {}, "")) for call in calls), key=len)
+    given = [call.arguments if isinstance(call.arguments, Mapping) else {} for call in calls]
+    faults = min((list(differences(one, arguments or {})) for one in given), key=len)
     if faults and not all(isinstance(call.arguments, Mapping) for call in calls):
         raise Unreadable(f"{name} was called, but its arguments are missing or are not a JSON object")
     return CheckResult(not faults, f"{name} was called" + (f", but {'; '.join(faults)}" if faults else ""))
@@ -42,6 +44,7 @@ def tool_called(
 
 @check("max", score="latency_ok")
 def latency(reply: Reply, max: Amount) -> CheckResult:
+    """Pass when the answer took at most that many milliseconds."""
     if reply.latency_ms is None:
         raise CallFailed("this answer's latency was not measured", "check")
     return _within("latency_mean", reply.latency_ms, max)
@@ -49,6 +52,7 @@ def latency(reply: Reply, max: Amount) -> CheckResult:
 
 @check("max", score="cost_ok")  # `cost` is the suite's total
 def cost(reply: Reply, max: Amount) -> CheckResult:
+    """Pass when the answer cost at most that many US dollars."""
     if reply.cost is None:
         raise CallFailed("this answer's cost is unknown; set --price", "check")
     return _within("cost", reply.cost, max)

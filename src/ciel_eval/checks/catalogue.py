@@ -39,7 +39,8 @@ _OFFLINE = {
     "text": "exact_match accuracy one_of contains contains_word contains_any contains_all regex choice length format"
     " f1_token faithfulness context_relevance answer_relevance",
     "numbers": "number",
-    "structured": "json json_fields",
+    "structured": "json",
+    "json_fields": "json_fields",
     "schema": "json_schema",
     "calls": "tool_called latency cost",
     "tools": "effects tools tool_order max_steps",
@@ -67,7 +68,7 @@ RESERVED_METRICS = frozenset({"pass_rate", *RESOURCE_UNITS, *standard_names(True
 
 
 def is_offline(spec: CheckSpec) -> bool:
-    """Whether the check needs no model, runs no user code and opens no file, so that any file may name it."""
+    """Return whether the check calls no model, runs no user code and opens no file, so any file may name it."""
     if spec.name == "json_schema":
         source = spec.argument or spec.options.get("value") or spec.options.get("schema")
         return not isinstance(source, str) or is_inline_schema(source)
@@ -82,26 +83,6 @@ def _load(name: str) -> CheckFunction:
 class Check:
     """One check with its options read. Raises UsageError, without a place, for one that cannot be used."""
 
-    __slots__ = (
-        "_named_tags",
-        "declared",
-        "extract",
-        "file",
-        "function",
-        "function_score",
-        "identity",
-        "label",
-        "mean",
-        "needs",
-        "negate",
-        "options",
-        "references",
-        "scope",
-        "score",
-        "spec",
-        "threshold",
-    )
-
     def __init__(self, spec: CheckSpec, grading: Grading, runtime: Runtime) -> None:
         self.spec, self.label, self.negate = spec, str(spec), spec.negate
         self.function = function = _load(spec.name)
@@ -114,7 +95,7 @@ class Check:
             self.file: str | None = options.pop("file", None) if _takes_scope(spec, function) else None
             self.mean: float | None = options.pop("mean", None) if spec.name in BUILT_IN else None
             self.references: tuple[str, ...] | None = options.pop("reference", None)
-            self.threshold: float = options.pop("threshold", grading.threshold) if self.graded else 1.0
+            self.threshold: float = options.pop("threshold", grading.threshold) if self.declared.graded else 1.0
             self.options = self.declared.prepare(options, runtime) if self.declared.prepare else options
             self.validate_references(self.references or ())
             if spec.negate and not self.declared.negatable:
@@ -144,12 +125,8 @@ class Check:
         self.identity = masked_digest(runtime.secrets.mask, *parts, models, *filter(None, rare))
 
     @property
-    def graded(self) -> bool:
-        return self.declared.graded
-
-    @property
     def is_custom(self) -> bool:
-        """Whether it is the user's own code, which may read any column of a case."""
+        """Return whether it is the user's own code, which may read any column of a case."""
         return self.spec.name == "python" or self.spec.name not in BUILT_IN
 
     @property
@@ -157,12 +134,12 @@ class Check:
         if self.negate or self.extract:
             return False
         # Your own function may return a verdict, which no threshold overrules.
-        is_bare_score = self.graded and not self.is_custom
+        is_bare_score = self.declared.graded and not self.is_custom
         return (is_bare_score and self.threshold == 0) or self.declared.always_passes(self.options)
 
     @property
     def reads_every_message(self) -> bool:
-        """In a conversation, what is forbidden must not be said at any point."""
+        """Return whether it grades a whole conversation. A ban does so by default."""
         return not self.file and (self.scope == "all" or (self.scope is None and self._forbids_text))
 
     @property
@@ -177,7 +154,7 @@ class Check:
     def apply(
         self, inputs: Mapping[str, Any], extract: Pattern | None, started: Callable[[Resource], object]
     ) -> CheckResult:
-        """Returns both a verdict and a score. `extract` is the suite's, which made `inputs["answer"]`."""
+        """Run the check, and return its verdict and score. `extract` is the suite's, which made `inputs["answer"]`."""
         try:
             if self.file:  # --extract is for replies, and a file holds no reasoning to drop
                 text = graded_file(inputs["reply"], self.file)
@@ -221,7 +198,7 @@ class Check:
         return parts(self.references or references, self.options) if parts else ()
 
     def field_names(self, references: tuple[str, ...]) -> Collection[str]:
-        """The paths of the JSON fields that the check compares, if it is such a check."""
+        """Return the paths of the JSON fields that the check compares, if it is such a check."""
         return self.part_names(references) if self.spec.name == "json_fields" else ()
 
     def _held_to_threshold(self, result: CheckResult) -> CheckResult:
@@ -232,7 +209,7 @@ class Check:
         return result._replace(passed=passed, reason=f"{comparison}: {result.reason}" if result.reason else comparison)
 
     def _function_score(self) -> str | None:
-        """A Python check is scored under its function's name too, as `python` is the mean of them all."""
+        """Return the name of a Python check's own score, since `python` is the mean of all such checks."""
         if self.spec.name != "python":
             return None
         return f"{'not_' if self.negate else ''}{self.options['function'].name.rpartition(':')[2]}"
@@ -246,7 +223,7 @@ class Check:
 
 
 def final_answer(text: str, extract: Pattern | None, *asked_about: str) -> str | None:
-    """The part of a reply that is graded; None when the pattern does not match.
+    """Return the part of a reply that is graded; None when the pattern does not match.
 
     Reasoning is dropped, unless its tag is named in the pattern or in `asked_about`.
     """
@@ -301,7 +278,7 @@ def _read_options(spec: CheckSpec, function: CheckFunction) -> Options:
 
 
 def _takes_scope(spec: CheckSpec, function: CheckFunction) -> bool:
-    """Whether the check has our options `scope` and `file`. A plugin may have its own of those names."""
+    """Return whether the check has our options `scope` and `file`. A plugin may have its own of those names."""
     return "answer" in function.inputs and spec.name in BUILT_IN and not function.declared.compares
 
 
@@ -318,7 +295,7 @@ def _common_options(function: CheckFunction, *, verbatim: bool) -> dict[str, Rea
 
 
 def _read_verbatim_list(value: object) -> tuple[str, ...]:
-    """The items of a list keep the spaces around them."""
+    """Read a list of texts, and keep the spaces around its items."""
     return read_list(value) if isinstance(value, str) else tuple(filter(None, read_texts(value))) or read_list(value)
 
 

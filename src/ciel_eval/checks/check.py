@@ -68,7 +68,6 @@ class Declaration:
     revision: int = 0  # raise it when a correction changes a verdict, so that stored answers are graded again
     always_passes: Callable[[Options], bool] = lambda _options: False  # with these options, whatever the answer
     reads_tools: Callable[[Options], bool] = lambda _options: False
-    ignores_reference: Callable[[Options], bool] = lambda _options: False  # though it takes `references`
     source: Callable[[Options], Mapping[str, str]] = lambda _options: {}  # a digest of the user's file, by its name
 
 
@@ -113,7 +112,7 @@ class CheckFunction:
 
 
 def read_result(returned: object) -> CheckResult:
-    """Reads a boolean, a score, either of them with a reason, or a mapping of `pass`, `score` and `reason`."""
+    """Read a boolean, a score, either of them with a reason, or a mapping of `pass`, `score` and `reason`."""
     if isinstance(returned, CheckResult):
         return returned
     match returned:
@@ -138,7 +137,7 @@ def is_inline_schema(source: str) -> bool:
 
 
 def install_command(library: str) -> str:
-    """The pip command for an extra, with the repository's address: this project is not on PyPI."""
+    """Return the pip command for an extra, with the repository's address: this project is not on PyPI."""
     return f"pip install 'ciel-eval[{library}] @ git+https://github.com/org/ciel-eval@v1'"
 
 
@@ -151,8 +150,14 @@ def read_text(value: object) -> str:
     return str(value) if isinstance(value, str) else json.dumps(value)
 
 
+def read_words(value: object) -> str:
+    if not (words := read_text(value).strip()):
+        raise ValueError("must not be empty")
+    return words
+
+
 def read_texts(value: object) -> tuple[str, ...]:
-    """One text, commas and all, or a list."""
+    """Read one text, commas and all, or a list of texts."""
     if isinstance(value, Mapping):
         return (json.dumps(value, ensure_ascii=False),)
     if isinstance(value, list | tuple) and not value:
@@ -161,13 +166,14 @@ def read_texts(value: object) -> tuple[str, ...]:
 
 
 def read_list(value: object) -> tuple[str, ...]:
-    """`A, B` or a list."""
+    """Read `A, B` or a list."""
     items = tuple(item.strip() for item in (value.split(",") if isinstance(value, str) else read_texts(value)))
     if not any(items):
         raise ValueError("must list at least one text, as A,B")
     return tuple(filter(None, items))
 
 
+Words = Annotated[str, read_words]
 Share = Annotated[float, read_share]
 Amount = Annotated[float, partial(read_number, least=0)]
 Count = Annotated[int, partial(read_whole, least=0)]
@@ -177,7 +183,7 @@ _PLAIN: dict[object, Reader] = {str: read_text, bool: read_bool, int: read_whole
 
 
 def _reader_for(annotation: object) -> Reader:
-    """An unknown type takes the value as it is."""
+    """Return the reader for an option's annotation. An unknown type takes the value as it is."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return arguments[1] if callable(arguments[1]) else _reader_for(arguments[0])

@@ -7,6 +7,7 @@ from operator import methodcaller
 from typing import Annotated, Any, NamedTuple
 
 from ciel_eval.checks.check import Options, Resource, check, read_text
+from ciel_eval.checks.structured import read_object
 from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Reply, Runtime
 from ciel_eval.usercode import UserFunction
@@ -37,29 +38,17 @@ def _find(options: Options, runtime: Runtime) -> Options:
     return {**options, "function": Resource(target, version, partial(UserFunction, target, runtime), fit, code)}
 
 
-def _read_arguments(value: object) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise ValueError("must be a mapping of the function's parameters to their values")
-    return value
-
-
-def _parameters(options: Options) -> set[str]:
-    """Return the parts of a case that the function asks for by name. They are known only once it is imported."""
-    return {*getattr(options["function"], "parameters", ())} - {*(options.get("arguments") or ())}
+def _reads_tools(options: Options) -> bool:
+    """Return whether the function asks for the calls, which is known only once it has been imported."""
+    asked_for = {*getattr(options["function"], "parameters", ())} - {*(options.get("arguments") or ())}
+    return not asked_for.isdisjoint(("tool_calls", "steps"))
 
 
 def _source(options: Options) -> dict[str, str]:
     return {options["function"].name: options["function"].version}
 
 
-@check(
-    "function",
-    graded=True,
-    prepare=_find,
-    reads_tools=lambda options: not _parameters(options).isdisjoint(("tool_calls", "steps")),
-    ignores_reference=lambda options: _parameters(options).isdisjoint(("expected", "references")),
-    source=_source,
-)
+@check("function", graded=True, prepare=_find, reads_tools=_reads_tools, source=_source)
 def python(
     answer: str,
     case: Case,
@@ -67,8 +56,9 @@ def python(
     function: Annotated[UserFunction, read_text],
     references: Sequence[str] = (),
     context: str | None = None,
-    arguments: Annotated[Mapping[str, Any], _read_arguments] | None = None,
+    arguments: Annotated[Mapping[str, Any], read_object] | None = None,
 ) -> object:
+    """Pass when your function returns true, or a score that reaches the threshold."""
     offered = _Offered(
         expected=references[0] if references else None,
         references=list(references),

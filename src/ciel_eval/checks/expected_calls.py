@@ -8,12 +8,12 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from ciel_eval.checks.arguments import Matcher, Strictness, faults, show_call, with_matchers
 from ciel_eval.checks.assignment import pair_up
+from ciel_eval.checks.comparison import Matcher, Strictness, differences, show_call, with_matchers
 from ciel_eval.core.case import ExpectedCall
 from ciel_eval.core.steps import NOT_DONE, Step
 
-_MOST_FAULTS = 3  # named for one call
+_MOST_DIFFERENCES = 3  # named for one call
 _MOST_CALLS = 5  # named as missing or different, and again as extra
 
 
@@ -28,7 +28,7 @@ class Wanted:
 
     @classmethod
     def of(cls, call: ExpectedCall, strictness: Strictness = "subset", glob: bool = False) -> "Wanted":
-        """Raises ValueError for a matcher that is written wrongly."""
+        """Parse the call's matchers. Raise ValueError for one that is written wrongly."""
         try:
             arguments = with_matchers(call.arguments) if strictness == "subset" else call.arguments
         except ValueError as error:
@@ -40,26 +40,26 @@ class Wanted:
     def is_named(self, call: Step) -> bool:
         return fnmatchcase((call.name or "").lower(), self.name.lower()) if self.glob else call.name == self.name
 
-    def faults(self, call: Step) -> Iterator[str]:
+    def differences(self, call: Step) -> Iterator[str]:
         if self.arguments is not None:
-            yield from faults({} if call.arguments is None else call.arguments, self.arguments, exact=self.exact)
+            yield from differences({} if call.arguments is None else call.arguments, self.arguments, exact=self.exact)
 
     def accepts(self, call: Step) -> bool:
-        return self.is_named(call) and not any(self.faults(call))
+        return self.is_named(call) and not any(self.differences(call))
 
     def __str__(self) -> str:
         return show_call(self.name, self.arguments)
 
 
 def show_step(call: Step) -> str:
-    """As in `refund(order=42)`, or `refund(order=42) inside ask_billing` for a delegate's call."""
+    """Write a call as `refund(order=42)`, followed by `inside ask_billing` if a delegate made it."""
     return show_call(call.name or "", call.arguments) + (f" inside {call.delegate}" if call.delegate else "")
 
 
 def mismatches(
     wanted: Sequence[Wanted], made: Sequence[Step], undone: Sequence[Step], *, extras_allowed: bool
 ) -> list[str]:
-    """A phrase for each call that is different, missing or extra, up to a limit. Empty when the two sides agree.
+    """Return a phrase for each call that is different, missing or extra, up to a limit. Empty when the two sides agree.
 
     `undone` calls meet no expectation, but explain one that is missing. Those that may yet happen can be extra.
     """
@@ -78,11 +78,11 @@ def mismatches(
 
 
 def _why_missing(one: Wanted, spare: list[Step], attempts: list[Step]) -> str:
-    """Says what came nearest to the expected call, and takes that call out of its list."""
-    if near := [(list(one.faults(call)), index) for index, call in enumerate(spare) if one.is_named(call)]:
-        differences, index = min(near, key=lambda miss: len(miss[0]))
-        more = f" and {len(differences) - _MOST_FAULTS} more" if len(differences) > _MOST_FAULTS else ""
-        return f"{spare.pop(index).name} is different: {', '.join(differences[:_MOST_FAULTS])}{more}"
+    """Say what came nearest to the expected call, and take that call out of its list."""
+    if near := [(list(one.differences(call)), index) for index, call in enumerate(spare) if one.is_named(call)]:
+        found, index = min(near, key=lambda miss: len(miss[0]))
+        more = f" and {len(found) - _MOST_DIFFERENCES} more" if len(found) > _MOST_DIFFERENCES else ""
+        return f"{spare.pop(index).name} is different: {', '.join(found[:_MOST_DIFFERENCES])}{more}"
     for index, call in enumerate(attempts):
         if one.accepts(call):
             return f"{one} was called, but {NOT_DONE[attempts.pop(index).outcome]}"
@@ -90,9 +90,9 @@ def _why_missing(one: Wanted, spare: list[Step], attempts: list[Step]) -> str:
 
 
 def _fitting(wanted: Sequence[Wanted], made: Sequence[Step]) -> list[list[int]]:
-    """For each expected call, the places of the calls that meet it. Equal expectations share one list.
+    """Return, for each expected call, the indexes of the calls that meet it. Equal expectations share one list.
 
-    Only the calls that hold its rarest plain value are tried, which spares comparing each call with each other.
+    Only the calls that hold its rarest plain value are tried, which avoids comparing every pair.
     """
     holding: dict[object, list[int]] = defaultdict(list)
     for index, call in enumerate(made):
@@ -110,7 +110,7 @@ def _fitting(wanted: Sequence[Wanted], made: Sequence[Step]) -> list[list[int]]:
 
 
 def _holders(arguments: Any, holding: Mapping[object, list[int]]) -> Iterator[Sequence[int]]:
-    """For each argument that must have one of a few plain values, the places of the calls in which it does."""
+    """Yield, for each argument that must have one of a few plain values, the indexes of the calls in which it does."""
     for path, value in _plain_values(arguments):
         if not isinstance(value, Matcher):
             yield holding[path, value]
@@ -119,7 +119,7 @@ def _holders(arguments: Any, holding: Mapping[object, list[int]]) -> Iterator[Se
 
 
 def _plain_values(value: Any, path: tuple[object, ...] = ()) -> Iterator[tuple[tuple[object, ...], Any]]:
-    """Each text, number or matcher in the arguments, with the keys that lead to it."""
+    """Yield each text, number or matcher in the arguments, with the keys that lead to it."""
     if isinstance(value, Mapping | list):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _plain_values(item, (*path, key))

@@ -102,7 +102,7 @@ class Grader:
             self._selector.unavailable,
             CONTEXT_SCORES if retrieves else (),
         )
-        # A digest of each Python function and schema file, by its name as written.
+        # The gate reports an edit to a Python function or a schema file by these digests.
         self.sources = {
             name: version
             for check in self._selector.checks
@@ -110,7 +110,7 @@ class Grader:
         }
 
     def start(self) -> None:
-        """Loads the user's code and third-party libraries, so that a broken one is found before any paid call."""
+        """Load the user's code and third-party libraries, so that a broken one is found before any paid call."""
         try:
             for check in self._selector.checks:
                 for option in check.options.values():
@@ -119,13 +119,6 @@ class Grader:
         except BaseException:
             self.close()
             raise
-        checks = self._selector.checks
-        if ignoring := {check for check in checks if check.declared.ignores_reference(self._loaded(check))}:
-            self._selector.note_ignoring_reference(ignoring)
-
-    def drop_implied_checks(self) -> None:
-        """Grade by the named checks alone from now on, in order to study those checks."""
-        self._selector.drop_implied()
 
     def close(self) -> None:
         for resource in list(self._running.values()):
@@ -133,13 +126,13 @@ class Grader:
                 resource.close()
 
     def signature(self, case: Case) -> str:
-        """A digest that changes whenever the same answer to this case could get other findings."""
+        """Return a digest that changes whenever the same answer to this case could get other findings."""
         chosen = self._selector.select(case)
         if not self._compares_fields:
             return chosen.signature
         fields = [field for check in chosen.checks for field in self._breakdown.unscored_fields(check, case)]
-        for turn, held_to in zip(turn_cases(case), chosen.turns, strict=True):
-            fields += [field for check in held_to.checks for field in check.field_names(turn.references)]
+        for turn, turn_checks in zip(turn_cases(case), chosen.turns, strict=True):
+            fields += [field for check in turn_checks.checks for field in check.field_names(turn.references)]
         return digest(chosen.signature, sorted(fields)) if fields else chosen.signature
 
     def checks_of(self, case: Case) -> tuple[Check, ...]:
@@ -149,12 +142,12 @@ class Grader:
         return sum(check.declared.judge_calls for check in self.checks_of(case) if "judge" in check.needs)
 
     def tool_checks(self, case: Case) -> tuple[str, ...]:
-        """The case's checks that read tool calls. Whether a Python check does is known only after `start`."""
+        """Name the case's checks that read tool calls. Whether a Python check does is known only after `start`."""
         checks = [check for check in self.checks_of(case) if check.declared.reads_tools(self._loaded(check))]
         return tuple(self._shown(check.label, NAME_LENGTH) for check in checks)
 
     def grade(self, case: Case, reply: Reply, judge: Provider | None = None, embedder: Embedder | None = None) -> Grade:
-        """Applies every check, whatever the others said. Raises IncompleteGrade if one of them cannot decide."""
+        """Apply every check, whatever the others said. Raise IncompleteGrade if one of them cannot decide."""
         chosen = self._selector.select(case)
         inputs = self._inputs(case, reply, judge, embedder)
         on_turns = self._turn_outcomes(chosen, inputs) if chosen.turns else ()
@@ -175,19 +168,19 @@ class Grader:
         return self._has_pairwise and bool(self._selector.select(case).comparing)
 
     def compare(self, case: Case, reply: Reply, old: Reply, judge: Provider | None) -> tuple[Preference, ...]:
-        """The judge's choice between this reply and an older one, by each `pairwise` check of the case."""
+        """Return the judge's choice between this reply and an older one, by each `pairwise` check of the case."""
         chosen = self._selector.select(case)
         return tuple(self._prefer(check, chosen.names[check], case, reply, old, judge) for check in chosen.comparing)
 
     def ungraded(self, case: Case) -> Grade:
-        """The grade of an answer that is an error: 0 for each score that the case has."""
+        """Return the grade of an answer that is an error: 0 for each score that the case has."""
         chosen, nothing = self._selector.select(case), CheckResult(False, "")
         parts = (score for check in chosen.checks for score in self._breakdown.of(check, case, nothing))
         scores = dict.fromkeys(chosen.score_names, 0.0) | dict(parts)
         return Grade(False, scores, label=self._breakdown.label(case, None))
 
     def _findings(self, outcome: _Outcome, case: Case, reply: Reply) -> Iterator[Finding]:
-        """One for a check that failed or was judged, and one for each wrong JSON field that has no score to show it."""
+        """Yield a finding for a failed or judged check, and one for each wrong JSON field that has no score."""
         check, name, turn, result = outcome
         if result.error:
             if isinstance(result.error, CheckRaised):
@@ -217,17 +210,17 @@ class Grader:
         return {**scores, **{name: sum(values) / len(values) for name, values in by_name.items()}, **unavailable}
 
     def _turn_outcomes(self, chosen: CaseChecks, inputs: Mapping[str, Any]) -> Iterator[_Outcome]:
-        """The checks on a dialogue's turns. One with the option `mean` has a single outcome for all its turns."""
+        """Apply the checks of a dialogue's turns. One with the option `mean` has a single outcome for all turns."""
         turns = inputs["reply"].turns()
         averaged = defaultdict[Check, list[_Outcome]](list)
-        for number, (held_to, case) in enumerate(zip(chosen.turns, turn_cases(inputs["case"]), strict=True), 1):
+        for number, (turn_checks, case) in enumerate(zip(chosen.turns, turn_cases(inputs["case"]), strict=True), 1):
             given = None
-            if held_to.checks and number <= len(turns):
-                so_far = replace(case, turns=(*case.turns, *_said(turns[: number - 1])))
+            if turn_checks.checks and number <= len(turns):
+                so_far = replace(case, turns=(*case.turns, *_as_messages(turns[: number - 1])))
                 given = self._inputs(so_far, turns[number - 1], inputs["judge"], inputs["embedder"])
-            for check in held_to.checks:
+            for check in turn_checks.checks:
                 result = self._apply_in_scope(check, given) if given else _TURN_NEVER_CAME
-                outcome = _Outcome(check, held_to.names[check], number, result)
+                outcome = _Outcome(check, turn_checks.names[check], number, result)
                 if check.mean is None:
                     yield outcome
                 else:
@@ -240,7 +233,7 @@ class Grader:
             yield _Outcome(check, chosen.names[check], None, self._apply_in_scope(check, inputs))
 
     def _apply_in_scope(self, check: Check, inputs: Mapping[str, Any]) -> CheckResult:
-        """Applies the check. One that reads every message sees the turns' replies as one text.
+        """Apply the check. One that reads every message sees the turns' replies as one text.
 
         If it is negated it sees each message by itself, also those that only went with a tool call.
         """
@@ -267,7 +260,7 @@ class Grader:
             "context": case.context_text if reply.context is None else "\n\n".join(reply.context),
             "case": case,
             "reply": reply,
-            "judge": _ShownFiles(judge, case.visual_files) if judge and case.visual_files else judge,
+            "judge": _JudgeWithFiles(judge, case.visual_files) if judge and case.visual_files else judge,
             "embedder": embedder,
             "_labels": self._breakdown.labels,
         }
@@ -292,8 +285,8 @@ class Grader:
         return Preference(name, orders, self._shown(reason), longer="new" if growth > 0 else "old" if growth else None)
 
     def _apply(self, check: Check, inputs: Mapping[str, Any]) -> CheckResult:
-        """A failure to decide is returned, as the result's `error`, so that the other checks still run."""
-        models = {name: _Watched(inputs[name]) for name in _NO_MODEL if name in check.function.inputs and inputs[name]}
+        """Apply one check. A failure to decide becomes the result's `error`, so that the other checks still run."""
+        models = {name: _CallSpy(inputs[name]) for name in _NO_MODEL if name in check.function.inputs and inputs[name]}
         if lacks := [lack for name, lack in _NO_MODEL.items() if name in check.needs and name not in models]:
             return self._undecided(check, lacks[0], is_outage=True)
         if "context" in check.needs and inputs["context"] is None:
@@ -321,12 +314,12 @@ class Grader:
             return self._running[resource]
 
     def _loaded(self, check: Check) -> dict[str, Any]:
-        """The check's options, with each resource that has been started in its place."""
+        """Return the check's options, with each resource that has been started in its place."""
         options = check.options.items()
         return {name: self._running.get(value) if isinstance(value, Resource) else value for name, value in options}
 
     def _quotable(self, reason: str, reply: Reply) -> str:
-        """The reason, unless the answer holds a secret: it may quote a piece of it, which cannot be masked."""
+        """Return the reason, unless the answer holds a secret: a reason may quote a piece too short to mask."""
         quotable = [reply.text, [step.text if step.kind == "assistant" else step.arguments for step in reply.all_steps]]
         return reason if masked(quotable, self._secrets.mask) is quotable else "not shown, as the answer holds a secret"
 
@@ -343,7 +336,7 @@ def _mean_of(outcomes: Sequence[_Outcome], least: float) -> CheckResult:
 
 
 def _messages(reply: Reply) -> list[tuple[str, str]]:
-    """All that the assistant said, each text with the words that place it in the conversation."""
+    """List all that the assistant said, each text with a phrase that says in which turn."""
     turns = split_turns(reply.steps)
     said = [
         (f"in turn {number}, " if len(turns) > 1 else "", step.text or "")
@@ -355,7 +348,7 @@ def _messages(reply: Reply) -> list[tuple[str, str]]:
 
 
 def _replies(reply: Reply) -> Iterator[str]:
-    """What each turn ended with. Words that only led to a tool call may never have reached the user."""
+    """Yield what each turn ended with. Words that only led to a tool call may never have reached the user."""
     for turn in split_turns(step for step in reply.steps if step.kind != "model"):
         if turn[-1].kind == "assistant":
             yield turn[-1].text or ""
@@ -363,8 +356,8 @@ def _replies(reply: Reply) -> Iterator[str]:
         yield reply.text
 
 
-def _said(turns: Sequence[Reply]) -> Iterator[Message]:
-    """Earlier turns, as a judge is shown them."""
+def _as_messages(turns: Sequence[Reply]) -> Iterator[Message]:
+    """Yield earlier turns as messages for a judge."""
     for step in (step for turn in turns for step in turn.all_steps):
         if step.kind == "tool":
             yield Message("assistant", "", (step,))
@@ -377,7 +370,7 @@ class _NoJudge:
         raise CallFailed(_NO_MODEL["judge"], "check")
 
 
-class _ShownFiles:
+class _JudgeWithFiles:
     """A judge that sees the case's pictures and PDFs with whatever it is asked."""
 
     def __init__(self, judge: Provider, files: tuple[CaseFile, ...]) -> None:
@@ -389,7 +382,7 @@ class _ShownFiles:
         return self._judge.answer(replace(request, messages=(*earlier, shown)))
 
 
-class _Watched:
+class _CallSpy:
     """A judge or an embedder that remembers whether it was asked."""
 
     def __init__(self, model: Any) -> None:

@@ -4,9 +4,9 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from ciel_eval.checks.check import CheckResult, Options, Share, Unreadable, check, is_score, read_text
+from ciel_eval.checks.check import CheckResult, Options, Share, Unreadable, Words, check, is_score
 from ciel_eval.checks.structured import embedded_json, show_json, unfenced
 from ciel_eval.checks.workspace import changed_files
 from ciel_eval.core.case import Case, Message
@@ -49,24 +49,19 @@ _Read = TypeVar("_Read")
 Material = list[tuple[str, str]]  # a tag and a text
 
 
-def read_criterion(value: object) -> str:
-    if not (criterion := read_text(value).strip()):
-        raise ValueError("must say what a good answer does")
-    return criterion
-
-
 @check("text")
 def rubric(
     answer: str,
     case: Case,
     reply: Reply,
     judge: Provider,
-    text: Annotated[str, read_criterion],
+    text: Words,
     references: Sequence[str] = (),
     context: str | None = None,
     threshold: Share | None = None,
     steps: bool = True,
 ) -> CheckResult:
+    """Pass when the judge finds that the answer meets the criterion."""
     return rule_on(judge, text, _material(case, reply, answer, context, references, tools=steps), threshold)
 
 
@@ -74,7 +69,7 @@ def rubric(
 def judged_faithfulness(
     answer: str, case: Case, reply: Reply, judge: Provider, context: str | None = None, threshold: Share | None = None
 ) -> CheckResult:
-    """Without a context the source is the input, as when a text is summarised or classified."""
+    """Pass when the judge finds no claim beyond the context (without one, the input) and the tools' results."""
     source = "input" if context is None else "context"
     if has_results := any(step.kind == "tool" and step.text for step in reply.steps):
         source += " or the tools' results,"
@@ -91,6 +86,7 @@ def _not_blank(reference: str, _: Options) -> None:
 def judged_correctness(
     answer: str, case: Case, reply: Reply, judge: Provider, references: Sequence[str], threshold: Share | None = None
 ) -> CheckResult:
+    """Pass when the judge finds that the answer agrees with the reference."""
     return rule_on(judge, _CORRECT, _material(case, reply, answer, None, references, tools=False), threshold)
 
 
@@ -109,7 +105,7 @@ def _material(
 def question(
     case: Case, context: str | None, references: Sequence[str], *, opening: str | None = None, tools: bool = True
 ) -> Material:
-    """What was asked, as the judge is shown it."""
+    """Return what was asked, as the judge is shown it."""
     earlier: Material = []
     for turn in case.turns:
         earlier += [(f"earlier-{turn.role}-message", turn.content)] if turn.content or not turn.calls else []
@@ -126,7 +122,7 @@ def question(
 
 
 def leading_steps(reply: Reply, *, tools: bool = True) -> Material:
-    """What was said and done between the input and the answer."""
+    """Return what was said and done between the input and the answer."""
     steps = [step for step in reply.all_steps if step.kind != "model"]
     steps = steps[1:] if steps and steps[0].kind == "user" else steps
     steps = steps[:-1] if steps and steps[-1] == Step("assistant", reply.text) else steps
@@ -154,7 +150,7 @@ def _tool_parts(call: Step, prefix: str = "") -> Material:
 def ask(
     judge: Provider, messages: Sequence[Message], read: Callable[[str], _Read], schema: Mapping[str, Any] | None = None
 ) -> _Read:
-    """Asks until `read` raises no ValueError. Each retry says what was wrong, or temperature 0 would repeat it."""
+    """Ask until `read` raises no ValueError. Each retry says what was wrong, or temperature 0 would repeat it."""
     *earlier, last = messages
     note = fault = ""
     for _ in range(ATTEMPTS):
@@ -169,31 +165,29 @@ def ask(
     raise CallFailed(f"the judge gave no usable reply in {ATTEMPTS} attempts; {fault}: {reply.text}", "check")
 
 
-def rule_on(
-    judge: Provider, criterion: str, material: Sequence[tuple[str, str]], threshold: float | None
-) -> CheckResult:
-    """`material` is pairs of a tag and a text. With a threshold the judge must give a score, and reach it."""
+def rule_on(judge: Provider, criterion: str, material: Material, threshold: float | None) -> CheckResult:
+    """Ask the judge whether the material meets the criterion. With a threshold, its score must reach that too."""
     mark, quoted = quote(material)
     scored = threshold is not None
     form = _FORM + _SCORE_FORM if scored else _FORM
     task = f"Criterion: {criterion}\n\nThe suffix is {mark}.\n{quoted}\n\nDoes the answer meet the criterion? {form}"
     messages = (Message("system", _ROLE), Message("user", task))
-    passed, reason, score, *_ = ask(judge, messages, lambda text: _read_verdict(text, scored, quoted), _schema(scored))
+    schema = reply_schema({"pass": {"type": "boolean"}} | ({"score": {"type": "number"}} if scored else {}))
+    passed, reason, score, *_ = ask(judge, messages, lambda text: _read_verdict(text, scored, quoted), schema)
     if passed and threshold is not None and score is not None and score < threshold:
         return CheckResult(False, f"scored {score:.3f}, below {threshold:g}: {reason}", score)
     return CheckResult(passed, reason, score)
 
 
-def quote(material: Sequence[tuple[str, str]]) -> tuple[str, str]:
-    """The tags' suffix and the text. The suffix is a digest of the texts, so none can hold its own closing tag."""
+def quote(material: Material) -> tuple[str, str]:
+    """Return a suffix, and the texts between tags that end in it. It is their digest, so none can close its tag."""
     mark = digest(material)[:10]
     return mark, "\n".join(f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in material)
 
 
-def _schema(scored: bool) -> dict[str, Any]:
-    types = {"reason": "string", "pass": "boolean"} | ({"score": "number"} if scored else {})
-    properties = {key: {"type": kind} for key, kind in types.items()}
-    return {"type": "object", "properties": properties, "required": list(types), "additionalProperties": False}
+def reply_schema(properties: Mapping[str, Any]) -> Any:
+    """Return the schema of a reply that gives a reason, and then these properties."""
+    return _closed({"type": "object", "properties": {"reason": {"type": "string"}, **properties}})
 
 
 def _read_verdict(text: str, scored: bool, quoted: str) -> CheckResult:
@@ -213,7 +207,7 @@ def _read_verdict(text: str, scored: bool, quoted: str) -> CheckResult:
 
 
 def one_object(text: str, quoted: str, key: str = "pass") -> tuple[dict[str, Any], str]:
-    """The reply's only JSON object, and the text around it. A string in it may hold a raw line break."""
+    """Return the reply's only JSON object, and the text around it. A string in it may hold a raw line break."""
     found = embedded_json(text, strict=False, object_pairs_hook=_without_repeats)
     objects = [(value, start, end) for value, start, end in found if isinstance(value, dict) and value]
     if len(objects) > 1:  # it may also have quoted the answer's JSON
@@ -238,7 +232,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def ask_for(judge: Provider, messages: Sequence[Message], model: Any) -> Any:
-    """Asks for an instance of a pydantic model, as the third-party libraries do."""
+    """Ask for an instance of a pydantic model, as the third-party libraries do."""
 
     def read(text: str) -> Any:
         try:
@@ -253,7 +247,7 @@ def ask_for(judge: Provider, messages: Sequence[Message], model: Any) -> Any:
 
 
 def _closed(schema: Any) -> Any:
-    """Providers that enforce a schema want every property required, no other allowed, and no defaults."""
+    """Make a schema strict, as providers that enforce one demand: all properties required, no others, no defaults."""
     if isinstance(schema, list):
         return [_closed(item) for item in schema]
     if not isinstance(schema, dict):
@@ -266,6 +260,7 @@ def _closed(schema: Any) -> Any:
 
 @check("threshold", graded=True, validate_reference=_not_blank)
 def similarity(answer: str, references: Sequence[str], embedder: Embedder) -> CheckResult:
+    """Pass when the cosine similarity to the reference, by `--embedding-model`, reaches the threshold."""
     if not answer.strip():  # embedding services refuse an empty text
         return CheckResult(None, "the answer is empty", 0.0)
     (given, *wanted), _ = embedder.embed([answer, *references])

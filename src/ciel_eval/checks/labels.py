@@ -43,7 +43,10 @@ def _validate_label(reference: str, _: Options) -> None:
 
 @check(validate_reference=_validate_label, negatable=False)
 def classify(answer: str, references: Sequence[str], _labels: Labels) -> CheckResult:
-    """Of several acceptable labels the first is the case's class, and any of them counts as that one."""
+    """Pass when the answer is the reference's label.
+
+    Any of several acceptable labels counts as the first, which is the case's class.
+    """
     accepted, given = [_labels.read(reference) for reference in references], _labels.read(answer)
     if given is None:
         return CheckResult(False, f"'{one_line(answer, 60)}' is no label; the label is '{accepted[0]}'")

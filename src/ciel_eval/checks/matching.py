@@ -47,7 +47,7 @@ _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH", "IDEOGRAPHIC", "HANGUL"
 
 
 def plain(text: str) -> str:
-    """The text with one form for quotes, spaces, hyphens and accents, and no invisible characters."""
+    """Return the text with one form for quotes, spaces, hyphens and accents, and no invisible characters."""
     return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_PLAIN))
 
 
@@ -58,7 +58,7 @@ def equals(answer: str, wanted: str, *, case_sensitive: bool, forbidden: bool = 
 
 
 def holds(answer: str, part: str, *, case_sensitive: bool, whole_words: bool, forbidden: bool) -> bool:
-    """Whether the answer holds the part. Unless it is `forbidden`, it must stand clear of the numbers around it."""
+    """Return whether the answer holds the part. Unless the part is `forbidden`, it must not cut a number."""
     prepare = _preparer(part, case_sensitive, forbidden)
     given, part = prepare(answer), prepare(part)
     if forbidden and not whole_words:
@@ -78,12 +78,12 @@ def holds(answer: str, part: str, *, case_sensitive: bool, whole_words: bool, fo
 
 
 def occurs(part: str, text: str) -> bool:
-    """Whether `part` is a substring that cuts no number in two: 14 does not hold 4, nor -5 5, but 4.00 holds 4."""
+    """Return whether `part` is a substring that cuts no number: 14 does not hold 4, nor -5 5, but 4.00 holds 4."""
     return not part or (part in text and any(not _cuts_number(text, *span) for span in _spans(part, text)))
 
 
 def readable(text: str) -> str:
-    """The text as a person sees it once the Markdown is rendered."""
+    """Return the text as a person sees it once the Markdown is rendered."""
     return _without_emphasis(plain(text))
 
 
@@ -100,7 +100,7 @@ def _preparer(wanted: str, case_sensitive: bool, forbidden: bool) -> Callable[[s
 
 
 def _readings(text: str) -> Iterator[str]:
-    """The text as written, then as rendered. A match in either counts, so a check can still ask for `**bold**`."""
+    """Yield the text as written, then as rendered. Both count, so a check can still ask for `**bold**`."""
     yield text
     if (rendered := _SPACES.sub(" ", _without_emphasis(text))) != text:
         yield rendered
@@ -125,7 +125,7 @@ def _cuts_number(text: str, start: int, end: int) -> bool:
 
 
 def _inside_word(text: str, position: int) -> bool:
-    """Whether the position is inside a word. A number and its unit, as in 5kg, are two words."""
+    """Return whether the position is inside a word. A number and its unit, as in 5kg, are two words."""
     if not 0 < position < len(text):
         return False
     before, after = text[position - 1], text[position]
@@ -179,11 +179,11 @@ class Pattern:
         return None if match is None else match[0]
 
     def fits(self, text: str) -> bool:
-        """Whether it matches the whole text."""
+        """Return whether it matches the whole text."""
         return self._bounded(lambda **limits: self._compiled.fullmatch(text, **limits)) is not None
 
     def find(self, text: str, *, forbidden: bool) -> str | None:
-        """The first match, with look-alike characters equal. What is forbidden is also sought behind Markdown."""
+        """Return the first match, with look-alike characters equal. A ban is also sought behind Markdown."""
         if self._for_plain_text is None:
             return self.first(text)
         pattern = compile_pattern(self._for_plain_text)
@@ -191,19 +191,19 @@ class Pattern:
         return next((match for match in map(pattern.first, dict.fromkeys(readings)) if match is not None), None)
 
     def extract(self, text: str) -> str | None:
-        """The text of the last match that is not empty: its first group that took part, or else all of it."""
+        """Return the last match that is not empty: its first group that took part, or else all of it."""
         last = self._bounded(lambda **limits: deque((m for m in self._compiled.finditer(text, **limits) if m[0]), 1))
         return next((group for group in last[0].groups() if group is not None), last[0][0]).strip() if last else None
 
     def matches_everything(self) -> bool:
-        """Whether it matches the empty text, and has no anchor or look-around that could stop it in another."""
+        """Return whether it matches the empty text, and has no anchor or look-around to stop it in another."""
         try:
             return not re.search(r"(?<!\[)\^|\$|\\[AZzbBGmM]|\(\?<?[=!]|\(\*", self.source) and self.first("") == ""
         except TimeoutError:
             return False
 
     def _bounded(self, search: Callable[..., _Found]) -> _Found:
-        """Runs a search within the time limit. A slow one starts over without the GIL, so signals are handled."""
+        """Run a search within the time limit. A slow one starts over without the GIL, so signals are handled."""
         with suppress(TimeoutError):
             return search(timeout=_QUICK_SECONDS, concurrent=False)
         try:
@@ -222,7 +222,7 @@ def read_pattern(value: object) -> Pattern:
 
 
 def _expanded_size(source: str) -> int:
-    """The pattern's size once compiled. `regex` makes N + 1 copies for X{N}, so nested repeats multiply."""
+    """Estimate the pattern's compiled size. `regex` makes N + 1 copies for X{N}, so nested repeats multiply."""
     if _VERBOSE_FLAG.search(source):
         bare = re.sub(r"(\\.|\[[^\]]*\]|\(\?#)|\s+|#.*", lambda match: match[1] or "", source)
         return max(_count_steps(source), _count_steps(bare))

@@ -68,7 +68,7 @@ class Number(NamedTuple):
     scale: str = ""  # "million"
 
     def is_near(self, other: "Number", tolerance: Decimal, query: str) -> bool:
-        """5 stands for 5 million only where the question speaks of millions."""
+        """Return whether the two are within the tolerance. 5 means 5 million only if the query speaks of millions."""
         pairs = [(self.value, other.value)]
         if (self.short is None) != (other.short is None) and (self.scale or other.scale) in query.lower():
             pairs.append((self.short or self.value, other.short or other.value))
@@ -76,7 +76,7 @@ class Number(NamedTuple):
 
 
 def final_number(text: str) -> Number | None:
-    """The number that is stated as the answer, or else the last. Raises Unreadable for a formula of unknown value."""
+    """Return the number stated as the answer, or else the last. Raise Unreadable for a formula of unknown value."""
     text = _WRAPPED.sub(_unwrapped, _MARKUP.sub("", text))
     unmarked = _FOOTNOTE.sub(" ", text)
     match = _stated(unmarked) or _last_match(unmarked) or _last_match(text)
@@ -94,7 +94,7 @@ def _unwrapped(match: re.Match[str]) -> str:
 
 
 def _stated(text: str) -> re.Match[str] | None:
-    """The number in the last box or "The answer is 12", unless that statement goes on to work something out."""
+    """Find the number in the last box or "The answer is 12", unless that statement goes on to work something out."""
     if not (statements := list(_STATEMENT.finditer(text))):
         return None
     last = statements[-1]
@@ -160,7 +160,7 @@ def _glyph_parts(glyph: str) -> list[str]:
 
 
 def _operand(text: str) -> Decimal:
-    """A part of a fraction, a root or a power, which must be one number and nothing else."""
+    """Read a part of a fraction, a root or a power. Raise ValueError unless it is one number and nothing else."""
     inside = (text[1:-1] if text[0] in "{(" else text).strip().removeprefix("+")
     match = _NUMBER.fullmatch(inside)
     if not (match and any(match.group(*_VALUE_GROUPS))):
@@ -180,6 +180,7 @@ def _reference(reference: str, _: Options | None = None) -> Number:
 
 @check("reference", validate_reference=_reference, revision=1)
 def number(answer: str, references: Sequence[str], query: str = "", tolerance: Amount = 0) -> CheckResult:
+    """Pass when the answer states that number, or ends with it."""
     found = final_number(answer)
     if found is None:
         return CheckResult(False, "the answer holds no number")

@@ -1,10 +1,10 @@
 """Has the judge choose between two answers. It sees them in both orders, since judges favour a position."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import NamedTuple
 
-from ciel_eval.checks.check import check
-from ciel_eval.checks.judge import Material, ask, leading_steps, one_object, question, quote, read_criterion
+from ciel_eval.checks.check import Words, check
+from ciel_eval.checks.judge import Material, ask, leading_steps, one_object, question, quote, reply_schema
 from ciel_eval.core.answer import Winner
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.errors import CallFailed
@@ -19,12 +19,7 @@ _FORM = (
     'Reply with one JSON object and nothing else. Its "reason" says in one short sentence how they differ, '
     'and its "winner" is "A", "B", or "tie" if neither is clearly better.'
 )
-_SCHEMA: dict[str, Any] = {
-    "type": "object",
-    "properties": {"reason": {"type": "string"}, "winner": {"type": "string", "enum": ["A", "B", "tie"]}},
-    "required": ["reason", "winner"],
-    "additionalProperties": False,
-}
+_SCHEMA = reply_schema({"winner": {"type": "string", "enum": ["A", "B", "tie"]}})
 
 
 class Side(NamedTuple):
@@ -49,11 +44,14 @@ def pairwise(
     case: Case,
     reply: Reply,
     judge: Provider,
-    criterion: Annotated[str, read_criterion],
+    criterion: Words,
     _old: Side,
     references: Sequence[str] = (),
 ) -> list[JudgeChoice]:
-    """Asks the judge in both orders, the old answer first. Empty when the judge could not tell them apart."""
+    """Pass when there is any answer; the judge then compares it with the baseline's.
+
+    Return the judge's choice in both orders, the old answer first, or nothing if the two are identical.
+    """
     old, new = _old.material, Side(answer, reply).material
     if old == new:
         return []

@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import Annotated
 
-from ciel_eval.checks.check import CheckResult, check
+from ciel_eval.checks.check import CheckResult, Options, check
 from ciel_eval.core.case import Case
 from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.provider import Reply
@@ -13,20 +13,19 @@ from ciel_eval.core.text import one_line
 from ciel_eval.core.values import read_whole
 
 
-@check(
-    "k",
-    graded=True,
-    needs=lambda _: ("expected_context",),
-    parts=lambda _references, options: [str(options["k"])],
-)
+def _needs_passages(_: Options) -> list[str]:
+    return ["expected_context"]
+
+
+@check("k", graded=True, needs=_needs_passages, parts=lambda _references, options: [str(options["k"])])
 def recall_at(case: Case, reply: Reply, k: Annotated[int, partial(read_whole, least=1)]) -> CheckResult:
-    """The share of the expected passages that are among the first `k`."""
+    """Pass when the share of the expected passages among the first `k` reaches the threshold."""
     return _recall(case, reply, k)
 
 
-@check(needs=lambda _: ("expected_context",))
+@check(needs=_needs_passages)
 def retrieved(case: Case, reply: Reply) -> CheckResult:
-    """Every expected passage was retrieved, at any rank."""
+    """Pass when every expected passage was retrieved, at any rank."""
     _, missed, score, *_ = _recall(case, reply, math.inf)
     return CheckResult(not missed, missed or "every expected passage was retrieved", score)
 
@@ -42,9 +41,9 @@ def _recall(case: Case, reply: Reply, k: float) -> CheckResult:
     return CheckResult(None, "; ".join(missed), score, {str(k): score})
 
 
-@check("threshold", graded=True, needs=lambda _: ("expected_context",))
+@check("threshold", graded=True, needs=_needs_passages)
 def mrr(case: Case, reply: Reply) -> CheckResult:
-    """One over the rank of the first expected passage."""
+    """Pass when one over the rank of the first expected passage reaches the threshold."""
     if (first := min(filter(None, _ranks(case, reply)), default=None)) is None:
         return CheckResult(None, "no expected passage was retrieved", 0.0)
     return CheckResult(None, f"the first expected passage came at rank {first}", 1 / first)

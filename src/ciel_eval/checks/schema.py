@@ -58,7 +58,7 @@ def _load(options: Options, runtime: Runtime) -> Options:
 
 
 def _accepts_any_json(options: Options) -> bool:
-    """Whether the schema has no keyword, as when its file holds an example or {"name": ..., "schema": ...}."""
+    """Return whether the schema has no keyword, as when its file holds an example or {"name": ..., "schema": ...}."""
     validator = options["schema"].validator
     return not validator.schema.keys() & validator.VALIDATORS.keys()
 
@@ -70,6 +70,7 @@ def _source(options: Options) -> dict[str, str]:
 
 @check("schema", prepare=_load, always_passes=_accepts_any_json, source=_source)
 def json_schema(answer: str, schema: Any = None, allow_fence: bool = False, **_keywords: object) -> CheckResult:
+    """Pass when the answer fits the JSON Schema."""
     try:
         given = read_answer(answer, allow_fence)
     except ValueError as error:
@@ -125,7 +126,7 @@ def _validator(draft: Any, schema: Mapping[str, Any]) -> Validator:
 
 
 def _subschemas(schema: dict[str, Any], draft: Any) -> list[dict[str, Any]]:
-    """The schema and all that it holds or refers to. Raises ValueError for a $ref that leads outside it."""
+    """Return the schema and all that it holds or refers to. Raise ValueError for a $ref that leads outside it."""
     specification = specification_with(draft.ID_OF(draft.META_SCHEMA), default=DRAFT202012)
     root = specification.create_resource(schema)
     found: dict[int, dict[str, Any]] = {}
@@ -147,7 +148,7 @@ def _subschemas(schema: dict[str, Any], draft: Any) -> list[dict[str, Any]]:
 
 
 def _with_keys_matched(schema: _Schema, given: object) -> Validator:
-    """A validator for this answer, in which each `patternProperties` is spelt out as the keys that it matches.
+    """Return a validator for this answer, in which each `patternProperties` is spelt out as the keys that it matches.
 
     jsonschema would run those patterns itself, for three keywords, on `re`, which nothing can interrupt.
     """
@@ -194,7 +195,7 @@ def _pattern(_validator: Validator, pattern: str, value: object, _schema: object
 
 
 def _unique_items(_validator: Validator, wanted: bool, value: object, _schema: object) -> Iterator[Exception]:
-    """`uniqueItems` in linear time. The stock keyword compares every pair, which takes minutes for a long list."""
+    """Check `uniqueItems` in linear time. The stock keyword compares every pair, which takes minutes on a long list."""
     if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
         yield jsonschema.ValidationError("an item is repeated")
 

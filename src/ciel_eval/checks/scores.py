@@ -20,17 +20,17 @@ _UNSPACED_RUN = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30f
 
 
 def exact_match(actual: str | None, expected: str | None) -> float:
-    """1 if the texts are equal, apart from letter case and the space around them."""
+    """Return 1 if the texts are equal, apart from letter case and the space around them."""
     return float(actual is not None and expected is not None and normalise(actual) == normalise(expected))
 
 
 def contains(actual: str | None, expected: str | None) -> float:
-    """1 if `actual` holds `expected`, in any letter case, and not as part of another number."""
+    """Return 1 if `actual` holds `expected`, in any letter case, and not as part of another number."""
     return float(actual is not None and expected is not None and occurs(normalise(expected), normalise(actual)))
 
 
 def f1_token(actual: str | None, expected: str | None) -> float:
-    """The harmonic mean of precision and recall over distinct tokens."""
+    """Return the harmonic mean of precision and recall over distinct tokens."""
     given, wanted = tokens(actual), tokens(expected)
     if not given and not wanted:
         return 1.0
@@ -38,27 +38,27 @@ def f1_token(actual: str | None, expected: str | None) -> float:
 
 
 def faithfulness(answer: str | None, context: str | None) -> float:
-    """The share of the answer's tokens that the context has too."""
+    """Return the share of the answer's tokens that the context has too."""
     return _share_found(tokens(answer), tokens(context))
 
 
 def context_relevance(
     query: str | None, context: str | None, *, retriever: Any = None, tenant_id: str | None = None
 ) -> float:
-    """The share of the context's tokens that the query has too. What a retriever returns replaces the context."""
+    """Return the share of the context's tokens that the query has too. A retriever's results replace the context."""
     if retriever is not None:
         context = "\n\n".join(retrieve(retriever, query, tenant_id))
     return _share_found(tokens(context), tokens(query))
 
 
 def answer_relevance(answer: str | None, query: str | None) -> float:
-    """How much of the query the answer takes up; half of its distinct tokens score 1."""
+    """Return how much of the query the answer takes up; half of its distinct tokens score 1."""
     asked = tokens(query)
     return min(1.0, len(tokens(answer).keys() & asked.keys()) / max(1, len(asked) // 2))
 
 
 def retrieve(retriever: Any, query: str | None, tenant_id: str | None) -> tuple[str, ...]:
-    """The texts of `retriever.results(query, tenant_id=...)`, which may be a coroutine. Its errors pass through."""
+    """Return the texts of `retriever.results(query, tenant_id=...)`, which may be a coroutine."""
     items = retriever.results(query, tenant_id=tenant_id)
     if inspect.isawaitable(items):
         items = _wait_for(items)
@@ -66,7 +66,7 @@ def retrieve(retriever: Any, query: str | None, tenant_id: str | None) -> tuple[
 
 
 def standard_scores(answer: str, query: str, references: Sequence[str], context: str | None) -> dict[str, float | None]:
-    """Those of the six that apply, in ciel.eval's order. Of several references, the best counts."""
+    """Return those of the six scores that apply, in ciel.eval's order. Of several references, the best counts."""
     scores: dict[str, float | None] = {}
     if answer in references:  # the usual right answer, for which all three are 1
         scores.update(dict.fromkeys(REFERENCE_SCORES, 1.0))
@@ -86,7 +86,7 @@ def standard_names(has_reference: bool, has_context: bool) -> tuple[str, ...]:
 
 
 def _share_found(text: Counter[str], source: Counter[str]) -> float:
-    """A token counts at most as often as the source has it."""
+    """Return the share of the text's tokens that the source has, each counted at most as often as it is there."""
     found = sum([min(text[token], source[token]) for token in text.keys() & source.keys()])
     return found / text.total() if found else 0.0
 
@@ -102,14 +102,14 @@ def _wait_for(pending: Awaitable[Any]) -> Any:
         return thread.submit(asyncio.run, wait()).result()
 
 
-def normalise(text: str, *, case_sensitive: bool = False) -> str:
-    text = text.strip() if case_sensitive else text.strip().lower()
+def normalise(text: str) -> str:
+    text = text.strip().lower()
     return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\u2212", "-")
 
 
 @lru_cache(maxsize=32)  # the six scores of one answer share their texts
 def tokens(text: str | None) -> Counter[str]:
-    """How often each token occurs. The result is shared: do not change it."""
+    """Count each token of the text. The result is cached: do not change it."""
     text = normalise(text or "")
     if text.isascii():
         return Counter(_ASCII_TOKEN.findall(text))
@@ -126,11 +126,10 @@ class _Spacing(dict[int, str]):
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
-        if unicodedata.name(character, "").startswith("CJK UNIFIED"):
+        name = unicodedata.name(character, "")
+        if name.startswith("CJK UNIFIED"):
             spaced = f" {character} "
-        elif (
-            "VARIATION SELECTOR" not in unicodedata.name(character, "") and unicodedata.category(character)[0] in "LMN"
-        ):
+        elif "VARIATION SELECTOR" not in name and unicodedata.category(character)[0] in "LMN":
             spaced = character
         else:
             spaced = character if character in ".,-" else " "

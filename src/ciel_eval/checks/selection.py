@@ -16,7 +16,6 @@ from ciel_eval.core.errors import UsageError
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import Grading
 from ciel_eval.core.text import one_line
-from ciel_eval.templates import as_text
 
 NAME_LENGTH = 120
 
@@ -31,6 +30,7 @@ class CaseChecks:
     score_names: tuple[str, ...]
     signature: str
     names: Mapping[Check, str]  # of each check's findings; no two are alike
+    reads_reference: bool  # by a check of the case, even one that the judge's sample leaves out
     lacks_judge: bool  # its default check needs one
     turns: tuple["CaseChecks", ...]  # one for each turn of a dialogue
     comparing: tuple[Check, ...]  # they rule between two answers, and are not among `checks`
@@ -41,12 +41,12 @@ class CaseChecks:
 
     @property
     def with_turns(self) -> tuple[Check, ...]:
-        """Each check as often as it is applied."""
+        """List the checks of the case and of its turns, each as often as it is applied."""
         return self.checks + self.comparing + tuple(check for turn in self.turns for check in turn.checks)
 
 
 def turn_cases(case: Case) -> list[Case]:
-    """Each turn of a dialogue as a case of its own."""
+    """Return each turn of a dialogue as a case of its own."""
     return [
         replace(
             case,
@@ -80,8 +80,6 @@ class CheckSelector:
         self._has_judge = has_judge or grading.judge is not None
         self._bound: dict[str, Check] = {}
         self._selections: dict[tuple[object, ...], CaseChecks] = {}
-        self._ignoring_reference: Collection[Check] = ()
-        self._adds_implied = True
         self._dataset_has_contexts = any(case.context is not None for case in cases)
         self._suite = [self._bind(spec) for spec in grading.checks]
         named = {spec.name for spec in grading.checks}
@@ -93,20 +91,12 @@ class CheckSelector:
     def checks(self) -> list[Check]:
         return list(self._bound.values())
 
-    def note_ignoring_reference(self, checks: Collection[Check]) -> None:
-        """Record the Python checks that turned out, once imported, not to ask for the reference."""
-        self._ignoring_reference, self._selections = checks, {}
-
-    def drop_implied(self) -> None:
-        """Select only the checks that the suite or the case names from now on."""
-        self._adds_implied, self._selections = False, {}
-
     def select(self, case: Case, *, is_turn: bool = False) -> CaseChecks:
         sample = self.grading.judge_sample
         judged = sample >= 1 or case.critical or position(f"judge {case.id}") < sample
         turns = tuple(self.select(turn, is_turn=True) for turn in turn_cases(case)) if case.dialogue else ()
         given = (bool(case.references), case.context is None, case.expected_tools is None, not case.expected_context)
-        key = (repr(case.checks), given, _spells_out_reference(case), case.tools_in_order, judged, is_turn, turns)
+        key = (repr(case.checks), given, case.tools_in_order, judged, is_turn, turns)
         if key not in self._selections:
             self._selections[key] = self._choose(case, judged, turns, is_turn)
         return self._selections[key]
@@ -128,12 +118,11 @@ class CheckSelector:
             raise UsageError(f"{case.place}: the option 'mean' is for a check on a dialogue's turns; remove it")
         # Of the suite's checks, a turn gets those that compare it with what the turn itself expects.
         named = dict.fromkeys([*(check for check in self._suite if not is_turn or _compares(check, case)), *own])
-        by_context = not (named or case.references or case.context is None or is_turn or turns)
-        lacks_judge = by_context and not (self.as_ciel_eval or self._has_judge)
-        if by_context and not lacks_judge:
-            named[self._bind(CheckSpec("faithfulness" if self.as_ciel_eval else "judged_faithfulness"))] = None
-        if self._adds_implied:
-            named |= dict.fromkeys(map(self._bind, self._implied(case, named)))
+        default = None if named else self._default(case, in_dialogue=is_turn or bool(turns))
+        lacks_judge = default == "judged_faithfulness" and not self._has_judge
+        if default and not lacks_judge:
+            named[self._bind(CheckSpec(default))] = None
+        named |= dict.fromkeys(map(self._bind, self._implied(case, named)))
 
         checks, if_retrieved, skipped = list[Check](), list[Check](), []
         for check in named:
@@ -162,13 +151,14 @@ class CheckSelector:
             score_names=(*standard, *[check.score for check in scored]),
             signature=self._signature(names, turns, may_be_unchecked=not (scored or comparing or is_turn)),
             names=names,
+            reads_reference=any("references" in check.function.inputs and not check.references for check in named),
             lacks_judge=lacks_judge,
             turns=turns,
             comparing=comparing,
         )
 
     def _finding_names(self, checks: Sequence[Check]) -> dict[Check, str]:
-        """Each check as it was written. Those that look alike once they are masked and shortened are numbered."""
+        """Name each check as it was written. Those that look alike once masked and shortened are numbered."""
         names, seen = {}, Counter[str]()
         for check in sorted(checks, key=lambda check: (check.label, check.identity)):
             name = self._shown(check)
@@ -180,18 +170,22 @@ class CheckSelector:
         return one_line(self._runtime.secrets.mask(check.label)[: 4 * NAME_LENGTH], NAME_LENGTH)
 
     def _signature(self, names: Mapping[Check, str], turns: Sequence[CaseChecks], *, may_be_unchecked: bool) -> str:
-        """Results files hold this digest, so a part is added only for the cases that it bears on."""
+        """Digest how a case is graded. Results files hold this, so a part is added only where it applies."""
         parts = [check.identity for check, name in names.items() if name != self._shown(check)]
         parts += [UNCHECKED] if may_be_unchecked and not self.as_ciel_eval else []
         signature = digest(self.grading.extract, sorted({check.identity for check in names}), *parts)
         return digest(signature, [turn.signature for turn in turns]) if turns else signature
 
+    def _default(self, case: Case, *, in_dialogue: bool) -> str | None:
+        """Return the check for a case when neither it nor the suite names one."""
+        if case.references:
+            return "exact_match"
+        if case.context is None or in_dialogue:
+            return None
+        return "faithfulness" if self.as_ciel_eval else "judged_faithfulness"
+
     def _implied(self, case: Case, named: Collection[Check]) -> Iterator[CheckSpec]:
-        """Yield a check for each thing that the case expects and that no named check reads."""
-        readers = (check for check in named if "references" in check.function.inputs and not check.references)
-        is_read = _spells_out_reference(case) or any(check not in self._ignoring_reference for check in readers)
-        if case.references and not is_read:
-            yield CheckSpec("exact_match")
+        """Yield checks for the expected calls and passages that no named check reads."""
         read = {need for check in named for need in check.needs}
         if case.expected_tools is not None and "expected_tools" not in read:
             usual = CheckSpec("effects" if self.grading.writes else "tools")
@@ -212,12 +206,6 @@ class CheckSelector:
         return "context" if "context" in check.needs and case.context is None and not comes_with_reply else None
 
 
-def _spells_out_reference(case: Case) -> bool:
-    """Return whether the case's own checks demand the reference through a variable, as promptfoo's assertions do."""
-    has_demand = case.vars and any(not check.negate for check in case.checks)
-    return bool(has_demand) and any(as_text(value) in case.references for value in case.vars.values())
-
-
 def _compares(check: Check, turn: Case) -> bool:
     if "expected_tools" in check.needs:
         return turn.expected_tools is not None
@@ -225,7 +213,7 @@ def _compares(check: Check, turn: Case) -> bool:
 
 
 def cure_for(lack: str, case: Case) -> str:
-    """The words that complete "the check needs ..."."""
+    """Return the words that complete "the check needs ..."."""
     if lack.startswith("expected_"):
         return f"'{lack}' in the case"
     if lack == "reference":

@@ -25,6 +25,7 @@ def exact_match(
     allow_fence: bool = False,
     _negated: bool = False,
 ) -> CheckResult:
+    """Pass when the answer equals the text."""
     same_text = partial(equals, case_sensitive=case_sensitive, forbidden=_negated)
     fault = ""
     for reference in references:
@@ -42,11 +43,12 @@ def exact_match(
     return CheckResult(False, fault or f"the answer is not {_listed(references, 'or')}")
 
 
-accuracy = exact_match
+accuracy = exact_match  # its name in a golden set
 
 
 @check("labels")
 def one_of(answer: str, labels: Texts, case_sensitive: bool = False, _negated: bool = False) -> CheckResult:
+    """Pass when the answer equals one of the labels."""
     return exact_match(answer, labels, case_sensitive, _negated=_negated)
 
 
@@ -55,8 +57,8 @@ def _not_blank(reference: str, options: Options) -> None:
         raise ValueError("every answer contains a blank text; give the text to look for")
 
 
-def _search(*, every: bool = False, words: bool = False, lists: bool = False) -> object:
-    """Makes one of the four `contains` checks, which differ in little but their defaults."""
+def _search(summary: str, *, every: bool = False, words: bool = False, lists: bool = False) -> object:
+    """Make one of the four `contains` checks, which differ in little but their defaults."""
 
     @check("reference", validate_reference=_not_blank, lists=lists)
     def search(
@@ -84,19 +86,21 @@ def _search(*, every: bool = False, words: bool = False, lists: bool = False) ->
         detail = ", except inside another word" if is_hidden else ""
         return CheckResult(False, f"the answer does not contain {_listed(missing, 'or')}{detail}")
 
+    search.__doc__ = summary
     return search
 
 
-contains = _search()
-contains_word = _search(words=True)
-contains_any = _search(lists=True)
-contains_all = _search(lists=True, every=True)
+contains = _search("Pass when the answer holds the text, even inside a word unless it has three letters or fewer.")
+contains_word = _search("Pass when the answer holds the text as whole words: `invalid` lacks `valid`.", words=True)
+contains_any = _search("Pass when the answer holds one of the texts.", lists=True)
+contains_all = _search("Pass when the answer holds all of the texts.", lists=True, every=True)
 
 
 @check("pattern", always_passes=lambda options: options["pattern"].matches_everything())
 def regex(
     answer: str, pattern: Annotated[Pattern, read_pattern], verbatim: bool = False, _negated: bool = False
 ) -> CheckResult:
+    """Pass when the pattern matches somewhere in the answer."""
     match = pattern.first(answer) if verbatim else pattern.find(answer, forbidden=_negated)
     if match is None:
         return CheckResult(False, "nothing in the answer matches the pattern")
@@ -146,6 +150,7 @@ def _is_letter(reference: str, _: Options) -> None:
 
 @check("reference", validate_reference=_is_letter)
 def choice(answer: str, references: Sequence[str]) -> CheckResult:
+    """Pass when the answer chooses that option."""
     chosen = _chosen(readable(_LATEX.sub(lambda match: match[1] or "", answer)).strip())
     shown = " and ".join(sorted(chosen))
     if chosen in map(_letters, references):
@@ -154,7 +159,7 @@ def choice(answer: str, references: Sequence[str]) -> CheckResult:
 
 
 def _chosen(text: str) -> frozenset[str]:
-    """The last choice that is stated as one; or else the only label that starts a line; or else the only letter."""
+    """Return the last stated choice; or else the only label that starts a line; or else the only letter."""
     stated = [match["after"] or match["before"] for match in _STATED.finditer(text) if not _is_aside(match)]
     if stated or _ONLY_LETTERS.fullmatch(text):
         written = stated[-1] if stated else text
@@ -170,7 +175,7 @@ def _chosen(text: str) -> frozenset[str]:
 
 
 def _is_aside(match: re.Match[str]) -> bool:
-    """No choice is made by "I don't think A is correct", nor by the A of "B. Vitamin A is the answer"."""
+    """Return whether the match makes no choice, as in "I don't think A is correct" or "B. Vitamin A is the answer"."""
     return bool(match["before"] and _NO_CHOICE.search(match.string[max(0, match.start() - 40) : match.start()]))
 
 
@@ -186,6 +191,7 @@ def _has_bounds(options: Options, _: Runtime) -> Options:
 def length(
     answer: str, min: Count = 0, max: Count | None = None, unit: Literal["chars", "words"] = "chars"
 ) -> CheckResult:
+    """Pass when the answer's length is within the bounds."""
     size = len(answer.split() if unit == "words" else unicodedata.normalize("NFC", answer.strip()))
     fact = f"the answer's length in {'words' if unit == 'words' else 'characters'} is {size:,}"
     if size < min:
@@ -204,7 +210,7 @@ def _read_format(value: object) -> str:
 
 @check("kind")
 def format(answer: str, kind: Annotated[str, _read_format] = "text", allow_fence: bool = False) -> CheckResult:
-    """A golden set's `formato_esperado`, in which any one sentiment label stands for all three."""
+    """Pass when the answer is `json`, `text` that is not empty, or any of `POSITIVO`, `NEGATIVO` and `NEUTRO`."""
     if kind == "json":
         return json(answer, allow_fence)
     if kind == "text":
@@ -215,6 +221,7 @@ def format(answer: str, kind: Annotated[str, _read_format] = "text", allow_fence
 
 @check("threshold", graded=True)
 def f1_token(answer: str, references: Sequence[str]) -> CheckResult:
+    """Pass when the overlap of words with the reference reaches the threshold."""
     score, closest = max((scores.f1_token(answer, reference), reference) for reference in references)
     if score and not scores.tokens(closest):  # any two texts without tokens score 1, even two different emoji
         return exact_match(answer, references)._replace(score=score)
@@ -223,16 +230,19 @@ def f1_token(answer: str, references: Sequence[str]) -> CheckResult:
 
 @check("threshold", graded=True)
 def faithfulness(answer: str, context: str) -> CheckResult:
+    """Pass when the share of the answer's words that the context has reaches the threshold."""
     return CheckResult(None, _lacking("the context", context, answer), scores.faithfulness(answer, context))
 
 
 @check("threshold", graded=True)
 def context_relevance(query: str, context: str) -> CheckResult:
+    """Pass when the share of the context's words that the query has reaches the threshold."""
     return CheckResult(None, "", scores.context_relevance(query, context))
 
 
 @check("threshold", graded=True)
 def answer_relevance(answer: str, query: str) -> CheckResult:
+    """Pass when the answer takes up enough of the query's words to reach the threshold."""
     return CheckResult(None, "", scores.answer_relevance(answer, query))
 
 

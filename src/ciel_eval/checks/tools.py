@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
-from ciel_eval.checks.arguments import Strictness
 from ciel_eval.checks.check import CheckResult, Count, Options, Texts, Unreadable, check
+from ciel_eval.checks.comparison import Strictness
 from ciel_eval.checks.expected_calls import Wanted, mismatches, show_step
 from ciel_eval.core import effects as writing
 from ciel_eval.core.case import Case, ExpectedCall
@@ -51,7 +51,7 @@ def effects(
     _writes: Sequence[str] = (),
     _negated: bool = False,
 ) -> CheckResult:
-    """The writes that succeeded equal the expected writes, one for one, in any order."""
+    """Pass when the writes that succeeded equal the expected writes, one for one, in any order."""
     expected = (case.expected_tools or ()) if calls is None else calls
     wanted = [Wanted.of(call) for call in expected if writing.is_write(call.name, _writes)]
     attempts = [call for call in _calls(reply) if writing.is_write(call.name, _writes)]
@@ -76,7 +76,7 @@ def tools(
     glob: bool = False,
     _negated: bool = False,
 ) -> CheckResult:
-    """Each expected call has a call of its own. An empty list expects none."""
+    """Pass when each expected call has a call of its own; an empty list expects no call."""
     expected = (case.expected_tools or ()) if calls is None else calls
     wanted = [Wanted.of(call, arguments, glob) for call in expected]
     # An attempt at what is forbidden counts, whether or not it worked.
@@ -99,7 +99,7 @@ def _two_or_more(options: Options, _: Runtime) -> Options:
 
 @check("names", prepare=_two_or_more, reads_tools=lambda _: True, revision=1)
 def tool_order(reply: Reply, names: Texts) -> CheckResult:
-    """No tool is called until a call of the one that is listed ahead of it has succeeded."""
+    """Pass when no tool is called before a call of the one listed ahead of it has succeeded."""
     latest: dict[int, Step] = {}  # by its tool's place among the names
     succeeded: set[int] = set()
     known: set[int] = set()  # had succeeded when the current calls were sent
@@ -125,7 +125,7 @@ def tool_order(reply: Reply, names: Texts) -> CheckResult:
 
 @check("max", reads_tools=lambda _: True)
 def max_steps(reply: Reply, max: Count) -> CheckResult:
-    """There were at most `max` tool calls, whatever became of them."""
+    """Pass when there were at most `max` tool calls, whatever became of them."""
     made = len(_calls(reply))
     return CheckResult(made <= max, f"it made {count(made, 'tool call')}, {'within' if made <= max else 'over'} {max}")
 
@@ -141,7 +141,7 @@ def _require_readable(wanted: Sequence[Wanted], made: Sequence[Step]) -> None:
 
 
 def _out_of_order(wanted: Sequence[Wanted], made: Sequence[Step]) -> list[str]:
-    """The first expected call that comes too early, among calls that are all there."""
+    """Describe the first expected call that comes too early, given that all of them were made."""
     remaining = iter(made)  # in a fixed order, the earliest fit is never the wrong choice
     for index, one in enumerate(wanted):
         if not any(one.accepts(call) for call in remaining):

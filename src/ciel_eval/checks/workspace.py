@@ -1,9 +1,8 @@
 """Checks on what a coding agent did in its workspace."""
 
 from collections.abc import Iterator
-from typing import Annotated
 
-from ciel_eval.checks.check import CheckResult, Unreadable, check, read_text
+from ciel_eval.checks.check import CheckResult, Unreadable, Words, check, read_words
 from ciel_eval.core.errors import CallFailed
 from ciel_eval.core.provider import Reply
 from ciel_eval.core.workspace import Workspace, is_inside
@@ -11,21 +10,15 @@ from ciel_eval.core.workspace import Workspace, is_inside
 _SHOWN_OUTPUT = 300
 
 
-def _read_words(value: object) -> str:
-    if not (words := read_text(value).strip()):
-        raise ValueError("must not be empty")
-    return words
-
-
 def read_path(value: object) -> str:
-    if not is_inside(path := _read_words(value)):
+    if not is_inside(path := read_words(value)):
         raise ValueError("must be a path inside the workspace, such as out/report.md")
     return path
 
 
 @check("name")
-def skill_used(reply: Reply, name: Annotated[str, _read_words] | None = None) -> CheckResult:
-    """The agent loaded the skill. With no name, that is the only one that is installed."""
+def skill_used(reply: Reply, name: Words | None = None) -> CheckResult:
+    """Pass when a coding agent loaded the skill, or with no name the only one installed."""
     loaded = _workspace(reply).skills
     if loaded and name in (None, *loaded):
         return CheckResult(True, f"the agent loaded the skill {name or loaded[0]}")
@@ -33,8 +26,8 @@ def skill_used(reply: Reply, name: Annotated[str, _read_words] | None = None) ->
 
 
 @check("run")
-def command(reply: Reply, run: Annotated[str, _read_words]) -> CheckResult:
-    """The shell command exits with 0 in the workspace, once the agent has finished."""
+def command(reply: Reply, run: Words) -> CheckResult:
+    """Pass when the shell command exits with 0 in a coding agent's workspace, once the agent has finished."""
     done = next((one for one in _workspace(reply).commands if one.command == run), None)
     if done is None:
         raise CallFailed("this answer's workspace is gone, and the command was not run in it", "check")

@@ -64,25 +64,18 @@ def add(
 def append_new(
     dataset: Path, records: list[Record], columns: Mapping[str, str], runtime: Runtime, expected: str | None = None
 ) -> list[Record]:
-    """Appends the records whose question the dataset lacks, and returns them. Other processes may do so meanwhile."""
+    """Append the records whose question the dataset lacks, and return them. Other processes may do so meanwhile."""
     try:
         with exclusive(dataset):
-            return _append_new(dataset, records, expected, columns, runtime)
+            known = by_record_id(_load(dataset, columns) if holds_cases(dataset) else ())
+            if expected and (there := known.get(records[0]["id"])) and expected not in there.references:
+                raise UsageError(f"{there.place}: this question is already a case; write its 'expected' there")
+            if new := [record for record in records if record["id"] not in known]:
+                in_columns = [{columns.get(key, key): value for key, value in record.items()} for record in new]
+                append(dataset, in_columns, partial(_require_usable, new, columns, runtime))
+            return new
     except OSError as error:
         raise UsageError(f"{dataset}: cannot write here: {error.strerror}") from None
-
-
-def _append_new(
-    dataset: Path, records: list[Record], expected: str | None, columns: Mapping[str, str], runtime: Runtime
-) -> list[Record]:
-    known = by_record_id(_load(dataset, columns) if holds_cases(dataset) else ())
-    if expected and (there := known.get(records[0]["id"])) and expected not in there.references:
-        raise UsageError(f"{there.place}: this question is already a case; write its 'expected' there")
-    new = [record for record in records if record["id"] not in known]
-    if new:
-        in_columns = [{columns.get(key, key): value for key, value in record.items()} for record in new]
-        append(dataset, in_columns, partial(_require_usable, new, columns, runtime))
-    return new
 
 
 def _load(dataset: Path, columns: Mapping[str, str]) -> list[Case]:
@@ -90,7 +83,7 @@ def _load(dataset: Path, columns: Mapping[str, str]) -> list[Case]:
 
 
 def _require_usable(records: Sequence[Record], columns: Mapping[str, str], runtime: Runtime, draft: Path) -> None:
-    """Raises UsageError unless a run could load the draft, read the new cases as they are meant, and check them."""
+    """Raise UsageError unless a run could load the draft, read the new cases as they are meant, and check them."""
     cases = {case.id: case for case in _load(draft, columns)}
     for record in records:
         case = cases.get(record["id"])

@@ -93,14 +93,8 @@ def calibrate(settings: Settings, label: str, pair: str | None = None) -> int:
         calibrations, run = _measure_checks(Job(settings, runtime, progress=progress), label, pair)
     warn(map(runtime.secrets.mask, run.warnings))
     for found in calibrations:
-        click.echo(
-            log_safe(
-                runtime.secrets.mask(
-                    "\n".join(report_pairs(found) if isinstance(found, PairCalibration) else _report(found))
-                )
-            )
-            + "\n"
-        )
+        lines = _report_pairs(found) if isinstance(found, PairCalibration) else _report(found)
+        click.echo(log_safe(runtime.secrets.mask("\n".join(lines))) + "\n")
     if run.spend.judge_calls:
         click.echo(f"Judge: {count(run.spend.judge_calls, 'call')}, cost {format_value('cost', run.spend.judge_cost)}")
     for found in calibrations:
@@ -113,7 +107,7 @@ def calibrate(settings: Settings, label: str, pair: str | None = None) -> int:
 
 
 def _measure_checks(job: Job, label: str, pair: str | None) -> tuple[list[Calibration | PairCalibration], Run]:
-    """One calibration for each check. The run has no results: it holds the warnings and what was spent."""
+    """Return a calibration for each check, and a run that holds only the warnings and what was spent."""
     settings = _grading_only(job.settings)
     if not settings.check:
         raise UsageError("name the check to calibrate with --check, such as --check faithfulness")
@@ -123,16 +117,14 @@ def _measure_checks(job: Job, label: str, pair: str | None) -> tuple[list[Calibr
     dataset = load_cases(settings.dataset, columns=settings.column, encoding=settings.encoding, recorded=True)
     measure: Callable[[Job, Suite, Run], Calibration | PairCalibration]
     if compares == {True}:
-        measure = partial(measure_pairs, pairs=read_pairs(dataset.cases, label, pair))
+        measure = partial(_measure_pairs, pairs=_read_pairs(dataset.cases, label, pair))
     else:
         require_answers(dataset.cases)
         measure = partial(_measure, labels=_read_labels(dataset.cases, label))
     cases = list(map(_without_own_checks, dataset.cases))
     job = with_runtime(replace(job, settings=settings, cases=cases))
-    jobs = [replace(job, settings=replace(settings, check=(check,))) for check in settings.check]
+    jobs = [_job_for(check, job, cases) for check in settings.check]
     suites = [load_suite(one) for one in jobs]  # every check is validated before the first is paid for
-    for suite in suites:
-        suite.grader.drop_implied_checks()
     run = new_run(job)
     run.warnings += dataset.warnings
     return [measure(one, suite, run) for one, suite in zip(jobs, suites, strict=True)], run
@@ -142,11 +134,26 @@ def _without_own_checks(case: Case) -> Case:
     return replace(case, checks=(), unread=(), dialogue=tuple(DialogueTurn(turn.say) for turn in case.dialogue))
 
 
+def _job_for(check: CheckSpec, job: Job, cases: list[Case]) -> Job:
+    """Return a job with this one check. Expected calls would add another, so they stay only if it reads them."""
+    if check.name not in ("effects", "tools") or check.argument is not None or "value" in check.options:
+        cases = [replace(case, expected_tools=None) for case in cases]
+    return replace(job, settings=replace(job.settings, check=(check,)), cases=cases)
+
+
 def _grading_only(settings: Settings) -> Settings:
-    """A config file's prompt, limits and outputs belong to its own dataset. Its provider may be the judge."""
+    """Keep the settings that grade. A config file's prompt, limits and outputs belong to its own dataset."""
     kept = [key for key, option in OPTIONS.items() if option.group in ("provider", "judge")]
     values = {key: getattr(settings, key) for key in (*kept, *SETTINGS, *RUNNING)}
     return replace(Settings(folder=settings.folder, **values), judge_sample=1.0, third_party=False)
+
+
+def _grade(job: Job, suite: Suite, run: Run, tasks: Sequence[Task]) -> list[tuple[Case, Answer]]:
+    with open_runner(job, suite, run, asks=False) as runner:
+        answers = runner.run(tasks, "Grading")
+    if runner.aborted:
+        raise RunAborted(runner.aborted)
+    return [(task.case, answer) for task, answer in zip(tasks, answers, strict=True)]
 
 
 def _measure(job: Job, suite: Suite, run: Run, labels: dict[str, bool]) -> Calibration:
@@ -154,13 +161,10 @@ def _measure(job: Job, suite: Suite, run: Run, labels: dict[str, bool]) -> Calib
     recording = Conversations(Recorded(), Traits("recorded"), job.runtime.stop, tool_error=job.settings.tool_error)
     replies = [recording.play(case, lambda _: (), None, {}) for case in cases]
     tasks = [Task(case.id, case, given=Answer(reply, Grade(False))) for case, reply in zip(cases, replies, strict=True)]
-    with open_runner(job, suite, run, asks=False) as runner:
-        answers = list(zip(cases, runner.run(tasks, "Grading"), strict=True))
-    if runner.aborted:
-        raise RunAborted(runner.aborted)
+    answers = _grade(job, suite, run, tasks)
     graded = [(labels[case.id], answer.grade) for case, answer in answers if answer.error is None]
     (check,) = suite.grader.checks_of(cases[0])
-    has_threshold = check.graded and not check.negate
+    has_threshold = check.declared.graded and not check.negate
     # A judge's "no" stands whatever its score, so no threshold could pass that answer.
     scored = [((has_threshold or grade.passed) * (grade.scores[check.score] or 0), good) for good, grade in graded]
     return Calibration(
@@ -174,7 +178,7 @@ def _measure(job: Job, suite: Suite, run: Run, labels: dict[str, bool]) -> Calib
 
 
 def _read_labels(cases: Sequence[Case], written: str) -> dict[str, bool]:
-    """`FIELD` holds true or false; `FIELD=VALUE` names the one value that is good."""
+    """Read whether each case is good. `FIELD` holds true or false; `FIELD=VALUE` names the good value."""
     field, has_value, good = (part.strip() for part in written.partition("="))
     labels = {}
     for case in cases:
@@ -200,14 +204,15 @@ def _is_bool(word: str) -> bool:
     return bool(word)
 
 
+def _label_hint(likely: Sequence[str]) -> str:
+    return f"try --label {likely[0]}" if likely else "name the field with --label FIELD"
+
+
 def _no_label(case: Case, field: str, word: str) -> str:
-    likely = [name for name, value in case.variables.items() if _is_bool(_word(value))]
-    cure = f"try --label {likely[0]}" if likely else "name the field with --label FIELD"
+    cure = _label_hint([name for name, value in case.variables.items() if _is_bool(_word(value))])
     if not word:
         return f"the case has no label in '{field}'; {cure}"
-    return (
-        f"the label '{one_line(word, 40)}' is not true or false; {cure}, or the good value with --label {field}=VALUE"
-    )
+    return f"the label '{one_line(word, 40)}' is not true or false; {cure}, or name the good one: --label {field}=VALUE"
 
 
 def _report(found: Calibration) -> Iterator[str]:
@@ -233,7 +238,7 @@ def _table(table: Confusion) -> Iterator[str]:
     yield f"  agreement {table.agreed / table.total:.1%}, kappa {kappa}"
 
 
-def read_pairs(cases: Sequence[Case], label: str, written: str | None) -> dict[str, LabelledPair]:
+def _read_pairs(cases: Sequence[Case], label: str, written: str | None) -> dict[str, LabelledPair]:
     usual = (names for names in _USUAL_FIELDS if cases[0].variables.keys() >= {*names})
     fields = tuple(map(str.strip, written.split(","))) if written else next(usual, ())
     if len(set(fields)) != len(fields) or len(fields) != 2:
@@ -248,25 +253,21 @@ def _read_pair(case: Case, label: str, first: str, second: str) -> LabelledPair:
         if not isinstance(values.get(field), str | int | float):
             raise UsageError(f"{case.place}: the case has no answer, as text, in '{field}'")
     winners: Mapping[str, Winner] = {**_WINNERS, first.lower(): "old", second.lower(): "new"}
-    words = {name: str(value).strip().lower().removesuffix(".0") for name, value in values.items()}
+    words = {name: _word(value) for name, value in values.items()}
     if (word := words.get(label, "chosen" if "chosen" in (first, second) else "")) not in winners:
         likely = [name for name, value in words.items() if value in winners and name not in (first, second)]
-        cure = f"try --label {likely[0]}" if likely else "name the field with --label FIELD"
+        cure = _label_hint(likely)
         raise UsageError(f"{case.place}: '{label}' must name the better answer, as 1, 2, A, B or tie; {cure}")
     return LabelledPair(str(values[first]), str(values[second]), winners[word])
 
 
-def measure_pairs(job: Job, suite: Suite, run: Run, pairs: Mapping[str, LabelledPair]) -> PairCalibration:
+def _measure_pairs(job: Job, suite: Suite, run: Run, pairs: Mapping[str, LabelledPair]) -> PairCalibration:
     cases = [result.case for result in suite.results]
     tasks = [
         Task(case.id, case, given=Answer(Reply(pair.second), Grade(False)), old_reply=Reply(pair.first))
         for case, pair in ((case, pairs[case.id]) for case in cases)
     ]
-    with open_runner(job, suite, run, asks=False) as runner:
-        answers = runner.run(tasks, "Comparing")
-    if runner.aborted:
-        raise RunAborted(runner.aborted)
-    judged = [(case, answer.preferences[0]) for case, answer in zip(cases, answers, strict=True)]
+    judged = [(case, answer.preferences[0]) for case, answer in _grade(job, suite, run, tasks)]
     return PairCalibration(
         job.settings.check[0],
         PairAgreement.of([(pairs[case.id].winner, one) for case, one in judged if one.outcome != "error"]),
@@ -274,7 +275,7 @@ def measure_pairs(job: Job, suite: Suite, run: Run, pairs: Mapping[str, Labelled
     )
 
 
-def report_pairs(found: PairCalibration) -> Iterator[str]:
+def _report_pairs(found: PairCalibration) -> Iterator[str]:
     table = found.table
     yield f"{one_line(str(found.check), 200)}, on {count(table.total, 'labelled pair')}"
     rows = {
@@ -282,7 +283,7 @@ def report_pairs(found: PairCalibration) -> Iterator[str]:
         "right, swapped": table.right[1],
         "right in both orders": table.right_in_both,
         "wrong in both orders": table.wrong_in_both,
-        "changed by the swap": table.swayed,
+        "changed by the swap": table.order_dependent,
     }
     for name, pairs in rows.items() if table.total else ():
         yield f"  {name:<26}{pairs:>7,}{pairs / table.total:>8.1%}"

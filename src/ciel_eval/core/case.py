@@ -1,7 +1,7 @@
 """One question of a suite, and what a right answer to it looks like."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any
 from unicodedata import normalize
@@ -21,18 +21,7 @@ ROLES = {
     "ai": "assistant",
 }
 # Words in a column's name that suggest it holds the right answer, the likeliest first.
-_REFERENCE_WORDS = (
-    "truth",
-    "gold",
-    "best",
-    "ideal",
-    "expect",
-    "correct",
-    "answer",
-    "label",
-    "solution",
-    "output",
-)
+_REFERENCE_WORDS = "truth gold best ideal expect correct answer label solution output"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +40,7 @@ class CaseFile:
 
     @property
     def is_visual(self) -> bool:
-        """Whether a model can be shown it."""
+        """Return whether a model can be shown it."""
         return self.is_image or self.media_type == "application/pdf"
 
 
@@ -63,7 +52,7 @@ class Message:
     files: tuple[CaseFile, ...] = field(default=(), kw_only=True)  # the pictures and PDFs that a user's message shows
 
     def identity(self) -> tuple[object, ...]:
-        """What a digest takes of it. For plain text, that is the role and the content alone."""
+        """Return the parts of the message that go into a digest. For plain text, those are the role and the content."""
         calls = [(call.name, call.arguments, call.text, call.failed) for call in self.calls]
         return self.role, self.content, *calls, *(file.sha256 for file in self.files)
 
@@ -134,12 +123,18 @@ class Case:
 
     @property
     def references(self) -> tuple[str, ...]:
-        """The acceptable answers; empty when the case names none."""
+        """Return the acceptable answers; empty when the case names none."""
         reference = self.expected if self.gold is None else self.gold
         return (reference,) if isinstance(reference, str) else reference or ()
 
+    def has_only_guards(self, suite_checks: Sequence[CheckSpec]) -> bool:
+        """Return whether guards alone took the place of exact_match for a reference of the case or of a turn."""
+        own = [self.checks] if self.references and (self.checks or suite_checks) else []
+        own += [turn.checks for turn in self.dialogue if turn.expected is not None and turn.checks]
+        return any(all(check.is_guard for check in (*suite_checks, *checks)) for checks in own)
+
     def expectations(self) -> dict[object, object]:
-        """Each thing that it holds an answer to, by where that is written."""
+        """Return each thing that an answer is held to, keyed by where it is written."""
         parts: dict[object, object] = {
             "references": set(self.references) or None,
             "calls": self.expected_tools,
@@ -159,16 +154,16 @@ class Case:
 
     @property
     def variables(self) -> dict[str, Any]:
-        """What a template can name, besides the query and the context."""
+        """Return what a template can name, besides the query and the context."""
         return {**self.metadata, **self.vars}
 
     @property
     def place(self) -> str:
-        """How an error message points at this case."""
+        """Return how an error message points at this case."""
         return str(self.location) if self.location else f"case '{self.id}'"
 
     def reference_cure(self) -> str:
-        """What to tell a user whose case has no reference: it is usually there, under a name that we do not know."""
+        """Say how to give the case a reference. It is usually there, under a name that we do not know."""
         columns = [
             path
             for key, value in self.variables.items()
@@ -177,39 +172,39 @@ class Case:
         if not columns:
             return "give the cases an 'expected'"
         right = [column for column in columns if not re.search("incorrect|wrong", column, re.IGNORECASE)]
-        likely = (column for word in _REFERENCE_WORDS for column in right if word in column.lower())
+        likely = (column for word in _REFERENCE_WORDS.split() for column in right if word in column.lower())
         header, listed = one_line(next(likely, "HEADER"), 60), one_line(", ".join(columns), 300)
         return f"if one of its columns ({listed}) is the reference, pass --column 'expected={header}'"
 
     def inputs_digest(self) -> str:
-        """The identity of a case that has no id."""
+        """Digest what the case asks. This is the id of a case that has none of its own."""
         texts = [normalize("NFC", text) for text in (self.query, *(self.context or ()))]
         says, simulate = [turn.say for turn in self.dialogue], self.simulate and astuple(self.simulate)
         begun = [message.identity() for message in self.begun]
-        newer = _used(
+        optional = _used(
             begun=begun or None,
             dialogue=says or None,
             simulate=simulate,
             tool_results=self.tool_results or None,
             files=[file.sha256 for file in self.files] or None,
         )
-        return digest(texts, [turn.identity() for turn in self.turns], self.vars, *newer)
+        return digest(texts, [turn.identity() for turn in self.turns], self.vars, *optional)
 
     def fingerprint(self) -> str:
-        """A digest of what the case asks and expects. Results files hold it, so its recipe must not change."""
+        """Digest what the case asks and expects. Results files hold this, so its recipe must not change."""
         turns = [(turn.expected, _calls(turn.expected_tools)) for turn in self.dialogue]
         passages = None if self.expected_context == self.context else self.expected_context
-        newer = _used(
+        optional = _used(
             expected_tools=_calls(self.expected_tools),
             dialogue=turns or None,
             expected_context=passages,
             tools_in_order=self.tools_in_order or None,
         )
-        return digest(self.inputs_digest(), sorted(self.references), *newer)
+        return digest(self.inputs_digest(), sorted(self.references), *optional)
 
 
 def _used(**parts: object) -> list[tuple[str, object]]:
-    """Leaves out the fields that a case does not use, so that adding a field changes no stored digest."""
+    """Leave out the fields that a case does not use, so that adding a field changes no stored digest."""
     return [(name, part) for name, part in parts.items() if part is not None]
 
 

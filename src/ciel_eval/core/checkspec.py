@@ -1,6 +1,5 @@
 """How a check is written down, in a flag, a config file or a dataset."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,12 +9,8 @@ from ciel_eval.core.values import read_bool
 
 _NAME_KEYS = ("name", "check", "type")
 _NEGATIONS = ("not-", "not_", "not:", "not ", "!")
+_LIMITS = ("length", "latency", "cost", "max_steps")
 _FORMS = "write a check as NAME, NAME:ARGUMENT or a mapping such as {name: number, tolerance: 0.01}"
-_SEEK_REFERENCE = re.compile(r"exact_match|accuracy|contains(_word|_any|_all)?|choice|number")  # unless given a text
-_IGNORE_REFERENCE = re.compile(
-    r"one_of|regex|length|format|json(_schema)?|latency|cost|tool_called|tools|tool_order|effects|max_steps|retrieved"
-    r"|recall_at|mrr|command|skill_used|(\w+_)?faithfulness|\w+_relevance|trulens_groundedness"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,10 +21,10 @@ class CheckSpec:
     negate: bool = False
 
     @property
-    def may_read_reference(self) -> bool:
-        """Return False if the check is sure to leave a case's reference to `exact_match`, without loading it."""
-        has_text = _SEEK_REFERENCE.fullmatch(self.name) and (self.argument is not None or "value" in self.options)
-        return not (has_text or "reference" in self.options or _IGNORE_REFERENCE.fullmatch(self.name))
+    def is_guard(self) -> bool:
+        """Return whether it only rules something out, so that a wrong answer can pass it."""
+        bans_reference = self.name.startswith(("contains", "exact_match")) and not (self.argument or self.options)
+        return self.name in _LIMITS or (self.negate and not bans_reference)
 
     def __str__(self) -> str:
         argument = "" if self.argument is None else f":{self.argument}"

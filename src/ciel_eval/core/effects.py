@@ -46,7 +46,7 @@ def misspelt_writes(run: Run) -> list[str]:
     unmatched = [glob for glob in writes if not any(fnmatchcase(tool, glob) for tool in known)]
     if isinstance(offered, Mapping) or not expected.isdisjoint(left_out):
         return unmatched
-    return [glob for glob in unmatched if any(_resembles(glob, tool) for tool in left_out)]
+    return [glob for glob in unmatched if any(resembles(glob, tool) for tool in left_out)]
 
 
 def misspelt_results(run: Run) -> dict[str, set[str]]:
@@ -57,13 +57,13 @@ def misspelt_results(run: Run) -> dict[str, set[str]]:
     for result in run.results:
         served = result.case.tool_results.keys()
         ran = {call.name for answer in result.answers for call in answer.reply.tool_calls} - served
-        if meant := {tool for tool in ran for name in served - known if _resembles(name, tool)}:
+        if meant := {tool for tool in ran for name in served - known if resembles(name, tool)}:
             found[result.case.id] = meant
     return found
 
 
-def _resembles(glob: str, tool: str) -> bool:
-    """Whether they differ by a slip of the pen, by letter case and separators, or by a prefix such as a server's."""
+def resembles(glob: str, tool: str) -> bool:
+    """Return whether they differ only by a typo, by letter case and separators, or by a prefix such as a server's."""
     written, name = (re.sub(r"[\s_.-]", "", text.lower()) for text in (glob, tool))
     stem = written.rstrip("*")
     starts = [name[: len(stem) + extra] for extra in (-1, 0, 1)] if written.endswith("*") else [name]

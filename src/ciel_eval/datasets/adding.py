@@ -18,7 +18,7 @@ _ID_PREFIX = "logged-"
 
 
 def to_records(exchanges: Iterable[Exchange], mask: Mask, *, accept: bool = False) -> dict[str, Record]:
-    """A record for each question, by its id. With `accept`, what was logged is what is expected."""
+    """Return a record for each question, by its id. With `accept`, what was logged is what is expected."""
     records: dict[str, Record] = {}
     calls: dict[str, int] = {}
     for logged in exchanges:
@@ -33,7 +33,7 @@ def to_records(exchanges: Iterable[Exchange], mask: Mask, *, accept: bool = Fals
 
 
 def by_record_id(cases: Sequence[Case]) -> dict[str, Case]:
-    """Each case under its own id, and under the one that a record of its question would get."""
+    """Index the cases by their own ids, and by those that records of their questions would get."""
     asked = {_id_of((turn.content for turn in case.turns if turn.role != "system"), case.query): case for case in cases}
     return asked | {case.id: case for case in cases}
 
@@ -43,7 +43,7 @@ def _id_of(before: Iterable[str | None], query: str) -> str:
 
 
 def _without_secrets(exchange: Exchange, mask: Mask) -> Exchange:
-    """Production's secrets are not in our environment, so they are also learnt from the fields that name them."""
+    """Mask the exchange. Production's secrets are not in our environment, so fields that name one reveal it too."""
     learnt, steps = Secrets(), (*exchange.history, *exchange.calls)
     parts = [exchange.query, exchange.answer, *([step.text, step.arguments] for step in steps)]
     encodable = json.loads(json.dumps(parts, ensure_ascii=False).encode(errors="replace"))  # no half of a character
@@ -53,7 +53,7 @@ def _without_secrets(exchange: Exchange, mask: Mask) -> Exchange:
 
 
 def _question(exchange: Exchange) -> Record:
-    """The system prompt is left out: it is what a pull request changes."""
+    """Return the query and the earlier messages. The system prompt is left out, as pull requests change it."""
     history = [message for number, step in enumerate(exchange.history) for message in _messages(step, number)]
     return {"query": exchange.query, "messages": history} if history else {"query": exchange.query}
 
@@ -70,7 +70,7 @@ def _messages(step: Step, number: int) -> list[Record]:
 
 
 def _expectations(exchange: Exchange, logged: Exchange) -> Record:
-    """No answer could match a masked text. A call that failed and was tried again is one call to expect."""
+    """Expect the logged answer, unless it was masked, and the calls that did not fail or wait."""
     record: Record = {"expected": exchange.answer} if exchange.answer and exchange.answer == logged.answer else {}
     if made := [call for call in exchange.calls if not call.failed and call.outcome != "pending"]:
         record["expected_tools"] = [
@@ -83,7 +83,7 @@ def _expectations(exchange: Exchange, logged: Exchange) -> Record:
 
 
 def _to_expect(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Leaves out the arguments that hold a secret, and keeps keys such as MongoDB's $near from reading as matchers."""
+    """Leave out the arguments that hold a secret, and keep keys such as MongoDB's $near from reading as matchers."""
     written = {name: json.dumps(value) for name, value in arguments.items()}
     kept = {name: arguments[name] for name, text in written.items() if MASK not in text}
     if any(name.startswith("$") for name in kept):
@@ -95,7 +95,7 @@ def _to_expect(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _what_happened(exchange: Exchange) -> Record:
-    """A recorded call has no outcome, so one that failed is left out rather than be taken for done."""
+    """Record the logged answer and calls. A failed call is left out, as a recorded one reads as done."""
     worked = [call for call in exchange.calls if not call.failed]
     calls = [{"name": call.name, "arguments": call.arguments} for call in worked]
     record: Record = {"response": exchange.answer or "", "tool_calls": calls}

@@ -31,7 +31,7 @@ _OUR_KEYS = ("tags", "critical", "checks", "known_failure", "skip", "xfail")
 
 
 def is_adk_case(record: Mapping[str, Any]) -> bool:
-    """In an evalset of today, or in the older format, whose turns have `expected_tool_use`."""
+    """Return whether the record is a case of an evalset, or of ADK's older format with `expected_tool_use`."""
     turns = record.get("conversation") or record.get("data")
     if turns and is_conversation(turns):
         return not turns[0].keys().isdisjoint(("user_content", "userContent", "expected_tool_use"))
@@ -40,7 +40,7 @@ def is_adk_case(record: Mapping[str, Any]) -> bool:
 
 
 def adk_criteria(evalset: Path) -> Criteria:
-    """The criteria of the evalset's configuration, or ADK's defaults if it has none."""
+    """Return the criteria of the evalset's configuration, or ADK's defaults if it has none."""
     path = next((path for name in _CONFIGURATIONS if (path := evalset.parent / name).exists()), None)
     written: Any = _DEFAULTS
     if path:
@@ -168,7 +168,7 @@ def _must_pass(threshold: float, of: int) -> int:
 
 
 def _parts(content: object) -> list[dict[str, Any]]:
-    """The parts of a message, less the model's thoughts. Plain text is one part."""
+    """Return the parts of a message, less the model's thoughts. Plain text is one part."""
     parts = [{"text": content}] if isinstance(content, str) else map(_snake, listed(_snake(content).get("parts")))
     return [part for part in parts if str(part.get("thought")).lower() != "true"]
 
@@ -178,7 +178,7 @@ def _text(parts: list[dict[str, Any]]) -> str:
 
 
 def _snake(value: object) -> dict[str, Any]:
-    """The mapping with its keys in snake case, as ADK also writes them in camel case. Empty for any other value."""
+    """Return the mapping with its keys in snake case, as ADK also writes camel case. Empty for any other value."""
     items = value.items() if isinstance(value, Mapping) else ()
     return {re.sub("(?=[A-Z])", "_", key).lower(): item for key, item in items}
 

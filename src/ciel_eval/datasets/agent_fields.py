@@ -12,7 +12,8 @@ from ciel_eval.core.case import DialogueTurn, ExpectedCall, Simulation
 from ciel_eval.core.steps import Step, final_text, parse_arguments
 from ciel_eval.core.text import one_line
 from ciel_eval.core.values import read_bool, read_whole
-from ciel_eval.datasets.cells import is_blank, listed, printed_list, read_checks, read_context, read_reference, unpacked
+from ciel_eval.datasets import cells
+from ciel_eval.datasets.cells import is_blank, unpacked
 from ciel_eval.datasets.columns import Record
 from ciel_eval.datasets.conversation import is_conversation, read_steps
 from ciel_eval.datasets.fields import AGENT_FIELDS, EXPECTED_CALLS, TRAJECTORIES, plain
@@ -32,7 +33,7 @@ _DEEPEVAL_KEYS = ("inputparameters", "output", "description", "reasoning")
 
 
 def read_agent_fields(record: Record, place: str, *, recorded: bool) -> dict[str, Any]:
-    """Returns the record's agent fields as fields of a case, and sets its query if one of them holds it."""
+    """Return the record's agent fields as fields of a case, and set its query if one of them holds it."""
     fields = record.fields
     if _PLAIN_NAMES.isdisjoint(record.keys) and fields.keys().isdisjoint(AGENT_FIELDS):
         return {}
@@ -59,13 +60,13 @@ def read_agent_fields(record: Record, place: str, *, recorded: bool) -> dict[str
 
 
 def is_skipped(record: Record) -> bool:
-    """Whether `skip` holds a word for yes. A number or any other text there is metadata."""
+    """Return whether `skip` holds a word for yes. A number or any other text there is metadata."""
     key = record.other("skip")
     return key is not None and str(record.others[key]).strip().lower() in ("true", "yes", "y", "x")
 
 
 def _read(record: Record, name: str, read: Callable[[Any], _Value | None], *, take: bool = False) -> _Value | None:
-    """The value of one field. With `take`, it is kept out of the metadata, by which some cases are identified."""
+    """Read one field. With `take`, remove it from the metadata, by which some cases are identified."""
     keys = () if name in record.fields else map(record.other, (plain(name), *_OTHER_NAMES.get(name, ())))
     key = next((key for key in keys if key and not is_blank(record.others[key])), None)
     if is_blank(written := record.fields.get(name) if key is None else record.others[key]):
@@ -89,8 +90,8 @@ def _read(record: Record, name: str, read: Callable[[Any], _Value | None], *, ta
 
 
 def _has_our_keys(value: object) -> bool:
-    """Whether it was plainly meant as a dialogue or a simulation, which must not be dropped."""
-    return any(isinstance(item, dict) and item.keys() & {"say", "goal"} for item in listed(value))
+    """Return whether it was plainly meant as a dialogue or a simulation, which must not be dropped."""
+    return any(isinstance(item, dict) and item.keys() & {"say", "goal"} for item in cells.listed(value))
 
 
 def _reason(value: object) -> str | None:
@@ -102,14 +103,13 @@ def _reason(value: object) -> str | None:
 
 
 def _expected_calls(value: object, record: Record) -> tuple[ExpectedCall, ...]:
-    if not isinstance(items := printed_list(value) if isinstance(value, str) else value, list):
+    if not isinstance(items := cells.printed_list(value) if isinstance(value, str) else value, list):
         raise ValueError("it must be a list, such as [refund]")
     return tuple(_expected_call(item, record) for item in items)
 
 
 def _expected_call(item: object, record: Record) -> ExpectedCall:
-    call: Any = item if isinstance(item, dict) else {"name": item}
-    call = call["function"] if isinstance(call.get("function"), dict) else call
+    call = cells.call_fields(item)
     if not isinstance(name := call.get("name", call.get("tool_name")), str) or not name.strip():
         raise ValueError("each call must be a name, or {name, arguments}")
     for key in call:
@@ -137,8 +137,8 @@ def _dialogue(value: object, record: Record, place: str, *, asks: bool) -> tuple
     return tuple(
         DialogueTurn(
             str(turn["say"]),
-            read_reference(turn.get("expected")),
-            tuple(read_checks(turn.get("checks"), place)),
+            cells.read_reference(turn.get("expected")),
+            tuple(cells.read_checks(turn.get("checks"), place)),
             None if turn.get("expected_tools") is None else _expected_calls(turn["expected_tools"], record),
         )
         for turn in value
@@ -167,5 +167,5 @@ def _tool_results(value: object) -> dict[str, Any] | None:
 
 
 def _passages(value: object) -> tuple[str, ...] | None:
-    items = printed_list(value)
-    return read_context(value if items is None else items)
+    items = cells.printed_list(value)
+    return cells.read_context(value if items is None else items)

@@ -23,14 +23,14 @@ _CURE = "name a new file beside this one"
 
 
 def holds_cases(path: Path) -> bool:
-    """Whether the dataset has a case yet. Raises UsageError for a kind of file that cannot be appended to."""
+    """Return whether the dataset has a case yet. Raise UsageError for a kind of file that cannot be appended to."""
     if path.suffix.lower() not in (".yaml", ".yml", ".json", *JSON_LINES):
         raise UsageError(f"{path}: cases can be added to YAML, JSON and JSON Lines; {_CURE}")
     return path.exists() and bool(_records_in(read_text(path, "dataset", MAX_BYTES), path))
 
 
 def append(path: Path, records: list[Record], load: Callable[[Path], object]) -> None:
-    """Writes nothing unless the result reads back as the old cases followed by the new, and `load` accepts it."""
+    """Write nothing unless the result reads back as the old cases followed by the new, and `load` accepts it."""
     whole = read_bytes(path, "dataset", MAX_BYTES).decode() if path.exists() else ""
     text = whole.removeprefix("\ufeff")
     suffix = path.suffix.lower()
@@ -57,7 +57,7 @@ def append(path: Path, records: list[Record], load: Callable[[Path], object]) ->
 
 
 def as_appended(records: list[Record], path: Path) -> str:
-    """The records as they would stand in a dataset of this kind, for a person to paste. YAML, for a table."""
+    """Write the records as a dataset of this kind would hold them, for a person to paste. A table gets YAML."""
     if path.suffix.lower() == ".json":
         return ",\n".join(json.dumps(record, ensure_ascii=False, indent=2) for record in records) + "\n"
     return (_for_json_lines if path.suffix.lower() in JSON_LINES else _for_yaml)("", records)[2]
@@ -111,7 +111,7 @@ def _for_yaml(text: str, records: list[Record]) -> _Insertion:
 
 
 def _list_of_cases(text: str) -> Any:
-    """The node of the list: the document itself, the one under `cases` or `tests`, or its last list."""
+    """Return the node of the list: the document itself, the one under `cases` or `tests`, or its last list."""
     try:
         root = yaml.compose(text, yaml.BaseLoader)
     except yaml.YAMLError:

@@ -1,6 +1,6 @@
 """Finds the files that come with a case, and refuses those that are missing, too large or outside the project.
 
-An older dataset may have a column `files` that only notes something, such as a ticket's files. It stays metadata unless
+A dataset may have a column `files` that only notes something, such as a ticket's files. It stays metadata unless
 it names a picture or a PDF, or a file that exists and that the provider could use.
 """
 
@@ -55,7 +55,7 @@ class FileFinder:
     _known: dict[tuple[Path, str], CaseFile] = field(default_factory=dict)
 
     def files_of(self, record: Record, folder: Path, place: str) -> tuple[CaseFile, ...]:
-        """Give the record's files, whose paths start at `folder`. Raises UsageError for one that cannot be used."""
+        """Give the record's files, whose paths start at `folder`. Raise UsageError for one that cannot be used."""
         names, used = self._names(record, folder, place)
         if self.receiver == "model":
             _refuse_unsent_media(record, used, place)

@@ -3,11 +3,13 @@
 import ast
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ciel_eval.core.checkspec import CheckSpec, parse_check
 from ciel_eval.core.errors import UsageError
+from ciel_eval.core.steps import parse_arguments
 from ciel_eval.core.values import read_bool
 from ciel_eval.datasets.json_text import parse_json
 from ciel_eval.datasets.yaml_text import Unquoted, as_typed, parse_yaml, typed
@@ -19,48 +21,45 @@ _PRINTED_LIST = re.compile(rf"\[\s*+(?:{_PYTHON_STRING}\s*+(?:,\s*+)?)*+\]")
 _ARGUMENT_KEYS = ("arguments", "args", "input_parameters", "inputParameters", "input", "parameters")
 _PASSAGE_KEYS = ("text", "content", "page_content")
 
-
 ToolCalls = tuple[tuple[str, Any], ...]
 
 
 def is_blank(value: object) -> bool:
-    """Whether the value is null or an empty cell. A quoted empty text is a value."""
+    """Return whether the value is null or an empty cell. A quoted empty text is a value."""
     return value is None or (isinstance(value, Unquoted) and not value)
 
 
 def unpacked(value: Any) -> Any:
-    """The list or mapping that a cell holds as JSON, or as pandas writes a list; otherwise the value."""
+    """Return the list or mapping that a cell holds as JSON, or as pandas writes a list; otherwise the value."""
     if not isinstance(value, Unquoted) or value[:1] + value[-1:] not in ("[]", "{}"):
         return value
+    is_python = value.startswith("[{'") or (value[1] == "'" and _PYTHON_LIST.fullmatch(value))
     try:
-        if _PYTHON_LIST.fullmatch(value) and value[1] == "'":
-            return ast.literal_eval(value)
-        is_python = value.startswith("[{'") and len(value) <= MEGABYTE
-        [(_, inside)] = parse_json(json.dumps(ast.literal_eval(value)) if is_python else value, "a cell")
-    except (
-        UsageError,
-        SyntaxError,
-        ValueError,
-        TypeError,
-        RecursionError,
-        MemoryError,
-    ):  # text such as "[1] Smith [2]"
+        [(_, inside)] = parse_json(python_as_json(value) if is_python else value, "a cell")
+    except (UsageError, ValueError):  # text such as "[1] Smith [2]"
         return value
     return inside
 
 
+def python_as_json(text: str) -> str:
+    """Rewrite a list or a dict that Python printed as JSON. Any other text stays as it is."""
+    # Parsing takes far more memory than the text, unless that is a flat list of strings.
+    if len(text) <= MEGABYTE or _PYTHON_LIST.fullmatch(text):
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return json.dumps(ast.literal_eval(text))
+    return text
+
+
 def printed_list(value: object) -> list[Any] | None:
-    """The items of a text that is a list as JSON, Python or NumPy prints it. NumPy leaves out the commas."""
+    """Return the items of a text that is a list as JSON, Python or NumPy prints it. NumPy leaves out the commas."""
     if not isinstance(value, str):
         return None
     if isinstance(items := unpacked(Unquoted(value)), list):
         return items
     if not _PRINTED_LIST.fullmatch(value):
         return None
-    try:
-        return [ast.literal_eval(item) for item in re.findall(_PYTHON_STRING, value)]
-    except (SyntaxError, ValueError):
-        return None
+    items = parse_arguments(python_as_json(f"[{', '.join(re.findall(_PYTHON_STRING, value))}]"))
+    return items if isinstance(items, list) else None
 
 
 def listed(value: Any) -> list[Any]:
@@ -68,7 +67,7 @@ def listed(value: Any) -> list[Any]:
 
 
 def read_reference(value: object) -> str | tuple[str, ...] | None:
-    """A list of scalars gives the acceptable answers; any other structure is one answer, in JSON."""
+    """Read a reference. A list of scalars gives the acceptable answers; any other structure is one answer, in JSON."""
     if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
         return tuple(map(as_typed, listed(value))) or None
     return None if is_blank(value) else as_typed(value)
@@ -99,14 +98,19 @@ def read_flag(value: object, name: str, place: str) -> bool:
         raise UsageError(f"{place}: '{name}' {error}") from None
 
 
+def call_fields(written: object) -> dict[str, Any]:
+    """Return the mapping that holds a call's name and arguments. OpenAI nests it, and a name may stand alone."""
+    call: dict[str, Any] = written if isinstance(written, dict) else {"name": written}
+    return call["function"] if isinstance(call.get("function"), dict) else call
+
+
 def read_tool_calls(value: object) -> ToolCalls | None:
-    """Calls as OpenAI, Anthropic, LangChain or DeepEval write them, or bare names. None if it is no list of calls."""
+    """Read calls as OpenAI, Anthropic, LangChain or DeepEval write them, or bare names. None for any other value."""
     if not isinstance(written := unpacked(value), list):
         return None
     calls = []
     for item in written:
-        call = item if isinstance(item, dict) else {"name": item}
-        call = call["function"] if isinstance(call.get("function"), dict) else call
+        call = call_fields(item)
         if not isinstance(call.get("name"), str):
             return None
         arguments = next((call[key] for key in _ARGUMENT_KEYS if call.get(key) is not None), None)
@@ -117,7 +121,7 @@ def read_tool_calls(value: object) -> ToolCalls | None:
 
 
 def read_checks(value: object, place: str) -> list[CheckSpec]:
-    """A cell holds one check a line, or a list."""
+    """Read a list of checks, or a cell that holds one a line."""
     value = unpacked(value)
     if isinstance(value, Unquoted) and value.startswith(("[", "{")):
         value = parse_yaml(value, f"{place}: checks")
@@ -127,7 +131,7 @@ def read_checks(value: object, place: str) -> list[CheckSpec]:
 
 
 def read_check(written: object, place: str) -> CheckSpec:
-    """Texts to look for stay as typed; settings and schemas become numbers and booleans."""
+    """Read a check. Texts to look for stay as typed; settings and schemas become numbers and booleans."""
     check = parse_check(written, place)
     options = {}
     for name, value in check.options.items():

@@ -17,14 +17,13 @@ _MAX_KEY_SETS = 1024
 
 
 def read_columns(columns: Mapping[str, str]) -> dict[str, str]:
-    """Checks `--column FIELD=HEADER`, where FIELD may be any name of a field, `metadata.NAME` or `vars.NAME`."""
+    """Check `--column FIELD=HEADER`, where FIELD may be any name of a field, `metadata.NAME` or `vars.NAME`."""
     mapped = {}
     for written, header in columns.items():
         name, header = written.strip(), header.strip()
         target = name if name.startswith(_NAMED_PARTS) else field_of(name) or name
-        if target not in (*NAMES, *AGENT_FIELDS, "tool_calls") and not (
-            target.startswith(_NAMED_PARTS) and target.partition(".")[2]
-        ):
+        is_named_part = target.startswith(_NAMED_PARTS) and target.partition(".")[2]
+        if not (is_named_part or target in (*NAMES, *AGENT_FIELDS, "tool_calls")):
             choices = [*list(NAMES)[:12], "metadata.NAME", "vars.NAME"]
             raise UsageError(f"--column {name}={header}: '{name}' is not a field; {did_you_mean(name, choices)}")
         if not header.strip("0"):
@@ -55,7 +54,7 @@ class Record:
             )
 
     def other(self, *names: str) -> str | None:
-        """The key of `others` that has the first of these plain names."""
+        """Return the key of `others` that has the first of these plain names."""
         if self.keys.keys().isdisjoint(names):
             return None
         return next((self.keys[name] for name in names if self.keys.get(name) in self.others), None)
@@ -106,7 +105,7 @@ class ColumnMapper:
         return Record(fields, headers, others, remainders, roles.paths, roles.keys)
 
     def require_columns(self, record: Mapping[str, Any], *names: str) -> None:
-        """Refuses a `--column` that no record so far has had: one of `names`, or any."""
+        """Refuse a `--column` that no record so far has had: one of `names`, or any."""
         for name in names or self._columns:
             if name in self._columns and name not in self._filled:
                 header = self._columns[name]
@@ -137,7 +136,7 @@ class ColumnMapper:
                 roles.others.append(key)
         for keys in roles.candidates.values():
             keys.sort(key=precedence)
-        _answer_beside_a_reference_is_recorded(roles)
+        _find_recorded_answer(roles)
         return roles
 
     def _refuse_misspelling(self, record: Mapping[str, Any], key: str) -> None:
@@ -148,8 +147,8 @@ class ColumnMapper:
             raise UsageError(one_line(f"{place}: unknown key '{key}'; did you mean '{likely}'? Or, {keep}"))
 
 
-def _answer_beside_a_reference_is_recorded(roles: _KeyRoles) -> None:
-    """RAGAS has `answer` for what the model said, and `ground_truth` for what it should have."""
+def _find_recorded_answer(roles: _KeyRoles) -> None:
+    """Take `answer` for the model's if another key holds the reference, as RAGAS's `ground_truth` does."""
     references = roles.candidates.get("expected", [])
     answers = [key for key in references if plain(key) in ANSWER_NAMES]
     if answers and (len(references) > len(answers) or "expected" in roles.paths):
@@ -158,7 +157,7 @@ def _answer_beside_a_reference_is_recorded(roles: _KeyRoles) -> None:
 
 
 def _remainders(record: Mapping[str, Any], paths: Mapping[str, str]) -> dict[str, Any]:
-    """Each mapping that a path reaches into, less the reference and the answer, which no prompt or target may read."""
+    """Return each mapping that a path reaches into, less the reference and the answer, which no target may read."""
     remainders = {}
     for root in dict.fromkeys(path.partition(".")[0] for path in paths.values() if path not in record):
         rest = {root: record[root]}
@@ -170,7 +169,7 @@ def _remainders(record: Mapping[str, Any], paths: Mapping[str, str]) -> dict[str
 
 
 def _without(values: Mapping[str, Any], path: str) -> dict[str, Any]:
-    """A copy that lacks the value at `path`. A list on the way to it goes whole."""
+    """Return a copy that lacks the value at `path`. A list on the way to it goes whole."""
     kept = {}
     for key, value in values.items():
         if not f"{path}.".startswith(f"{key}."):
@@ -181,7 +180,7 @@ def _without(values: Mapping[str, Any], path: str) -> dict[str, Any]:
 
 
 def _unwrapped(record: Mapping[str, Any]) -> tuple[Mapping[str, Any], str]:
-    """The inside of `{"item": {...}}`, and the start of a path that leads there."""
+    """Return the inside of `{"item": {...}}`, and the start of a path that leads there."""
     if len(record) == 1:
         [(key, inside)] = record.items()
         if isinstance(inside, dict) and key != "simulate" and not field_of(key) and not misspelt_field(key):
@@ -190,7 +189,7 @@ def _unwrapped(record: Mapping[str, Any]) -> tuple[Mapping[str, Any], str]:
 
 
 def _path_to(header: str, record: Mapping[str, Any]) -> str | None:
-    """A header as the record spells it, or a dotted path that starts at one of its keys."""
+    """Return a header as the record spells it, or a dotted path that starts at one of its keys."""
     if header in record or header.partition(".")[0] in record:
         return header
     return next((key for key in record if plain(key) == plain(header) != ""), None)

@@ -28,19 +28,16 @@ def is_conversation(value: object) -> bool:
 
 
 def as_messages(value: object) -> list[dict[str, Any]] | None:
-    """The list in OpenAI's spelling, if it starts with a message; None for any other value."""
+    """Return the list in OpenAI's spelling, if it starts with a message; None for any other value."""
     if not isinstance(value, list) or not value:
         return None
-    messages = list(map(_respelt, value))
-    return (
-        messages
-        if messages[0].get("role") in (*ROLES, "tool") and messages[0].keys() & {"content", "tool_calls"}
-        else None
-    )
+    messages = list(map(_with_role, value))
+    is_message = messages[0].get("role") in (*ROLES, "tool") and messages[0].keys() & {"content", "tool_calls"}
+    return messages if is_message else None
 
 
-def _respelt(written: object) -> dict[str, Any]:
-    """The message with a `role`. RAGAS and LangChain call that `type`, and LangChain has wrappers and pairs too."""
+def _with_role(written: object) -> dict[str, Any]:
+    """Return the message with a `role`. RAGAS and LangChain call it `type`, and LangChain has wrappers and pairs."""
     match written:
         case [str(role), content]:
             written = {"role": role, "content": content}
@@ -48,17 +45,14 @@ def _respelt(written: object) -> dict[str, Any]:
             written = {"type": kind, **inside}
         case {"lc": _, "id": [*_, str(kind)], "kwargs": {**inside}}:
             written = {**inside, "type": kind.removesuffix("Message")}
-    message = (
-        {key.lower() if key.istitle() or key.isupper() else key: item for key, item in written.items()}
-        if isinstance(written, dict)
-        else {}
-    )
+    items = written.items() if isinstance(written, dict) else ()
+    message = {key.lower() if key.istitle() or key.isupper() else key: item for key, item in items}
     role = as_typed(message.get("role") or message.get("type") or "").lower()
     return {**message, "role": ROLES.get(role, role)} if role in (*ROLES, "tool") else message
 
 
 def conversation_of(fields: Mapping[str, Any], place: str) -> Conversation:
-    """From a record's `query`, which may be a list of messages itself, and its `messages`."""
+    """Read a record's `query`, which may be a list of messages itself, and its `messages`."""
     query = fields.get("query")
     if is_conversation(query) or as_messages(unpacked(query)):
         return _read_conversation(unpacked(query), None, place)
@@ -75,8 +69,8 @@ def conversation_of(fields: Mapping[str, Any], place: str) -> Conversation:
 
 
 def _read_conversation(items: list[Any], query: str | None, place: str) -> Conversation:
-    """Splits the messages around the query. Where a case has its own `query`, they all came before it."""
-    written = list(map(_respelt, items))
+    """Split the messages around the query. Where a case has its own `query`, they all came before it."""
+    written = list(map(_with_role, items))
     if uses_tools(written):
         return _with_tools(written, query, place)
     messages = [_message(item, place) for item in written]
@@ -93,13 +87,12 @@ def _read_conversation(items: list[Any], query: str | None, place: str) -> Conve
 
 
 def uses_tools(written: Iterable[Mapping[str, Any]]) -> bool:
-    """Whether some message is a tool's result, or a call with no text."""
+    """Return whether some message is a tool's result, or a call with no text."""
     for message in written:
         content = message.get("content")
         parts = [part.get("type") for part in content if isinstance(part, Mapping)] if isinstance(content, list) else []
-        if {"tool", "function", "function_call", "tool_use"} & set(
-            map(str, (message.get("role"), message.get("type"), *parts))
-        ):
+        kinds = map(str, (message.get("role"), message.get("type"), *parts))
+        if not {"tool", "function", "function_call", "tool_use"}.isdisjoint(kinds):
             return True
         if not content and (message.get("tool_calls") or message.get("function_call")):
             return True
@@ -107,10 +100,10 @@ def uses_tools(written: Iterable[Mapping[str, Any]]) -> bool:
 
 
 def read_steps(written: Iterable[Mapping[str, Any]]) -> tuple[Step, ...]:
-    """The steps of a run. Text stays as typed, while the arguments of calls get their types. Raises ValueError."""
+    """Read a run's steps. Text stays as typed, while the arguments of calls get their types. Raise ValueError."""
     return steps_from_messages(
         {key: str(value) if isinstance(value, str) else typed(value) for key, value in message.items()}
-        for message in map(_respelt, written)
+        for message in map(_with_role, written)
     )
 
 
@@ -122,21 +115,18 @@ def _with_tools(written: list[dict[str, Any]], query: str | None, place: str) ->
     system = [_message(item, place) for item in written if item.get("role") == "system"]
     asking = max((index for index, step in enumerate(steps) if step.kind == "user"), default=None)
     if query is not None and steps[-1:] != (Step("user", query),):
-        return Conversation((*system, *messages_from_steps(steps, place)), query)
+        return Conversation((*system, *_to_messages(steps, place)), query)
     if asking is None:
         raise UsageError(f"{place}: {_ASKS_NOTHING}")
-    turns, query, after = (
-        (*system, *messages_from_steps(steps[:asking], place)),
-        steps[asking].text,
-        steps[asking + 1 :],
-    )
+    turns = (*system, *_to_messages(steps[:asking], place))
+    query, after = steps[asking].text, steps[asking + 1 :]
     if not after or (after[-1].kind == "tool" and after[-1].text is not None):
-        return Conversation(turns, query, begun=messages_from_steps(after, place))
+        return Conversation(turns, query, begun=_to_messages(after, place))
     calls = tuple((step.name or "", step.arguments) for step in after if step.kind == "tool")
     return Conversation(turns, query, after[-1].text if after[-1].kind == "assistant" else None, calls)
 
 
-def messages_from_steps(steps: Iterable[Step], place: str) -> tuple[Message, ...]:
+def _to_messages(steps: Iterable[Step], place: str) -> tuple[Message, ...]:
     messages: list[Message] = []
     for step in steps:
         if step.kind != "tool":

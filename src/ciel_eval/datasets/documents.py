@@ -68,7 +68,7 @@ def _records_under(root: Mapping[str, Any], key: str, file: str) -> list[Any]:
 
 
 def _is_columns(root: Mapping[str, Any]) -> bool:
-    """Whether the document has a list for each field, as RAGAS and Hugging Face datasets are written."""
+    """Return whether the document has a list for each field, as RAGAS and Hugging Face datasets are written."""
     has_queries = any(field_of(key) == "query" and not _holds_records(value) for key, value in root.items())
     return has_queries and all(isinstance(value, list) for value in root.values())
 
@@ -85,7 +85,7 @@ def _transposed(columns: Mapping[str, list[Any]], file: str) -> list[LinedMappin
 
 
 def read_shared(root: object, records: list[Any], defaults: Mapping[str, Any] | None) -> Shared:
-    """Reads the keys that stand beside the list of records."""
+    """Read the keys that stand beside the list of records."""
     if not isinstance(root, Mapping) or _is_columns(root):
         return Shared(defaults)
     prefix, evaluators = root.get("task_prefix"), root.get("evaluators")
@@ -108,7 +108,7 @@ def read_shared(root: object, records: list[Any], defaults: Mapping[str, Any] | 
 
 
 def _identities(value: object) -> set[int]:
-    """The ids of the value and of everything inside it."""
+    """Return the ids of the value and of everything inside it."""
     seen: set[int] = set()
     pending = [value]
     while pending:
@@ -123,7 +123,7 @@ def _holds_records(value: object) -> bool:
 
 
 def _is_one_case(root: Mapping[str, Any]) -> bool:
-    """Whether the document asks something itself, and holds no list of records that do."""
+    """Return whether the document asks something itself, and holds no list of records that do."""
     lists = [value for key, value in root.items() if _holds_records(value) and not field_of(key)]
     return _asks(root) and not any(_asks(records[0]) for records in lists)
 

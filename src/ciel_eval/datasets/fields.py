@@ -1,9 +1,8 @@
-"""The fields of a case: their names in other tools, their misspellings, and their JSON Schema."""
+"""The fields of a case: their names in other tools, and their misspellings."""
 
 import re
 import unicodedata
 from functools import lru_cache
-from typing import Any
 
 # In order of precedence: when a record has two names of one field, the later one is metadata.
 NAMES = {
@@ -27,7 +26,7 @@ NAMES = {
     "categoria": "categoria",
     "dificultad": "dificultad",
 }
-# These names may be metadata in older files, so they make a field only when the value has the field's shape.
+# A file may use these names for metadata, so they make a field only when the value has the field's shape.
 AGENT_FIELDS = (
     "expected_tools",
     "dialogue",
@@ -66,7 +65,7 @@ _ORDINARY = re.compile(
 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
-    """`Expected Output`, `expectedOutput` and `expected_output` are one name, as are `Categoría` and `categoria`."""
+    """Normalise a name, so that `Expected Output` equals `expectedOutput`, and `Categoría` equals `categoria`."""
     return "".join(letter for letter in unicodedata.normalize("NFKD", name).casefold() if letter.isalnum())
 
 
@@ -74,12 +73,12 @@ _FIELDS = {plain(name): (field, rank) for field, names in NAMES.items() for rank
 
 
 def field_of(key: str) -> str | None:
-    """The field that a key names, if any. Keys that start with two underscores are promptfoo's own."""
+    """Return the field that a key names, if any. Keys that start with two underscores are promptfoo's own."""
     return None if key.startswith("__") else _FIELDS.get(plain(key), (None,))[0]
 
 
 def is_expectation(key: str, value: object) -> bool:
-    """Whether the key, by its name, demands something of an answer."""
+    """Return whether the key, by its name, demands something of an answer."""
     name = plain(key)
     if _GRADERS.fullmatch(name):  # as text, it may name who labelled the case
         return bool(value) and not isinstance(value, str)
@@ -93,27 +92,27 @@ def precedence(key: str) -> int:
 
 
 def misspelt_field(key: str) -> str | None:
-    """The name that an unknown key was probably meant to be."""
+    """Return the name that an unknown key was probably meant to be."""
     if _ORDINARY.fullmatch(plain(key)):
         return None
     return next((name for name in _GUARDED if is_near_miss(key, name)), None)
 
 
 def is_near_miss(key: str, name: str) -> bool:
-    """Whether the key is one typo from the name, or two from a long one. A short name tolerates no foreign letter."""
+    """Return whether the key is one typo from the name, or two from a long one. A short name allows no new letter."""
     typed, meant = plain(key), plain(name)
     if typed == meant or not -2 <= len(typed) - len(meant) <= 1 or not set(typed) & set(meant):
         return False
     if len(meant) <= 4 and not set(typed) <= set(meant):
         return False
-    slips = _edits(typed, meant)
+    typos = _edits(typed, meant)
     if typed[0] != meant[0]:
-        return slips == 1 and len(meant) > 4 and typed[0] == meant[1]
-    return slips <= (2 if len(meant) >= 8 else 1)
+        return typos == 1 and len(meant) > 4 and typed[0] == meant[1]
+    return typos <= (2 if len(meant) >= 8 else 1)
 
 
 def _edits(first: str, second: str) -> int:
-    """How many letters must be added, dropped, changed or swapped with the next to turn one text into the other."""
+    """Count the letters that must be added, dropped, changed or swapped to turn one text into the other."""
     rows = [list(range(len(second) + 1))]
     for i, letter in enumerate(first, 1):
         row = [i]
@@ -124,60 +123,3 @@ def _edits(first: str, second: str) -> int:
             row.append(best)
         rows.append(row)
     return rows[-1][-1]
-
-
-def case_schema() -> dict[str, Any]:
-    text = {"type": ["string", "number", "boolean"]}
-    message = {
-        "type": "object",
-        "properties": {"role": {"enum": ["system", "user", "assistant", "tool"]}},
-        "required": ["role"],
-    }
-    messages = {"type": "array", "items": message, "minItems": 1}
-    texts = {"anyOf": [text, {"type": "array", "items": text}, {"type": "null"}]}
-    reference = {"type": ["string", "number", "boolean", "array", "object", "null"]}
-    check = {"type": ["string", "object"]}
-    fields: dict[str, tuple[dict[str, Any], str]] = {
-        "id": (text, "Pairs the case with the baseline's. By default, a digest of its inputs."),
-        "query": ({"anyOf": [text, messages]}, "What is asked: a text, or a list of messages."),
-        "messages": (messages, "The conversation; without a query, its last user message is asked."),
-        "expected": (reference, "The right answer, or a list of acceptable answers."),
-        "gold": (reference, "Overrides 'expected' as the reference."),
-        "context": (texts, "The passage or passages that the answer should rest on."),
-        "response": (text, "An answer recorded earlier, for the 'recorded' provider."),
-        "metadata": ({"type": ["object", "null"]}, "Copied to the results, and available to prompts."),
-        "vars": ({"type": ["object", "null"]}, "Prompt variables that are part of the case's identity."),
-        "tags": (texts, "Groups for the report's breakdown and for limits by tag."),
-        "critical": ({"type": "boolean"}, "Breaking this case always blocks."),
-        "checks": ({"anyOf": [check, {"type": "array", "items": check}]}, "Checks on top of the suite's."),
-        "tool_calls": ({}, "The calls behind the recorded answer, each a name or {name, arguments}."),
-        "transcript": ({}, "A whole recorded run, as OpenAI messages, for the 'recorded' provider."),
-        "expected_tools": ({}, "The calls to make, each a name or {name, arguments}; [] expects none."),
-        "tool_results": ({}, "By tool, what it returns to a bare model."),
-        "dialogue": ({}, "Turns to play, each with 'say' and, optionally, 'expected', 'checks' and 'expected_tools'."),
-        "simulate": ({}, "A model plays the user: {goal, max_turns}."),
-        "expected_context": ({}, "The ids or texts of the passages that retrieval should find."),
-        "files": (
-            {},
-            "Paths, from the dataset's folder, of the case's pictures, PDFs or other files.",
-        ),
-        "known_failure": ({}, "Why the case is set aside: it runs and is shown, and does not block."),
-        "xfail": ({}, "true, or a reason: the same as 'known_failure'."),
-        "skip": ({}, "true leaves the case out."),
-    }
-    cases = {"$ref": "#/$defs/cases"}
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "ciel-eval dataset",
-        "anyOf": [cases, {"type": "object", "properties": {"cases": cases}, "required": ["cases"]}],
-        "$defs": {
-            "cases": {"type": "array", "items": {"$ref": "#/$defs/case"}, "minItems": 1},
-            "case": {
-                "type": "object",
-                "properties": {name: {**shape, "description": about} for name, (shape, about) in fields.items()},
-                "anyOf": [
-                    {"required": [name]} for name in ("query", "messages", "vars", "dialogue", "simulate", "transcript")
-                ],
-            },
-        },
-    }

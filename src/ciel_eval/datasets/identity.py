@@ -10,7 +10,7 @@ from ciel_eval.core.text import one_line
 
 
 def assign_ids(cases: Iterable[Case]) -> None:
-    """A case with no id gets the digest of its inputs, and a number if others have the same. Refuses a repeated id."""
+    """Give each case with no id the digest of its inputs, numbered if others share it. Refuse a repeated id."""
     named: dict[str, Case] = {}
     by_inputs: defaultdict[str, list[Case]] = defaultdict(list)
     for case in cases:
@@ -19,18 +19,18 @@ def assign_ids(cases: Iterable[Case]) -> None:
         elif (first := named.setdefault(case.id, case)) is not case:
             problem = f"duplicate id '{one_line(case.id, 80)}', first used at {first.place}"
             raise UsageError(f"{case.place}: {problem}; give each case its own id")
-    for inputs, twins in by_inputs.items():
-        if len(twins) > 1:
-            twins.sort(key=_order_among_twins)
+    for inputs, same_inputs in by_inputs.items():
+        if len(same_inputs) > 1:
+            same_inputs.sort(key=_stable_order)
         number = 0
-        for case in twins:
+        for case in same_inputs:
             while not case.id or case.id in named:
                 number += 1
                 case.id = inputs if number == 1 else f"{inputs}-{number}"
 
 
-def _order_among_twins(case: Case) -> tuple[str, ...]:
-    """A sort key for cases with the same inputs. What is least likely to change between two runs comes first."""
+def _stable_order(case: Case) -> tuple[str, ...]:
+    """Return a sort key for cases with the same inputs. What is least likely to change comes first."""
     references, marks = digest((case.expected, case.gold)), digest((case.tags, case.critical))
     checks = digest([(check.name, check.argument, check.options, check.negate) for check in case.checks])
     return digest(case.metadata), references, checks, marks, digest(case.recorded)

@@ -15,7 +15,7 @@ _SURROGATE = re.compile(r"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89
 
 
 def parse_json(text: str, source: str) -> Iterator[tuple[int, object]]:
-    """Each top-level value with the line it starts on: one for JSON, many for JSON Lines."""
+    """Yield each top-level value with the line it starts on: one for JSON, many for JSON Lines."""
     text = _SURROGATE.sub(lambda match: "\ufffd" if match[1] else match[0], text)
     lines = iter(_object_lines(text, source))
 
@@ -45,7 +45,7 @@ def parse_json(text: str, source: str) -> Iterator[tuple[int, object]]:
 
 
 def _object_lines(text: str, source: str) -> list[int]:
-    """The first line of every object, in the order they close, which is the order the decoder builds them in."""
+    """Return the first line of every object, in the order they close, which is the order the decoder builds them in."""
     lines: list[int] = []
     opened: list[int] = []
     line, position = 1, 0

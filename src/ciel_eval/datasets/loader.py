@@ -53,7 +53,7 @@ def load_cases(
     recorded: bool = False,
     receiver: Receiver = "target",
 ) -> Dataset:
-    """The cases of every file that `patterns` name, in order.
+    """Return the cases of every file that `patterns` name, in order.
 
     Relative patterns start at `folder`, which is left out of each case's location.
     With a prompt, a case needs no query of its own. Only for `recorded` answers is a `transcript` more than metadata.
@@ -77,7 +77,7 @@ def load_cases(
 
 
 def _files(patterns: Iterable[str], folder: Path) -> list[str]:
-    """The files that the patterns name, each once."""
+    """Return the files that the patterns name, each once."""
     files: dict[Path, str] = {}
     for pattern in patterns:
         matches = [pattern]
@@ -153,9 +153,8 @@ class _Reader:
         resolved = [promptfoo.resolve_refs(record, root, file) for record in records]
         lined = zip(map(line_of, records), resolved, strict=True)
         is_one_case = any(record is root for record in records)
-        yield from self._cases(
-            lined, file, self.columns, Shared(defaults) if is_one_case else read_shared(root, resolved, defaults)
-        )
+        shared = Shared(defaults) if is_one_case else read_shared(root, resolved, defaults)
+        yield from self._cases(lined, file, self.columns, shared)
 
     def _cases(
         self, records: Iterable[tuple[int | None, object]], file: str, columns: Mapping[str, str], shared: Shared
@@ -186,7 +185,7 @@ class _Reader:
             mapper.require_columns(values)
 
     def _as_our_records(self, written: LinedMapping, defaults: _Defaults, location: Location) -> Iterable[LinedMapping]:
-        """Rewrites the records of ADK and promptfoo in our own words. A promptfoo test may give several."""
+        """Rewrite the records of ADK and promptfoo in our own words. A promptfoo test may give several."""
         file, place = location.file, str(location)
         if self.finder.receiver == "workspace":  # for any other, a column `should_trigger` may mean anything
             skill_evals.rewrite_trigger(written, self.folder / file, place)
@@ -218,7 +217,7 @@ class _Reader:
             self.notes.setdefault(warning, []).append(location)
 
     def summary(self) -> list[str]:
-        """The warnings, each once however many cases it is about."""
+        """Return the warnings, each once however many cases it is about."""
         found = [
             f"{first}{f' and {len(more):,} more' if more else ''}: {warning}"
             for warning, (first, *more) in self.notes.items()
@@ -231,7 +230,7 @@ class _Reader:
 
 
 def _unsent(case: Case, inputs: object) -> Iterator[str]:
-    """Warnings for the parts of a question that only a prompt can send."""
+    """Yield warnings for the parts of a question that only a prompt can send."""
     if isinstance(inputs, dict) and len(inputs) > 1 + (case.context is not None):
         yield "of the case's inputs, a model is sent only the query and the context; a --prompt can use the others"
     if case.recorded is None and isinstance(case.metadata.get("choices"), list):

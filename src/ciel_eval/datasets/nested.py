@@ -5,7 +5,7 @@ from typing import Any
 
 from ciel_eval.core.case import Case
 from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.steps import Step, final_text
+from ciel_eval.core.steps import final_text, split_turns
 from ciel_eval.core.text import one_line
 from ciel_eval.core.values import read_number
 from ciel_eval.datasets.cells import is_blank, listed, unpacked
@@ -18,7 +18,7 @@ _CALLS_IN_OUTPUTS = (*EXPECTED_CALLS, "trajectory", "expectedsteps", "toolcalls"
 
 
 def named_inputs(record: Record) -> Any:
-    """What the task is given, in a record that has no query; None for any other record."""
+    """Return what the task is given, in a record that has no query; None for any other record."""
     if not record.fields.keys().isdisjoint(("query", "messages", "vars")):
         return None
     key = record.other("inputs")
@@ -26,7 +26,7 @@ def named_inputs(record: Record) -> Any:
 
 
 def lift_nested(record: Record, inputs: Any) -> bool:
-    """Fills the record's fields from its inputs and outputs. Returns whether the inputs now identify the case."""
+    """Fill the record's fields from its inputs and outputs. Return whether the inputs now identify the case."""
     fields, before = record.fields, dict(record.fields)
     is_nested = not is_blank(inputs)
     asked = inputs
@@ -42,7 +42,7 @@ def lift_nested(record: Record, inputs: Any) -> bool:
 
 
 def _lift_outputs(record: Record, *, is_nested: bool) -> None:
-    """Reads LangSmith's `outputs`: the reference in a dataset, and the answer in an experiment that has another."""
+    """Read LangSmith's `outputs`: the reference in a dataset, and the answer in an experiment that has another."""
     reference_key = record.keys.get("referenceoutputs") or (record.keys.get("outputs") if is_nested else None)
     if reference_key is None:
         return
@@ -51,9 +51,8 @@ def _lift_outputs(record: Record, *, is_nested: bool) -> None:
     outputs = unpacked(record.others.get(reference_key, record.remainders.get(reference_key)))
     if not (has_reference and plain(reference_key) == "outputs" and reference_key in record.others):
         _lift_reference(record, reference_key, outputs, has_reference=has_reference)
-        outputs = (
-            unpacked(record.others.get(record.other("outputs") or "")) if plain(reference_key) != "outputs" else None
-        )
+        answer_key = record.other("outputs") if plain(reference_key) != "outputs" else None
+        outputs = unpacked(record.others[answer_key]) if answer_key else None
     if fields.get("response") is None and (answer := _answer_in(outputs)) is not None:
         fields["response"] = answer
 
@@ -79,7 +78,7 @@ def _lift_reference(record: Record, key: str, outputs: Any, *, has_reference: bo
 
 
 def _lift_reference_run(record: Record, key: str, messages: list[dict[str, Any]]) -> None:
-    """Expects the run's calls as agentevals does: with equal arguments, and those of one message in any order."""
+    """Expect the run's calls as agentevals does: with equal arguments, and those of one message in any order."""
     try:
         steps = read_steps(messages)
     except ValueError as error:
@@ -93,28 +92,22 @@ def _lift_reference_run(record: Record, key: str, messages: list[dict[str, Any]]
         record.warnings.append(
             "the reference makes several calls in one message, so the order of all its calls is left free"
         )
-    calls = [step for step in _last_turn(steps) if step.kind == "tool"]
+    calls = [step for turn in split_turns(steps)[-1:] for step in turn if step.kind == "tool"]
     fields["expected_tools"] = [{"name": call.name, "arguments": call.arguments or {}} for call in calls]
-    fields["checks"] = [
-        *listed(unpacked(fields.get("checks"))),
-        strict_tools_check("unordered" if is_parallel else "exact"),
-    ]
+    check = strict_tools_check("unordered" if is_parallel else "exact")
+    fields["checks"] = [*listed(unpacked(fields.get("checks"))), check]
     users = [index for index, message in enumerate(messages) if message["role"] == "user"]
     if users and "inputs" not in record.keys and fields.keys().isdisjoint(("query", "messages")):
         fields["messages"] = messages[: users[-1] + 1]
 
 
 def strict_tools_check(match: str) -> dict[str, Any]:
-    """The check of agentevals and of ADK, which both want equal arguments, and count a call that failed."""
+    """Return the check of agentevals and of ADK, which both want equal arguments and count a failed call."""
     return {"name": "tools", "match": match, "arguments": "exact", "include_failed": True}
 
 
-def _last_turn(steps: Sequence[Step]) -> Sequence[Step]:
-    return steps[max((index + 1 for index, step in enumerate(steps) if step.kind == "user"), default=0) :]
-
-
 def _answer_in(outputs: object) -> Any:
-    """The one value that is an answer, or the text of the messages that stand for it. None where there is a choice."""
+    """Return the one value that is an answer, or the text of its messages. None where there is a choice."""
     value = _only(outputs, "expected", "response") if isinstance(outputs, dict) else as_messages(outputs)
     if messages := as_messages(value) or (as_messages([value]) if isinstance(value, dict) else None):
         try:
@@ -125,13 +118,13 @@ def _answer_in(outputs: object) -> Any:
 
 
 def _only(values: Mapping[str, Any], *fields: str) -> Any:
-    """The one value named like one of `fields`, or the only value of all. None where there is a choice."""
+    """Return the one value named like one of `fields`, or the only value of all. None where there is a choice."""
     candidates = [value for key, value in values.items() if field_of(key) in fields] or list(values.values())
     return candidates[0] if len(candidates) == 1 else None
 
 
 def evaluator_checks(record: Record, shared: Sequence[Any], case: Case) -> Iterator[CheckSpec]:
-    """The checks for pydantic-evals' `evaluators`: the dataset's, then the record's own."""
+    """Yield the checks for pydantic-evals' `evaluators`: the dataset's, then the record's own."""
     own = record.others.get("evaluators")
     if isinstance(own, list):
         record.applied.add("evaluators")
@@ -145,7 +138,7 @@ def evaluator_checks(record: Record, shared: Sequence[Any], case: Case) -> Itera
 
 
 def _evaluator(name: str, options: Mapping[str, Any], case: Case) -> list[CheckSpec]:
-    """The checks that stand for an evaluator. Raises ValueError if none can."""
+    """Return the checks that stand for an evaluator. Raise ValueError if none can."""
     value = next((options[key] for key in ("value", "rubric", "seconds", "type_name") if key in options), None)
     match name:
         case "EqualsExpected":

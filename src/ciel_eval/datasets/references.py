@@ -23,7 +23,7 @@ _VERDICTS = ("true", "false", "yes", "no", "pass", "fail", "0", "1")
 
 
 def settle_reference(record: Record, place: str) -> None:
-    """Leaves the reference in the field `expected`. Raises UsageError where it could be in either of two columns."""
+    """Leave the reference in the field `expected`. Raise UsageError where it could be in either of two columns."""
     fields, header = record.fields, record.headers.get("expected", "")
     if plain(header) in ANSWER_NAMES and "expected" not in record.named:
         _prefer_the_truth(record, header, place)
@@ -32,18 +32,14 @@ def settle_reference(record: Record, place: str) -> None:
         if items is not None and not any(isinstance(item, list | dict) for item in items):
             fields["expected"] = items
     written = fields.get("expected")
-    if (
-        isinstance(written, str)
-        and written.startswith("['")
-        and "expected" not in record.named
-        and printed_list(written)
-    ):
+    is_python_list = isinstance(written, str) and written.startswith("['") and printed_list(written)
+    if is_python_list and "expected" not in record.named:
         cure = f"for several answers name the column 'references', and for one pass --column 'expected={header}'"
         record.warnings.append(f"the list under '{header}' is read as one answer, brackets and all; {cure}")
 
 
 def _prefer_the_truth(record: Record, header: str, place: str) -> None:
-    """Takes a column such as `truth` for the reference, and the `answer` beside it for a model's."""
+    """Take a column such as `truth` for the reference, and the `answer` beside it for a model's."""
     answer = record.fields["expected"]
     key = record.other(*_TRUTH_NAMES)
     if key and (_is_boolean(answer) or not _is_boolean(record.others[key])):

@@ -59,7 +59,7 @@ def _read_eval(record: LinedMapping, skill: str, dataset_folder: Path, skill_fol
     checks = [_check_for(item) for key in _SENTENCE_LISTS for item in listed(record.pop(key, None)) if item]
     if isinstance(success := record.get("expected_output"), str):
         del record["expected_output"]
-        checks = [_rubric(_SUCCESS + success), *checks] if success.strip() else checks
+        checks = [{"rubric": _SUCCESS + success}, *checks] if success.strip() else checks
     _add_checks(record, checks)
     if skill and as_typed(record.get("id", "")).isdecimal():  # each skill counts from 1
         record["id"] = f"{skill}-{record['id']}"
@@ -69,9 +69,9 @@ def _read_eval(record: LinedMapping, skill: str, dataset_folder: Path, skill_fol
 
 
 def _check_for(item: object) -> object:
-    """A mapping with no sentence in it may be one of our own checks, and is refused later if it is not."""
+    """Turn a sentence into a rubric. A mapping with no sentence is passed on as one of our own checks."""
     if not isinstance(item, Mapping):
-        return _rubric(as_typed(item))
+        return {"rubric": as_typed(item)}
     sentences = [item[key] for key in _SENTENCE_KEYS if isinstance(item.get(key), str) and item[key].strip()]
     if sentences:
         # What stands beside the sentence, such as a value to look for, is part of what it asks.
@@ -80,12 +80,8 @@ def _check_for(item: object) -> object:
             for key, value in item.items()
             if key not in ("id", "name") and value is not sentences[0] and isinstance(value, str | list)
         ]
-        return _rubric(f"{sentences[0]} ({'; '.join(rest)})" if rest else sentences[0])
+        return {"rubric": f"{sentences[0]} ({'; '.join(rest)})" if rest else sentences[0]}
     return {key: value for key, value in item.items() if key not in ("id", "name") or "type" not in item}
-
-
-def _rubric(sentence: str) -> dict[str, str]:
-    return {"rubric": sentence}
 
 
 def _add_checks(record: LinedMapping, checks: list[Any]) -> None:

@@ -1,16 +1,13 @@
 """Reads one span of a trace, whichever exporter and convention wrote it. Messages come out in OpenAI's format."""
 
-import ast
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ciel_eval.core.steps import Step, parse_arguments, settled
-from ciel_eval.datasets.cells import listed
+from ciel_eval.datasets.cells import listed, python_as_json
 from ciel_eval.templates import as_text
 
 Json = dict[str, Any]
@@ -26,9 +23,9 @@ _RESULTS = (
     *("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "gen_ai.output"),
     *("ai.toolCall.result", "ai.toolCall.output", "tool_response", "output.value"),
 )
+_RESULT_TYPES = ("tool_call_response", "tool-result", "tool_result")
 _HIDDEN = "__REDACTED__"  # OpenInference's stand-in for content
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(?:(system|user|assistant|tool)\.message|choice)")
-_LONGEST_LITERAL = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,20 +46,13 @@ class Span:
 
 
 def read_span(written: Json) -> Span | None:
-    """None for any other object. Exporters differ in much, but a span is always named, timed and has attributes."""
+    """Read a span or a log record, or return None. Whatever the exporter, a span has a name, a time and attributes."""
     keys = written.keys()
     if "body" in keys and "traceId" in keys:  # a log record, which is how newer instrumentations send an event
         name = written.get("eventName") or _attributes(written.get("attributes")).get("event.name")
-        event = {
-            "name": name,
-            "attributes": {**_attributes(written.get("attributes")), **mapping(_otlp_value(written["body"]))},
-        }
-        return _span({**written, "attributes": {}, "events": [event]}, "")
-    if (
-        keys.isdisjoint(_STARTS)
-        or keys.isdisjoint(("name", "operationName"))
-        or keys.isdisjoint(("attributes", "tags"))
-    ):
+        attributes = {**_attributes(written.get("attributes")), **mapping(_otlp_value(written["body"]))}
+        return _span({**written, "attributes": {}, "events": [{"name": name, "attributes": attributes}]}, "")
+    if any(map(keys.isdisjoint, (_STARTS, ("name", "operationName"), ("attributes", "tags")))):
         return None
     return _span(written, str(next(written[key] for key in _STARTS if key in keys)))
 
@@ -121,22 +111,19 @@ def _plain_text(value: object) -> str | None:
 
 
 def mapping(value: object) -> Json:
-    """The value as a mapping, or an empty one. Attributes and bodies are often JSON inside a string."""
+    """Return the value as a mapping, or an empty one. Attributes and bodies are often JSON inside a string."""
     value = parse_arguments(value)
     return value if isinstance(value, dict) else {}
 
 
 def _structure(value: Any) -> Any:
-    """What a text holds as JSON, or as Python prints a dict."""
+    """Return what a text holds as JSON, or as Python prints a dict."""
     value = parse_arguments(value)
-    if isinstance(value, str) and value.startswith("{") and len(value) <= _LONGEST_LITERAL:
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            return json.loads(json.dumps(ast.literal_eval(value)))
-    return value
+    return parse_arguments(python_as_json(value)) if isinstance(value, str) and value.startswith("{") else value
 
 
 def arguments_of(written: Any) -> Any:
-    """A call's arguments, out of the `args` and `kwargs` that a tracing decorator saw. Unnamed ones stay a list."""
+    """Take a call's arguments out of a tracing decorator's `args` and `kwargs`. Unnamed ones stay a list."""
     match _structure(written):
         case {"args": [], "kwargs": dict(named)}:
             return named
@@ -166,7 +153,7 @@ def _otlp_value(value: Any) -> Any:
 
 
 def _messages(attributes: Json, side: str) -> list[Json]:
-    """The model's "input" or "output"."""
+    """Return the model's "input" or "output"."""
     is_input = side == "input"
     if written := attributes.get(f"gen_ai.{side}.messages") or (is_input and attributes.get("ai.prompt.messages")):
         return _from_parts(listed(parse_arguments(written)))
@@ -189,7 +176,7 @@ def _messages(attributes: Json, side: str) -> list[Json]:
 
 
 def _event_messages(events: Iterable[Json], side: str) -> Iterator[Json]:
-    """Up to version 1.36 of the GenAI conventions, each message is an event."""
+    """Yield the messages of events, which is how the GenAI conventions log them up to version 1.36."""
     for event in events:
         named = _MESSAGE_EVENT.fullmatch(str(event.get("name") or event.get("event.name")))
         if not named or bool(named[1]) != (side == "input"):
@@ -209,7 +196,7 @@ def _event_messages(events: Iterable[Json], side: str) -> Iterator[Json]:
 
 
 def _are_parts(value: object) -> bool:
-    """An answer can be JSON too."""
+    """Return whether the value lists a message's parts, and is not an answer that happens to be JSON."""
     known = {"text", "toolUse", "toolResult", "image", "document", "image_url"}
     return isinstance(value, list) and bool(value) and all(mapping(part).keys() & known for part in value)
 
@@ -219,7 +206,7 @@ def _under(attributes: Mapping[str, Any], prefix: str) -> Json:
 
 
 def _numbered(attributes: Mapping[str, Any], prefix: str) -> list[Json]:
-    """The list that was flattened into the keys `PREFIX.0.…`, `PREFIX.1.…`."""
+    """Return the list that was flattened into the keys `PREFIX.0.…`, `PREFIX.1.…`."""
     items: defaultdict[int, Json] = defaultdict(dict)
     for key, value in _under(attributes, prefix).items():
         index, _, rest = key.partition(".")
@@ -229,7 +216,7 @@ def _numbered(attributes: Mapping[str, Any], prefix: str) -> list[Json]:
 
 
 def _from_flat(flat: Json) -> Json:
-    """A message of OpenInference, or of the older GenAI conventions."""
+    """Read a message of OpenInference, or of the older GenAI conventions."""
     parts = _numbered(flat, "contents")
     texts = [flat.get("content"), *(part.get("message_content.text") for part in parts)]
     calls = [{key.rpartition(".")[2]: value for key, value in call.items()} for call in _numbered(flat, "tool_calls")]
@@ -239,7 +226,7 @@ def _from_flat(flat: Json) -> Json:
 
 
 def _from_parts(messages: Iterable[object]) -> list[Json]:
-    """Messages of the GenAI conventions, Gemini, Bedrock or the AI SDK. Each result becomes a message of its own."""
+    """Read messages of the GenAI conventions, Gemini, Bedrock or the AI SDK. Each result becomes its own message."""
     read = []
     for message in map(mapping, messages):
         parts = message.get("parts", message.get("content"))
@@ -248,9 +235,7 @@ def _from_parts(messages: Iterable[object]) -> list[Json]:
             continue
         texts, kinds, calls = [], [], list(listed(message.get("tool_calls")))
         for part in map(mapping, parts):
-            if result := _inner(
-                part, ("tool_call_response", "tool-result", "tool_result"), "function_response", "toolResult"
-            ):
+            if result := _inner(part, _RESULT_TYPES, "function_response", "toolResult"):
                 content = _value(result, "response", "result", "output", "content")
                 read.append({"role": "tool", "tool_call_id": _call_id(result), "content": content})
             elif call := _inner(part, ("tool_call", "tool-call", "tool_use"), "function_call", "toolUse"):
@@ -265,7 +250,7 @@ def _from_parts(messages: Iterable[object]) -> list[Json]:
 
 
 def _inner(part: Json, types: tuple[str, ...], *keys: str) -> Json:
-    """The part itself if it has one of the types, and otherwise what it holds under one of the keys."""
+    """Return the part itself if it has one of the types, and otherwise what it holds under one of the keys."""
     return part if part.get("type") in types else mapping(_value(part, *keys))
 
 
@@ -278,6 +263,6 @@ def _call_id(part: Json) -> Any:
 
 
 def _content(texts: list[str], kinds: list[object]) -> str | list[Json]:
-    """The text, with a block for each attachment, so that it is not dropped unseen."""
+    """Return the text, with a block for each attachment, so that it is not dropped unseen."""
     attached = [{"type": kind} for kind in kinds if ATTACHMENT.search(str(kind))]
     return [{"type": "text", "text": "".join(texts)}, *attached] if attached else "".join(texts)

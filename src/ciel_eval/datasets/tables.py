@@ -43,7 +43,7 @@ def delimited_rows(text: str, file: str, columns: Mapping[str, str], *, tabs: bo
 
 
 def _separator(start: str, columns: Mapping[str, str], candidates: str) -> str:
-    """The separator that splits a header into names we know; failing that, the one that splits most rows alike.
+    """Return the separator that splits a header into names we know; failing that, the one that splits most rows alike.
 
     `csv.Sniffer` misreads sheets that have a title, or sentences full of commas.
     """
@@ -59,7 +59,7 @@ def _separator(start: str, columns: Mapping[str, str], candidates: str) -> str:
 
 
 def filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
-    """Drops empty rows, padding, and the empty cells that end a row. A cell of several lines keeps its indentation."""
+    """Drop empty rows, padding, and the empty cells that end a row. A cell of several lines keeps its indentation."""
     for line, padded in rows:
         cells = [cell if "\n" in (bare := cell.strip()) or bare == cell else bare for cell in padded]
         while cells and not cells[-1]:
@@ -131,7 +131,7 @@ class Table:
 
 
 def _find_header(top: list[list[str]], columns: Mapping[str, str]) -> tuple[int, bool]:
-    """The index of the first row below the titles, and whether it is a header."""
+    """Return the index of the first row below the titles, and whether it is a header."""
     usual = Counter(map(len, reversed(top))).most_common(1)[0][0]
     first_wide = next(index for index, cells in enumerate(top) if len(cells) >= usual)
     for index, cells in enumerate(top):

@@ -18,7 +18,7 @@ from ciel_eval.files import read_bytes
 from ciel_eval.templates import as_text
 from ciel_eval.wire.history import steps_from_messages
 
-_MOST_TORN_LINES = 100
+_MOST_BROKEN_LINES = 100
 _VALUE_START = re.compile(r"\S")
 _ANSWER_TOOL = re.compile(r"final_(answer|output|result\w*)")  # how some frameworks report the answer
 _PARALLEL_CALLS = "(merged tools)"  # ADK's summary of calls that have spans of their own
@@ -44,7 +44,7 @@ class Exchange:
 
 
 def read_exchanges(file: Path) -> tuple[list[Exchange], list[str]]:
-    """The file's exchanges, and a warning for each trace, request or line that gave none."""
+    """Return the file's exchanges, and a warning for each trace, request or line that gave none."""
     traces: defaultdict[str, list[Span]] = defaultdict(list)
     found: list[Exchange | str] = []
     for line, document, spans in _documents(file, found):
@@ -62,7 +62,7 @@ def read_exchanges(file: Path) -> tuple[list[Exchange], list[str]]:
 
 
 def _documents(file: Path, problems: list[Exchange | str]) -> Iterator[tuple[int, Any, list[Span]]]:
-    """Each JSON value with its line and its spans. A log that is being written may have a line that is cut short."""
+    """Yield each JSON value with its line and spans. A log that is being written may have a line cut short."""
     try:  # incrementally, as it may be cut inside a character
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(read_bytes(file, "trace or log", MAX_BYTES))
     except UnicodeError:
@@ -70,20 +70,20 @@ def _documents(file: Path, problems: list[Exchange | str]) -> Iterator[tuple[int
     spans: list[Span] = []
 
     def take_span(written: Json) -> Json | None:
-        """A span leaves the document as soon as it is parsed, so an export is never in memory as objects."""
+        """Take a span out of the document as soon as it is parsed, so that an export is never whole in memory."""
         if span := read_span(written):
             spans.append(span)
         return None if span else written
 
     decoder = json.JSONDecoder(object_hook=take_span, parse_constant=str, strict=False)
-    line, counted, end, torn = 1, 0, 0, 0
+    line, counted, end, broken = 1, 0, 0, 0
     while start := _VALUE_START.search(text, end):
         line += text.count("\n", counted, start.start())
         counted, spans = start.start(), []
         try:
             document, end = decoder.raw_decode(text, counted)
         except (ValueError, RecursionError) as error:
-            if not end or (torn := torn + 1) > _MOST_TORN_LINES:
+            if not end or (broken := broken + 1) > _MOST_BROKEN_LINES:
                 raise UsageError(f"{file}: not valid JSON ({error}); export it as JSON or JSON Lines") from None
             problems.append(f"line {line} is cut short or is not JSON")
             end = text.find("\n{", counted) + 1 or len(text)
@@ -92,7 +92,7 @@ def _documents(file: Path, problems: list[Exchange | str]) -> Iterator[tuple[int
 
 
 def _from_request(entry: Any, source: str) -> Exchange | str:
-    """A bare request, a request beside its response, or a line of a batch file."""
+    """Read a bare request, a request beside its response, or a line of a batch file; or say why it gives no case."""
     request = _body(_body(entry).get("request") or entry)
     response = _body(_body(entry).get("response") or (entry if "output" in request or "choices" in request else None))
     asked = request.get("messages") or request.get("input")
@@ -130,7 +130,7 @@ def _has_attachment(message: Json) -> bool:
 
 
 def _from_trace(source: str, spans: list[Span]) -> Exchange | str:
-    """The first model call holds the conversation. Later ones may be a helper's or a grader's."""
+    """Read a trace's exchange from its first model call, as later ones may be a helper's; or say why it has none."""
     spans = sorted(_outside_graders(_with_log_records(spans)), key=lambda span: span.start)
     asked = next((span.inputs for span in spans if span.inputs), [])
     exchange = _exchange(source, asked)
@@ -152,7 +152,7 @@ def _from_trace(source: str, spans: list[Span]) -> Exchange | str:
 
 
 def _with_log_records(spans: Sequence[Span]) -> list[Span]:
-    """Joins each message that was logged apart to the span that it belongs to."""
+    """Join each message that was logged apart to the span that it belongs to."""
     joined: dict[object, Span] = {}
     for number, span in enumerate(sorted(spans, key=lambda span: not span.start[1])):
         is_record = not span.start[1]
@@ -164,7 +164,7 @@ def _with_log_records(spans: Sequence[Span]) -> list[Span]:
 
 
 def _outside_graders(spans: Sequence[Span]) -> list[Span]:
-    """Leaves out the spans that say they are an evaluator or a guardrail, and all below them."""
+    """Leave out the spans that say they are an evaluator or a guardrail, and all below them."""
     children = defaultdict(list)
     for span in spans:
         children[span.parent_id].append(span)
@@ -176,7 +176,7 @@ def _outside_graders(spans: Sequence[Span]) -> list[Span]:
 
 
 def _said(spans: Sequence[Span], query: str) -> Iterator[Json]:
-    """What the models said, but for a call that was shown the last answer in order to grade it."""
+    """Yield what the models said, but for a call that was shown the last answer in order to grade it."""
     answer = ""
     for span in spans:
         prompts = [
@@ -200,7 +200,7 @@ def _gives_the_answer(call: Step) -> bool:
 
 
 def _with_final_answer(exchange: Exchange) -> Exchange:
-    """Takes a call that only delivers the answer for that answer. pydantic-ai's has it in the arguments."""
+    """Take a call that only delivers the answer for that answer. pydantic-ai's has it in the arguments."""
     answers = [
         (not str(call.name).startswith("final_result") and call.text) or json.dumps(call.arguments, ensure_ascii=False)
         for call in exchange.calls

@@ -34,7 +34,7 @@ _ROUNDING = Context(prec=1000, rounding=ROUND_HALF_UP)
 
 
 def workbook_rows(file: str, columns: Mapping[str, str], warnings: list[str]) -> list[Row]:
-    """The rows of the visible sheet that names the most fields; the first, if several do."""
+    """Return the rows of the visible sheet that names the most fields; the first, if several do."""
     content = read_bytes(Path(file), "dataset", MAX_UNPACKED)
     try:
         with python_warnings.catch_warnings(action="ignore"):  # openpyxl reports each feature that it skips
@@ -81,7 +81,7 @@ def _read_sheets(content: bytes, file: str) -> dict[str, list[Row]]:
 
 
 def _unmerged(rows: Iterator[Row], xml: bytes) -> Iterator[Row]:
-    """A cell merged down several rows belongs to each of them."""
+    """Yield the rows, with a cell that is merged down several rows copied into each."""
     from openpyxl.utils import column_index_from_string
 
     starts: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
@@ -109,7 +109,7 @@ def _rows(sheet: Any, formulas: Any, file: str) -> Iterator[Row]:
                 cure = "open the workbook in a spreadsheet and save it"
                 raise UsageError(f"{file}:{line}: the formula in {source.coordinate} has no saved value; {cure}")
         if cells:
-            yield line, ["" if cell.value is None else _text(cell, sheet.parent.epoch) for cell in cells]
+            yield line, ["" if cell.value is None else _shown(cell.value, cell.number_format) for cell in cells]
 
 
 def _cells(sheet: Any) -> Any:
@@ -117,18 +117,8 @@ def _cells(sheet: Any) -> Any:
     return sheet.iter_rows()
 
 
-def _text(cell: Any, epoch: datetime) -> str:
-    value, number_format = cell.value, cell.number_format
-    if not (isinstance(value, timedelta | datetime | time) and _ELAPSED.search(number_format)):
-        return _shown(value, number_format)
-    from openpyxl.utils.datetime import to_excel
-
-    # Before 3.1.3, openpyxl gives a duration as a date or a time of day.
-    return _elapsed(round(to_excel(value, epoch) * 86_400), number_format)  # type: ignore[no-untyped-call]
-
-
 def _elapsed(seconds: int, number_format: str) -> str:
-    """In a format such as `[h]:mm`, the unit in brackets counts on past 24 hours or 60 minutes."""
+    """Format a duration. In `[h]:mm`, the unit in brackets counts on past 24 hours or 60 minutes."""
 
     def fill(part: re.Match[str]) -> str:
         total = _ELAPSED.fullmatch(part[0])
@@ -150,8 +140,7 @@ def _shown(value: object, number_format: str) -> str:
     if isinstance(value, int | float):
         return _number(Decimal(f"{value:.15g}" if isinstance(value, float) else value), number_format)
     if isinstance(value, timedelta):
-        minutes, seconds = divmod(round(value.total_seconds()), 60)
-        return f"{minutes // 60}:{minutes % 60:02}" + (f":{seconds:02}" if "s" in number_format else "")
+        return _elapsed(round(value.total_seconds()), number_format if _ELAPSED.search(number_format) else "[h]:mm:ss")
     if isinstance(value, time):
         value = datetime.combine(date(1900, 1, 1), value)
     return _moment(value, number_format) if isinstance(value, datetime) else str(value)
@@ -200,7 +189,7 @@ def _moment(moment: datetime, number_format: str) -> str:
 
 
 def _literal(written: str) -> str:
-    """Quoted or escaped text, or the symbol in `[$€-407]`; padding and colours show nothing."""
+    """Return the text of a quoted or escaped part, or the symbol in `[$€-407]`. Padding and colours have none."""
     if written.startswith("[$"):
         return written[2:-1].partition("-")[0]
     return {'"': written[1:-1], "\\": written[1:]}.get(written[0], "")

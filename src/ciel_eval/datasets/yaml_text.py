@@ -43,7 +43,7 @@ class LinedMapping(dict[str, Any]):
 
 
 def parse_yaml(text: str, source: str) -> object:
-    """The one document in `text`, or None if it is empty. `source` names it in errors."""
+    """Return the one document in `text`, or None if it is empty. `source` names it in errors."""
     import yaml
 
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -66,14 +66,14 @@ def parse_yaml(text: str, source: str) -> object:
 
 
 def line_of(mapping: object, key: str | None = None) -> int | None:
-    """The line of a key, or of the mapping itself."""
+    """Return the line of a key, or of the mapping itself."""
     if not isinstance(mapping, LinedMapping):
         return None
     return mapping.line if key is None else mapping.key_lines.get(key, mapping.line)
 
 
 def typed(value: Any, *, lossless: bool = False) -> Any:
-    """Plain data, with unquoted scalars read as JSON's numbers and booleans.
+    """Return plain data, with unquoted scalars read as JSON's numbers and booleans.
 
     `lossless` leaves as text whatever would be written back differently, such as `3.10` and `TRUE`.
     """
@@ -88,7 +88,7 @@ def typed(value: Any, *, lossless: bool = False) -> Any:
 
 
 def as_typed(value: object) -> str:
-    """A scalar's own text, or JSON in which every number keeps its digits."""
+    """Return a scalar's own text, or JSON in which every number keeps its digits."""
     return str(value) if isinstance(value, str) else _as_json(value)
 
 

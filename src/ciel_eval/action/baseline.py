@@ -18,13 +18,14 @@ from ciel_eval.github.artifacts import artifact_name
 from ciel_eval.github.baselines import BaselineSearch, BranchArtifacts, FoundBaseline
 from ciel_eval.github.commits import base_commit, renamed_files
 from ciel_eval.github.reviews import Reviews
-from ciel_eval.pipeline.base_commit import NewSuite
+from ciel_eval.pipeline.base_commit.tree import NewSuite
 from ciel_eval.pipeline.job import BaseCommit, Baseline, Job
 from ciel_eval.pipeline.load import load, withholding_quotes
 from ciel_eval.pipeline.naming import names_before_moving
 from ciel_eval.pipeline.plan.baseline import read_baseline
 from ciel_eval.pipeline.run import evaluate
 
+_NAME_A_FILE = "name a results file in the 'baseline' input"
 _PREVIOUS_COMMIT = ("HEAD^", "HEAD^1", "HEAD~", "HEAD~1")
 
 
@@ -39,83 +40,77 @@ class Unevaluated:
     dataset_moved: bool = False  # so the commit has the suite, under another path
 
 
-def find_baseline(
-    context: Context, suite: RequestedSuite, artifacts: BranchArtifacts, reviews: Reviews, history: ArtifactHistory
-) -> Baseline | Unevaluated:
-    event, ref = context.event, context.inputs.git_baseline
-    name_a_file = "name a results file in the 'baseline' input"
-    if ref:
-        commit = event.before if ref in _PREVIOUS_COMMIT and event.before else git.merge_base(ref)
-        return Unevaluated(commit, f"the baseline is git:{ref}", name_a_file)
-    if context.inputs.baseline:
-        return read_baseline(context.inputs.baseline, suite.mode)
-    try:
-        with reading_replies():
-            checkout = repository_root(context.workspace / context.inputs.working_directory)
-            commit = base_commit(context.api, event, checkout or context.workspace)
-            if event.enterprise_server:
-                moved = bool(_names_before_moving(context, suite, commit))
-                return Unevaluated(commit, "Enterprise Server stores no results", name_a_file, dataset_moved=moved)
-            return _stored_results(context, suite, commit, artifacts, reviews, history)
-    except GitHubError as error:
-        raise GitHubError(f"cannot look for the baseline: {error}") from None
+@dataclass(frozen=True)
+class BaselineFinder:
+    context: Context
+    suite: RequestedSuite
+    artifacts: BranchArtifacts
+    reviews: Reviews
+    history: ArtifactHistory
 
+    def find(self) -> Baseline | Unevaluated:
+        """Return the results that the inputs name or that the base commit stored, or else that commit."""
+        context, event, inputs = self.context, self.context.event, self.context.inputs
+        if ref := inputs.git_baseline:
+            commit = event.before if ref in _PREVIOUS_COMMIT and event.before else git.merge_base(ref)
+            return Unevaluated(commit, f"the baseline is git:{ref}", _NAME_A_FILE)
+        if inputs.baseline:
+            return read_baseline(inputs.baseline, self.suite.mode)
+        try:
+            with reading_replies():
+                checkout = repository_root(context.workspace / inputs.working_directory)
+                commit = base_commit(context.api, event, checkout or context.workspace)
+                if not event.enterprise_server:
+                    return self._stored_results(commit)
+                moved = bool(self._names_before_moving(commit))
+                return Unevaluated(commit, "Enterprise Server stores no results", _NAME_A_FILE, dataset_moved=moved)
+        except GitHubError as error:
+            raise GitHubError(f"cannot look for the baseline: {error}") from None
 
-def _stored_results(
-    context: Context,
-    suite: RequestedSuite,
-    commit: str,
-    artifacts: BranchArtifacts,
-    reviews: Reviews,
-    history: ArtifactHistory,
-) -> Baseline | Unevaluated:
-    event, seconds = context.event, context.inputs.baseline_wait
+    def _stored_results(self, commit: str) -> Baseline | Unevaluated:
+        context, suite, event, seconds = self.context, self.suite, self.context.event, self.context.inputs.baseline_wait
 
-    def may_serve(run_id: int) -> bool:
-        """At our own commit only an earlier run may be the baseline, so that a re-run gets the same one."""
-        return run_id < event.run_id if commit == event.sha else run_id != event.run_id
+        def may_serve(run_id: int) -> bool:
+            # At our own commit only an earlier run may be the baseline, so that a re-run gets the same one.
+            return run_id < event.run_id if commit == event.sha else run_id != event.run_id
 
-    search = BaselineSearch(artifacts, suite.mode, commit, suite.settings.only, suite.settings.skip, may_serve)
-    note = f"Waiting up to {seconds:g} s for the run of {commit[:7]}, which makes the baseline."
-    found = search.find() or search.wait(event.workflow, seconds, lambda: context.step.log(note))
-    moved = [] if found else _names_before_moving(context, suite, commit)
-    if found := found or _under_a_former_name(context, suite, search, [*suite.names[1:], *moved]):
-        history.borrow(found.archive)
-        if found.run.models_called:  # its source shows where a line was removed from a prompt
-            with suppress(CielEvalError):
-                git.fetch(commit, event.server, context.inputs.github_token or "")
-        return Baseline(found.run, found.source)
+        search = BaselineSearch(self.artifacts, suite.mode, commit, suite.settings.only, suite.settings.skip, may_serve)
+        note = f"Waiting up to {seconds:g} s for the run of {commit[:7]}, which makes the baseline."
+        found = search.find() or search.wait(event.workflow, seconds, lambda: context.step.log(note))
+        moved = [] if found else self._names_before_moving(commit)
+        if found := found or self._under_a_former_name(search, [*suite.names[1:], *moved]):
+            self.history.borrow(found.archive)
+            if found.run.models_called:  # its source shows where a line was removed from a prompt
+                with suppress(CielEvalError):
+                    git.fetch(commit, event.server, context.inputs.github_token or "")
+            return Baseline(found.run, found.source)
 
-    why, balances = search.why_none, {}
-    if newest := search.newest():
-        history.borrow(newest.archive)
-        if newest.run.balances and not reviews.accepted_between(newest.archive.artifact.commit, commit):
-            balances = dict(newest.run.balances)
-    branch = next(iter(event.baseline_branches), "the default branch")
-    cure = f"let this workflow finish on {branch}, and bring this change up to date with it"
-    return Unevaluated(commit, why, cure, balances, bool(moved))
+        why, balances = search.why_none, {}
+        if newest := search.newest():
+            self.history.borrow(newest.archive)
+            if newest.run.balances and not self.reviews.accepted_between(newest.archive.artifact.commit, commit):
+                balances = dict(newest.run.balances)
+        branch = next(iter(event.baseline_branches), "the default branch")
+        cure = f"let this workflow finish on {branch}, and bring this change up to date with it"
+        return Unevaluated(commit, why, cure, balances, bool(moved))
 
+    def _names_before_moving(self, commit: str) -> list[str]:
+        context, settings = self.context, self.suite.settings
+        if settings.name or not settings.dataset or commit == context.event.sha:
+            return []
+        return names_before_moving(settings, context.runtime.env, renamed_files(context.api, commit, context.event.sha))
 
-def _names_before_moving(context: Context, suite: RequestedSuite, commit: str) -> list[str]:
-    if suite.settings.name or not suite.settings.dataset or commit == context.event.sha:
-        return []
-    renames = renamed_files(context.api, commit, context.event.sha)
-    return names_before_moving(suite.settings, context.runtime.env, renames)
-
-
-def _under_a_former_name(
-    context: Context, suite: RequestedSuite, search: BaselineSearch, names: list[str]
-) -> FoundBaseline | None:
-    """Look under the names that the suite had before its datasets were reordered or moved."""
-    for name in names:
-        artifacts = BranchArtifacts(context.api, artifact_name(name, suite.mode), search.artifacts.branches)
-        if found := replace(search, artifacts=artifacts).find():
-            context.warnings.append(
-                f"A suite is named after its first dataset, so this one was '{name}' and is now '{suite.name}'. "
-                f"Set 'name: {name}' to keep its history and its comment."
-            )
-            return found
-    return None
+    def _under_a_former_name(self, search: BaselineSearch, names: list[str]) -> FoundBaseline | None:
+        """Look under the names that the suite had before its datasets were reordered or moved."""
+        for name in names:
+            artifacts = BranchArtifacts(self.context.api, artifact_name(name, self.suite.mode), self.artifacts.branches)
+            if found := replace(search, artifacts=artifacts).find():
+                self.context.warnings.append(
+                    f"A suite is named after its first dataset, so this one was '{name}' and is now "
+                    f"'{self.suite.name}'. Set 'name: {name}' to keep its history and its comment."
+                )
+                return found
+        return None
 
 
 def evaluate_both(context: Context, job: Job, base: Unevaluated) -> Run:

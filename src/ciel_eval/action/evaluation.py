@@ -4,7 +4,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from ciel_eval.action.baseline import Unevaluated, evaluate_both, find_baseline
+from ciel_eval.action.baseline import BaselineFinder, Unevaluated, evaluate_both
 from ciel_eval.action.context import Context, as_failure
 from ciel_eval.action.environment import advice_on, user_runtime
 from ciel_eval.action.history import ArtifactHistory
@@ -71,7 +71,7 @@ class Evaluation:
             self._history.add_file(suite.settings.history)
             self._shards = read_shards(context, suite.to_merge)
             if not self._shards or (context.inputs.baseline and not context.inputs.git_baseline):
-                self._base = find_baseline(context, suite, self._artifacts, self._reviews, self._history)
+                self._base = BaselineFinder(context, suite, self._artifacts, self._reviews, self._history).find()
             elif self._requires_baseline and not self._shards[0][1].baseline:
                 raise CielEvalError("'require-baseline' is set, and the shards had no baseline")
             if not self._shards:

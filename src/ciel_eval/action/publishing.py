@@ -181,10 +181,8 @@ def _annotate(context: Context, run: Run, verdict: Verdict) -> None:
     level: Level = "error" if verdict.exit_code else "warning"
     causes = [cause for cause in verdict.comparison.causes if cause.file][:_CAUSES_ANNOTATED]
     for cause in causes:
-        title, file = (
-            f"This edit broke {count(len(cause.cases), 'case')}",
-            context.in_repository(Path(cause.file or "")),
-        )
+        title = f"This edit broke {count(len(cause.cases), 'case')}"
+        file = context.in_repository(Path(cause.file or ""))
         step.annotate(level, _blame(cause), title=title, file=file, line=cause.line)
     for line in [line for line in verdict.comparison.untested if line.file][:_CAUSES_ANNOTATED]:
         text, file = describe(line, one_line(line.text, 300), ""), context.in_repository(Path(line.file or ""))

@@ -48,7 +48,7 @@ class CallerThread:
         self._calls: asyncio.Queue[_Call | None] = asyncio.Queue()
 
     def call(self, function: Callable[[], Result]) -> Result:
-        """From an engine thread: runs the function on the caller's thread, and waits for it."""
+        """Run the function on the caller's thread, and wait for it. This is for the engine's threads."""
         future: Future[Result] = Future()
         self.loop.call_soon_threadsafe(self._calls.put_nowait, (function, future))
         return future.result()
@@ -129,7 +129,7 @@ class AgentProvider:
         return self._attempts.answer(lambda: self._context.copy().run(self._answer, prompt, request), request)
 
     def _clear_caches(self) -> None:
-        """We cannot restart the caller's process, but we can empty the caches that this run's answers filled."""
+        """Empty the caches that this run's answers filled, since we cannot restart the caller's process."""
         for cache, size in self._caches.items():
             if cache.cache_info().currsize > size:
                 cache.cache_clear()
@@ -194,7 +194,7 @@ class LocalCheck:
 
 
 def _caches_beside(agent: Any) -> list[Any]:
-    """What is under functools.cache and takes arguments, among the agent, its methods and its module's functions."""
+    """Find the cached functions with arguments among the agent, its methods and its module's functions."""
     function = getattr(agent, "func", agent)  # a partial
     owner = type(getattr(function, "__self__", function))
     module = inspect.getmodule(function)
@@ -209,7 +209,7 @@ def name_of(function: Any) -> str:
 
 
 def version_of(function: Any) -> str:
-    """A version of the function's own source only: enough for a report to say that the check was edited."""
+    """Digest the function's own source, which is enough for a report to say that the check was edited."""
     with suppress(OSError, TypeError):
         return digest(inspect.getsource(getattr(function, "func", function)))
     return digest(name_of(function))

@@ -67,7 +67,7 @@ class EvalCase:
     _loaded: Case | None = field(default=None, compare=False, repr=False)  # holds what no other field shows
 
     def gold_text(self) -> str | None:
-        """The reference; of several, the first."""
+        """Return the reference, or of several the first."""
         reference = _reference(self.expected if self.gold is None else self.gold)
         return reference[0] if isinstance(reference, tuple) else reference
 
@@ -89,7 +89,7 @@ class EvalResult:
 
 
 def load_dataset(path: StrPath, *, columns: Mapping[str, str] | None = None, encoding: str = "utf-8") -> list[EvalCase]:
-    """The cases of a file or a glob, in any format that the command line reads."""
+    """Read the cases of a file or a glob, in any format that the command line reads."""
     try:
         dataset = load_cases([fspath(path)], columns=columns or {}, encoding=encoding)
     except UsageError as error:
@@ -101,7 +101,7 @@ def load_dataset(path: StrPath, *, columns: Mapping[str, str] | None = None, enc
 
 
 def for_engine(cases: Iterable[EvalCase], named: Callable[[Any], Any] = lambda check: check) -> list[Case]:
-    """With the ids that the command line would give them, so that either one's results are a baseline for both.
+    """Convert the cases, with the ids that the command line would give, so that a baseline serves both.
 
     `named` turns a check that is a callable into one that has a name.
     """
@@ -157,7 +157,7 @@ def _to_engine(case: EvalCase, place: str, named: Callable[[Any], Any]) -> Case:
 
 
 def _with_agent_fields(converted: Case, case: EvalCase, place: str) -> Case:
-    """Reads the agent fields that the program set as a file's are read, except that any near miss is an error."""
+    """Read the agent fields that the program set as a file's are read, except that any near miss is an error."""
     given = {name: getattr(case, name) for name in _AGENT_FIELDS if getattr(case, name) != getattr(converted, name)}
     if not given:
         return converted
@@ -191,7 +191,7 @@ def results_of(run: Run) -> list[EvalResult]:
 
 
 def run_of(results: Sequence[EvalResult]) -> Run:
-    """For results that the program put together itself. No gate has seen them, so the run has no verdict."""
+    """Make a run of results that the program put together itself. No gate has seen them, so it has no verdict."""
     cases = for_engine(EvalCase(result.query, result.expected, metadata=result.metadata) for result in results)
     answers = (
         Answer(
@@ -203,7 +203,7 @@ def run_of(results: Sequence[EvalResult]) -> Run:
 
 
 def _error_of(answer: Answer, aborted: str | None) -> str | None:
-    """As ciel.eval gives it: the exception alone, without the file and line that the reports put first."""
+    """Return the error as ciel.eval does: the exception alone, without the file and line that the reports put first."""
     if answer.error_kind == "skipped" and aborted:
         return aborted
     return answer.error and re.sub(r"^[^:]+\.py:\d+: ", "", answer.error)

@@ -17,7 +17,7 @@ class ChatMessage:
     metadata: dict[str, Any] = field(default_factory=dict)
 
     def text(self) -> str:
-        """The content, or its text parts joined."""
+        """Return the content, or its text parts joined."""
         if isinstance(self.content, str):
             return self.content
         return "".join(part.get("text", "") for part in self.content or () if part.get("type") == "text")

@@ -35,40 +35,34 @@ class Evaluator:
         self._run = run_of([])
 
     def run(self, dataset: Iterable[EvalCase], *, threshold: float = DEFAULT_THRESHOLD) -> list[EvalResult]:
-        """`threshold` is the bar for graded scores. The results replace those of an earlier run."""
+        """Evaluate the cases, replacing an earlier run's results. `threshold` is the least score that passes."""
         cases = list(dataset)
         evaluation = self._evaluation(cases, threshold)
         with evaluation.started():
             return self._keep(evaluation.run() if cases else run_of([]))
 
     async def arun(self, dataset: Iterable[EvalCase], *, threshold: float = DEFAULT_THRESHOLD) -> list[EvalResult]:
-        """The same, with the agent's coroutines on the running event loop."""
+        """Do as `run` does, with the agent's coroutines on the running event loop."""
         cases = list(dataset)
         evaluation = self._evaluation(cases, threshold)
         with evaluation.started():
             return self._keep(await evaluation.arun() if cases else run_of([]))
 
     def kpis(self) -> dict[str, Any]:
-        """The counts, the pass rate, each score's mean under `metrics`, and latency, tokens and cost."""
+        """Return the counts, the pass rate, each score's mean under `metrics`, and latency, tokens and cost."""
         return kpis(self._current_run())
 
     def export(self, path: StrPath) -> dict[str, Any]:
-        """Writes a results file, which can be a baseline, and returns what it holds."""
+        """Write a results file, which can be a baseline, and return what it holds."""
         write_results(self._current_run(), Path(path))
         return dict(json.loads(Path(path).read_bytes()))
 
     def _evaluation(self, cases: list[EvalCase], threshold: float) -> Evaluation:
         given = {"tenant_id": self.tenant_id, "third_party": self.use_third_party, **self._settings}
+        given["threshold"] = threshold
         agent = _no_agent if self.agent is None else self.agent
         # A program's results must not depend on a config file that happens to lie in its folder.
-        evaluation = Evaluation(
-            {**given, "threshold": threshold},
-            Path(os.devnull),
-            cases,
-            agent,
-            retriever=self.retriever,
-            allow_unchecked=True,
-        )
+        evaluation = Evaluation(given, Path(os.devnull), cases, agent, retriever=self.retriever, allow_unchecked=True)
         evaluation.job = replace(evaluation.job, settings=replace(evaluation.job.settings, config=None, folder=Path()))
         return evaluation
 
@@ -77,7 +71,7 @@ class Evaluator:
         return self.results
 
     def _current_run(self) -> Run:
-        """A program may filter `results`, or pool those of several runs."""
+        """Return the run that `results` describes. A program may have filtered them, or pooled several runs."""
         return self._run if self.results == results_of(self._run) else run_of(self.results)
 
 

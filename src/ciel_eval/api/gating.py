@@ -13,8 +13,9 @@ from ciel_eval.api.engine import Evaluation
 from ciel_eval.core.case import Case
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import one_line
-from ciel_eval.pipeline.load import load_own_cases, withholding_quotes
+from ciel_eval.pipeline.load import withholding_quotes
 from ciel_eval.pipeline.load.selection import select
+from ciel_eval.pipeline.load.suite import load_own_cases
 from ciel_eval.report.terminal import print_report
 
 Dataset = StrPath | Iterable[EvalCase] | None
@@ -28,7 +29,7 @@ def assert_gate(
     config: StrPath | None = None,
     **settings: Any,
 ) -> list[EvalResult]:
-    """Does what `ciel-eval run` does, or `regression` given a baseline, and raises AssertionError unless it passes.
+    """Do what `ciel-eval run` does, or `regression` given a baseline, and raise AssertionError unless it passes.
 
     `settings` are keys of the config file, with _ for -, and beat it. Without an agent, its provider answers.
     """
@@ -47,7 +48,7 @@ async def assert_gate_async(
     config: StrPath | None = None,
     **settings: Any,
 ) -> list[EvalResult]:
-    """`assert_gate`, with the agent's and the checks' coroutines on the running event loop."""
+    """Do as `assert_gate` does, with the agent's and the checks' coroutines on the running event loop."""
     __tracebackhide__ = True
     evaluation = _evaluation(dataset, agent, baseline, config, settings)
     with evaluation.started():
@@ -63,7 +64,7 @@ def case_tests(
     config: StrPath | None = None,
     **settings: Any,
 ) -> Callable[..., None]:
-    """A pytest test for each case, and one for the verdict. The cases that pytest selects are asked in one run.
+    """Make a pytest test for each case, and one for the verdict. The selected cases are asked in one run.
 
     A case fails when the gate blocks on it, and is an expected failure when it fails and the gate does not.
     """

@@ -23,7 +23,8 @@ from ciel_eval.core.values import read_bool
 from ciel_eval.datasets import load_cases
 from ciel_eval.pipeline.ask.connect import open_runner
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import Suite, load_suite, with_runtime
+from ciel_eval.pipeline.load.runtime import with_runtime
+from ciel_eval.pipeline.load.suite import Suite, load_suite
 from ciel_eval.pipeline.plan import new_run
 from ciel_eval.providers.offline import Recorded, require_answers
 from ciel_eval.runner.conversation import Conversations

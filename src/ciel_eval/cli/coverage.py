@@ -27,7 +27,7 @@ from ciel_eval.pipeline.diagnose.instructions import Instructions
 from ciel_eval.pipeline.estimate import estimate
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load import load, withholding_quotes
-from ciel_eval.pipeline.load.roles import has_judge, main_role
+from ciel_eval.pipeline.load.roles import answering_role, has_judge, main_role
 from ciel_eval.pipeline.plan import Plan, make_plan
 from ciel_eval.pipeline.run import evaluate
 from ciel_eval.report.coverage import coverage_as_data, coverage_in_plain_text, summary
@@ -65,13 +65,14 @@ def coverage(settings: Settings, file: Path | None) -> int:
 @settings_command(*_GROUPS, without=_UNUSED)
 def draft(settings: Settings) -> int:
     """Append cases, written by the judge's model, for the lines that no case protects."""
-    if settings.provider == "tests":
+    main = answering_role(settings, process_runtime().env)
+    if main.traits.can.find_cases:
         raise UsageError("tests have no dataset to add to; 'ciel-eval coverage' lists the lines that need a test")
     if len(settings.dataset) != 1 or set("*?") & set(settings.dataset[0]):
         raise UsageError("name the one file to add to with --dataset")
     dataset = Path(settings.dataset[0])
     job, drafts = _job(_with_whole_suite(settings, dataset)), Drafts()
-    if not has_judge(settings, main_role(job)):
+    if not has_judge(settings, main):
         raise UsageError("the judge's model writes the drafts; name one with --judge-provider and --judge-model")
     if settings.dry_run:
         _print_estimate(job)

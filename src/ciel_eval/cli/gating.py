@@ -10,14 +10,7 @@ from pathlib import Path
 import click
 
 from ciel_eval.cli.options import settings_command
-from ciel_eval.cli.process import (
-    find_origin,
-    is_terminal,
-    process_runtime,
-    running,
-    stopping_on_signals,
-    warn,
-)
+from ciel_eval.cli.process import find_origin, is_terminal, process_runtime, running, stopping_on_signals, warn
 from ciel_eval.config import Settings
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.metrics import format_value
@@ -103,19 +96,15 @@ def evaluate_and_report(settings: Settings, command: str, baseline: str | None, 
     if settings.last_failed and not settings.out:
         raise UsageError(f"--last-failed reads the file that {command} last wrote; name it with --out")
     words = [command, "--baseline", baseline] if baseline is not None else [command]
-    job = _job(
-        settings,
-        mode,
-        _find_baseline(baseline, settings, mode) if baseline is not None and not is_git else None,
-        *words,
-    )
+    stored = None if baseline is None or is_git else _find_baseline(baseline, settings, mode)
+    job = _job(settings, mode, stored, *words)
     if baseline and is_git:
         from ciel_eval.pipeline.base_commit import base_commit
 
         job = replace(job, base_commit=base_commit(baseline.removeprefix("git:")))
     if settings.dry_run:
         return _print_estimate(job)
-    return _run_and_show(job, evaluate, [Path(baseline)] if baseline and not is_git else [])
+    return _run_and_show(job, evaluate, [Path(baseline)] if baseline and stored else [])
 
 
 def _find_baseline(written: str, settings: Settings, mode: Mode) -> Baseline:
@@ -173,12 +162,11 @@ def _print_estimate(job: Job) -> int:
     found = estimate(job)
     warn(map(job.runtime.secrets.mask, found.warnings))
     click.echo(f"Dry run of {count(found.cases, 'case')}: no call was made, and nothing was decided.")
-    click.echo(
-        f"Calls: {found.calls + found.judge_calls} ({found.calls} for answers, {found.judge_calls} to the judge)"
-    )
+    calls = found.calls + found.judge_calls
+    click.echo(f"Calls: {calls} ({found.calls} for answers, {found.judge_calls} to the judge)")
     if found.baseline_calls:
         click.echo(f"Of those, for the baseline: {found.baseline_calls}")
-    if found.most_calls > found.calls + found.judge_calls:
+    if found.most_calls > calls:
         click.echo(f"At most: {found.most_calls} calls, if every case is in doubt and is asked again")
     if found.requests:
         replayed = f", of which {found.replayable} can be replayed if they are unchanged" if found.replayable else ""

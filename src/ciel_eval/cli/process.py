@@ -29,7 +29,7 @@ def process_runtime() -> Runtime:
 
 @contextmanager
 def stopping_on_signals(runtime: Runtime) -> Iterator[None]:
-    """SIGINT and SIGTERM end the run in good order, with its results written."""
+    """Have SIGINT and SIGTERM end the run in good order, with its results written."""
     previous = {
         number: signal.signal(number, lambda *_: runtime.stop.set()) for number in (signal.SIGINT, signal.SIGTERM)
     }
@@ -58,7 +58,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 @contextmanager
 def progress_display(env: Mapping[str, str], *, bar: bool = True) -> Iterator[Progress]:
-    """A bar on a terminal; elsewhere a plain line now and then, so that a CI log shows life."""
+    """Show a bar on a terminal, and elsewhere a plain line now and then, so that a CI log shows life."""
     if not (bar and is_terminal(env)):
         yield plain_progress(lambda line: click.echo(line, err=True))
         return
@@ -77,7 +77,7 @@ def progress_display(env: Mapping[str, str], *, bar: bool = True) -> Iterator[Pr
 
 
 def find_origin(env: Mapping[str, str], *, ask_git: bool) -> Origin:
-    """From GitHub's or GitLab's variables, or else from the checkout."""
+    """Find the run's commit and branch in GitHub's or GitLab's variables, or else in the checkout."""
     commit = env.get("GITHUB_SHA") or env.get("CI_COMMIT_SHA") or (ask_git and resolve("HEAD")) or None
     run_path = [env.get(name, "") for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID")]
     event = env.get("GITHUB_EVENT_NAME", "")

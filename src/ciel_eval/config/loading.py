@@ -79,7 +79,7 @@ def load_settings(
 
 
 def _read_data(path: Path, what: str) -> Any:
-    """The one value in a JSON or YAML file that a setting names. `what` is the file's role in a message."""
+    """Read the one value in a JSON or YAML file that a setting names. `what` is the file's role in a message."""
     text, source = read_text(path, what, _MAX_BYTES), str(path)
     is_json = path.suffix.lower() == ".json"
     documents = [value for _, value in parse_json(text, source)] if is_json else [parse_yaml(text, source)]
@@ -128,7 +128,7 @@ def _with_files_read(values: dict[str, Any], folder: Path, reading: _Reading) ->
 
 
 def flags_from_inputs(inputs: Mapping[str, str]) -> dict[str, Any]:
-    """Picks the settings out of an Action's inputs. An empty one is unset; one that repeats takes a line each."""
+    """Pick the settings out of an Action's inputs. An empty one is unset; one that repeats takes a line each."""
     flags: dict[str, Any] = {}
     for option in OPTIONS.values():
         if written := inputs.get(option.name, "").strip():
@@ -163,7 +163,7 @@ def _parameter(name: str, value: Any, folder: Path, reading: _Reading) -> Any:
 
 
 def _read_keys(document: object, path: Path, reading: _Reading, allowed: Sequence[str] = ()) -> dict[str, Any]:
-    """The settings in a config file, or in one of its variants. The `allowed` keys are left to the caller."""
+    """Read the settings in a config file, or in one of its variants. The `allowed` keys are left to the caller."""
     if not isinstance(document, Mapping | None):
         raise UsageError(f"{path}: a config file is a mapping of settings, such as 'dataset: cases.yaml'")
     values: dict[str, Any] = {}
@@ -203,7 +203,7 @@ def _parse(option: Option, raw: object, place: str) -> Any:
 
 
 def config_schema() -> dict[str, Any]:
-    """The config file's JSON Schema, for editors."""
+    """Build the config file's JSON Schema, for editors."""
     spellings = {**{key: key for key in OPTIONS}, **PLURALS}
     properties = {
         written: {"description": OPTIONS[key].help, **OPTIONS[key].kind.schema}

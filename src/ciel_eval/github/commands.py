@@ -27,7 +27,8 @@ class WorkflowStep:
     def annotate(self, level: Level, message: str, *, title: str = "", file: str = "", line: int | None = None) -> None:
         properties = {"file": file, "line": str(line or ""), "title": one_line(self._mask(title), 200)}
         written = ",".join(f"{name}={_property(value)}" for name, value in properties.items() if value)
-        self._command(f"{level} {written}".rstrip(), log_safe(printable(self._mask(message)))[:4000])
+        command, data = f"{level} {written}".rstrip(), _data(log_safe(printable(self._mask(message)))[:4000])
+        print(f"::{command}::{data}", file=self.stream, flush=True)
 
     def set_outputs(self, outputs: Mapping[str, str]) -> None:
         end = f"end-{os.urandom(8).hex()}"
@@ -39,9 +40,6 @@ class WorkflowStep:
 
     def add_summary(self, markdown: str) -> None:
         self._append("GITHUB_STEP_SUMMARY", f"{markdown.rstrip()}\n\n")
-
-    def _command(self, name: str, data: str) -> None:
-        print(f"::{name}::{_data(data)}", file=self.stream, flush=True)
 
     def _append(self, variable: str, text: str) -> None:
         if path := self._env.get(variable):

@@ -77,9 +77,9 @@ class Delivery:
 
 
 def spare_paid_results(run: Run, settings: Settings) -> tuple[Settings, list[str]]:
-    """Moves `out` aside, with a warning, where a partial, failed or mock run would replace more paid answers."""
+    """Move `out` aside, with a warning, where a partial, failed or mock run would replace more paid answers."""
     out, failed = settings.out, run.aborted or (run.verdict and run.verdict.errors)
-    if not (out and out.is_file() and (failed or run.partial or run.shard or run.setup.provider == "mock")):
+    if not (out and out.is_file() and (failed or run.partial or run.shard or run.setup.can.is_scripted)):
         return settings, []
     stored = _stored_run(out)
     if stored is None or _paid_answers(stored) <= _paid_answers(run):
@@ -117,13 +117,13 @@ def _is_foreign(path: Path) -> bool:
 
 
 def _is_spot_check(settings: Settings) -> bool:
-    """Whether flags picked a few cases, and gave them no name or history of their own."""
+    """Say whether flags picked a few cases, and gave them no name or history of their own."""
     given = settings.flags.keys()
     return "last_failed" in given or (given.isdisjoint({"name", "history"}) and not given.isdisjoint({"only", "skip"}))
 
 
 def check_outputs(settings: Settings, inputs: Iterable[Path] = ()) -> None:
-    """Finds, before anything is paid for, an output that cannot be written or would replace what is not ours."""
+    """Refuse, before anything is paid for, an output that cannot be written or would replace what is not ours."""
     datasets = map(Path, (*settings.dataset, *matching_files(settings.dataset)))
     read = (*inputs, *datasets, settings.prompt, settings.system, settings.config, *DEFAULT_FILES)
     taken = {path.resolve(): "an input of this run" for path in read if path}
@@ -154,7 +154,7 @@ def _open_monitor(job: Job) -> Monitor:
 
 
 def write_outputs(run: Run, settings: Settings) -> None:
-    """Writes the results and the reports. It tries them all before it raises the first failure."""
+    """Write the results and the reports. All are tried before the first failure is raised."""
     failures = []
     for key in ("out", *_RENDERERS):
         try:

@@ -45,10 +45,6 @@ class BaseCommit:
     source: str  # in words, for the report
 
 
-def _silent(doing: str, done: int, total: int) -> None:
-    pass
-
-
 @dataclass(frozen=True)
 class Job:
     settings: Settings
@@ -68,7 +64,7 @@ class Job:
     scheduled: bool = False  # looks for drift, so it reuses nothing
     set_up_at: float | None = None  # when this tree's --setup began
     reproduce: str | None = None
-    progress: Progress = _silent
+    progress: Progress = lambda _doing, _done, _total: None
     log: Callable[[str], None] | None = None  # takes the lines of --verbose, and what a base commit cost
     graded_as: Settings | None = None  # whose judge, embedder and simulated user serve: main's, or a matrix's first
     reference: Run | None = None  # the run of a matrix's first variant, which `pairwise` compares answers with

@@ -27,7 +27,7 @@ def suite_name(settings: Settings, env: Mapping[str, str]) -> str:
 
 
 def suite_names(settings: Settings, env: Mapping[str, str]) -> list[str]:
-    """The suite's name, and then those that it had if it used to list another of its files first."""
+    """Return the suite's name, and then those that it had if it used to list another of its files first."""
     if settings.name or not settings.dataset:
         return [settings.name or "default"]
     datasets = (*settings.dataset, *matching_files(settings.dataset)[:_MOST_FORMER_NAMES])
@@ -35,7 +35,7 @@ def suite_names(settings: Settings, env: Mapping[str, str]) -> list[str]:
 
 
 def names_before_moving(settings: Settings, env: Mapping[str, str], renames: Mapping[str, str]) -> list[str]:
-    """The names that the suite had if its datasets were moved. `renames` gives a file's old path by its new one."""
+    """List the suite's names before its datasets were moved. `renames` gives a file's old path by its new one."""
     names = []
     for dataset in () if settings.name else (_in_repository(dataset, env) for dataset in settings.dataset):
         for new, old in renames.items():
@@ -52,7 +52,7 @@ def names_before_moving(settings: Settings, env: Mapping[str, str], renames: Map
 
 
 def _name_of(dataset: PurePosixPath) -> str:
-    """A dataset's path as a name: less its extension, and with - for /."""
+    """Turn a dataset's path into a name: less its extension, and with - for /."""
     return re.sub(r"[/*?\[\]]+", "-", str(dataset).removesuffix(dataset.suffix)).strip("-") or "default"
 
 
@@ -69,7 +69,7 @@ def cache_folder(env: Mapping[str, str]) -> Path:
 
 
 def cached_results(settings: Settings, env: Mapping[str, str]) -> Path | None:
-    """Where to write results outside the working tree. None if the cache cannot be written."""
+    """Name a results file outside the working tree. Returns None if the cache cannot be written."""
     folder = cache_folder(env)
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -78,17 +78,17 @@ def cached_results(settings: Settings, env: Mapping[str, str]) -> Path | None:
 
 
 def partial_results(out: Path) -> Path:
-    """Where a run goes that must not replace the results in `out`."""
+    """Name the file for a run that must not replace the results in `out`."""
     return out.with_name(f"{out.stem}.partial{out.suffix}")
 
 
 def newest_results(out: Path) -> Path:
-    """The file of the last run that was to be written to `out`."""
+    """Find the file of the last run that was to be written to `out`."""
     return _newest([out, partial_results(out)]) or out
 
 
 def last_results(settings: Settings, env: Mapping[str, str]) -> Path:
-    """The file of the newest run in the current folder."""
+    """Find the file of the newest run in the current folder."""
     if settings.out:
         return newest_results(settings.out)
     return (
@@ -106,7 +106,7 @@ def _runs_made_here() -> str:
 
 
 def reproduce_command(settings: Settings, *words: str) -> str:
-    """`ciel-eval WORDS`, followed by the flags that shaped the verdict."""
+    """Write `ciel-eval WORDS`, followed by the flags that shaped the verdict."""
     config = ["--config", str(settings.config)] if settings.config else []
     return shlex.join(["ciel-eval", *words, *config, *_flags(settings)])
 
@@ -125,7 +125,7 @@ def _flags(settings: Settings) -> Iterator[str]:
 
 
 def _shown(option: Option, value: str) -> str:
-    """A body or a header may hold a secret under any name, so its text is left for the reader to fill in."""
+    """Return a flag's value without secrets. A body or a header may hold one anywhere, so it gets a placeholder."""
     if option.key == "body":
         return value if value.startswith("@") else "BODY"
     if option.key == "header":

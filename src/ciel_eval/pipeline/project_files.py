@@ -4,8 +4,9 @@ import glob
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 # Running the code writes to these.
@@ -51,3 +52,10 @@ def relative_name(path: Path | str, start: Path = Path()) -> str:
 
 def matching_files(patterns: Iterable[str]) -> list[str]:
     return sorted(file for pattern in patterns for file in glob.iglob(pattern, recursive=True))  # noqa: PTH207
+
+
+def walk(root: Path, is_skipped: Callable[[str], object]) -> Iterator[Path]:
+    """Yield the files under a folder, following no link. `is_skipped` is given each file's and each folder's name."""
+    for parent, folders, files in os.walk(root):
+        folders[:] = filterfalse(is_skipped, folders)
+        yield from (Path(parent, name) for name in filterfalse(is_skipped, files))

@@ -8,9 +8,8 @@ from ciel_eval.core.run import Run
 from ciel_eval.pipeline.ask import ask_again, ask_first, ask_once
 from ciel_eval.pipeline.ask.connect import open_plan
 from ciel_eval.pipeline.ask.tool_results import with_results_checked
-from ciel_eval.pipeline.decide import decide, make_publishable, not_evaluated
+from ciel_eval.pipeline.decide import decide, make_publishable, not_evaluated, sum_up
 from ciel_eval.pipeline.decide.records import renew_records
-from ciel_eval.pipeline.decide.summary import sum_up
 from ciel_eval.pipeline.deliver import Delivered, Delivery
 from ciel_eval.pipeline.diagnose import diagnose
 from ciel_eval.pipeline.job import Job

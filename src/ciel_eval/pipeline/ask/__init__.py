@@ -93,7 +93,7 @@ def _complete_round(plan: Plan, runner: Runner) -> None:
 
 
 def _replay_other_answers(plan: Plan, runner: Runner) -> None:
-    """An answer that now fares worse than it did on the baseline, of the same replies, becomes its case's first."""
+    """Replay the rest of each record. An answer that now does worse on the same replies becomes its case's first."""
     probes = [(result, task) for result in plan.run.results for task in plan.probe_tasks(result)]
     if runner.aborted or not probes:
         return

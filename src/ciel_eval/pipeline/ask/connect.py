@@ -15,7 +15,7 @@ from ciel_eval.core.text import log_safe, one_line
 from ciel_eval.pipeline.ask.capture import open_recorder
 from ciel_eval.pipeline.ask.resume import open_journal
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import Suite
+from ciel_eval.pipeline.load.suite import Suite
 from ciel_eval.pipeline.plan import Plan, new_run
 from ciel_eval.providers import connect, connect_embedder
 from ciel_eval.providers.mcp import Session

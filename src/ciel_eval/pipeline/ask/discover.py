@@ -11,8 +11,8 @@ from ciel_eval.core.errors import RunAborted, UnfitBaseline, UsageError
 from ciel_eval.core.text import count, one_line
 from ciel_eval.gate.pairing import Pairing
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import Suite, assemble, with_critical
 from ciel_eval.pipeline.load.selection import Selection
+from ciel_eval.pipeline.load.suite import Suite, assemble, with_critical
 from ciel_eval.pipeline.plan import Plan, make_plan
 from ciel_eval.providers.harness import Harness
 from ciel_eval.providers.harness.demands import digest_demands

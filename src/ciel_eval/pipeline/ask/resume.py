@@ -1,6 +1,5 @@
 """Opens and removes a run's journal. A stopped run's answers are resumed only if nothing has changed since."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,9 +10,9 @@ from ciel_eval.core.run import Run
 from ciel_eval.core.scrub import Public
 from ciel_eval.files import repository_root
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import Suite
+from ciel_eval.pipeline.load.suite import Suite
 from ciel_eval.pipeline.naming import partial_results
-from ciel_eval.pipeline.project_files import is_source
+from ciel_eval.pipeline.project_files import is_source, walk
 from ciel_eval.runner.journal import Journal, JournalError, StoppedRun, journal_path, locked, read_journal
 
 _CHANGES = {"commit": "the commit", "suite": "the cases, prompt, model, target, watched files or checks"}
@@ -45,11 +44,9 @@ def open_journal(job: Job, suite: Suite, run: Run) -> Iterator[tuple[Journal | N
 def _sources_newer_than(journal: Path, folder: Path) -> Iterator[str]:
     """Name the project's source files that were written after the journal's last answer."""
     stopped_at, root = journal.stat().st_mtime_ns, repository_root(folder.resolve()) or folder.resolve()
-    for parent, folders, files in os.walk(root):
-        folders[:] = [name for name in folders if name not in (".git", "node_modules")]
-        for file in (Path(parent, name) for name in files if is_source(name)):
-            if file.is_file() and file.stat().st_mtime_ns > stopped_at:
-                yield str(file.relative_to(root))
+    for file in walk(root, lambda name: name in (".git", "node_modules")):
+        if is_source(file.name) and file.is_file() and file.stat().st_mtime_ns > stopped_at:
+            yield str(file.relative_to(root))
 
 
 def drop_journal(run: Run, settings: Settings) -> None:

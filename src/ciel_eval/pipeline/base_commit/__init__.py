@@ -29,13 +29,12 @@ from ciel_eval.pipeline.base_commit.tree import (
     with_todays_packages,
 )
 from ciel_eval.pipeline.job import BaseCommit, Baseline, Job
-from ciel_eval.pipeline.load import Suite, load, load_own_cases
+from ciel_eval.pipeline.load import load
 from ciel_eval.pipeline.load.roles import main_role
 from ciel_eval.pipeline.load.selection import select
 from ciel_eval.pipeline.load.set_up import SetUpFailed, set_up
+from ciel_eval.pipeline.load.suite import Suite, load_own_cases
 from ciel_eval.pipeline.plan.shards import shard_of
-
-__all__ = ["NewSuite", "base_commit", "with_base_commit"]
 
 
 def base_commit(ref: str) -> BaseCommit:

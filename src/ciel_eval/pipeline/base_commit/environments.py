@@ -31,6 +31,7 @@ scripts = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable)]
 scripts += [os.path.join(site.getuserbase(), "bin")] if site.ENABLE_USER_SITE else []
 print(json.dumps([sys.executable, sys.prefix, sys.path + mapped, scripts, packages, copied]))
 """
+SITE_FOLDERS = ("site-packages", "dist-packages")
 _LAYER_MODULE = "_ciel_eval_layer"
 _SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 _SHEBANG_BYTES = 1024
@@ -47,7 +48,7 @@ class Interpreter:
 
     @property
     def site_folders(self) -> list[str]:
-        return [folder for folder in self.imports_from if Path(folder).name in ("site-packages", "dist-packages")]
+        return [folder for folder in self.imports_from if Path(folder).name in SITE_FOLDERS]
 
     def installed(self) -> dict[Path, int]:
         """Give a value that changes when a package is installed or removed."""

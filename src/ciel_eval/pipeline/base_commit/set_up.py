@@ -21,6 +21,7 @@ from ciel_eval.pipeline.base_commit.environments import Interpreter, describe, l
 from ciel_eval.pipeline.base_commit.tree import Tree, ignored_data, interpreter_of, job_at, with_copy_imported
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load.set_up import SetUpFailed, run_command
+from ciel_eval.pipeline.project_files import walk
 
 _PYTHON_BY_PATH = re.compile(r"(?<![\w.}~-])(/[^\s'\"=;&|]+)/(?:python|pip)[\d.]*(?![\w/-])")
 # These would send an installer past the layers.
@@ -41,6 +42,7 @@ _TOOLS = {
     "mix": "mix",
     "pom": "mvnw?",
 }
+_LEFT_BY_ANY_RUN = re.compile(r"__pycache__|.*\.log")
 _INSTALLERS = {"pip", "setuptools", "wheel"}
 
 
@@ -93,7 +95,7 @@ def _attempt(checkout: Checkout, given: Sequence[str], job: Job, base: Job) -> _
         cure = "set those up again, and have it call the pip or uv that is on the PATH"
         raise SetUpFailed(f"its set-up changed the Python packages that your own side uses; {cure}")
     read = access.read()  # before we list the folders ourselves
-    files = (file for folder in (checkout.root, layers.folder) for file in _own_files(folder))
+    files = (file for folder in (checkout.root, layers.folder) for file in walk(folder, _LEFT_BY_ANY_RUN.fullmatch))
     return _Attempt(base, failure, not any(_written(file, began) for file in files), read)
 
 
@@ -166,12 +168,6 @@ class _Layers:
 
 def _written(file: Path, since: float) -> bool:
     return file.lstat().st_ctime > since  # unlike the time of modification, no archive or copy carries it over
-
-
-def _own_files(folder: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if name != "__pycache__"]
-        yield from (Path(parent, name) for name in files if not name.endswith(".log"))
 
 
 def _not_made(checkout: Checkout, name: str, files: Sequence[Path], since: float) -> list[str]:

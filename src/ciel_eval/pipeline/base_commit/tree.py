@@ -18,10 +18,11 @@ from ciel_eval.core.errors import UnfitBaseline, UsageError
 from ciel_eval.core.run import Origin
 from ciel_eval.core.text import named
 from ciel_eval.pipeline.base_commit.checkout import Checkout
-from ciel_eval.pipeline.base_commit.environments import Interpreter, describe
+from ciel_eval.pipeline.base_commit.environments import SITE_FOLDERS, Interpreter, describe
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import Suite, own_settings
+from ciel_eval.pipeline.load import own_settings
 from ciel_eval.pipeline.load.roles import judge_role, judges_itself, main_role
+from ciel_eval.pipeline.load.suite import Suite
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS, cache_folder
 from ciel_eval.pipeline.project_files import files_under, is_results_file
 from ciel_eval.providers.service import PORT
@@ -61,9 +62,7 @@ def job_at(checkout: Checkout, job: Job) -> Job:
 def require_own_target(base: Job, checkout: Checkout, today: Suite) -> None:
     """Refuse a commit for which today's code would answer, as then nothing could ever look broken."""
     role, todays = main_role(base), today.main
-    address = role.traits.endpoint or ""
-    is_one_address = address == todays.traits.endpoint
-    if role.spec.name == "http" and PORT not in address and (is_one_address or todays.spec.serve):
+    if role.traits.fixed_address and (role.traits.endpoint == todays.traits.endpoint or todays.spec.serve):
         cure = f"have each start its own, with --serve and with {PORT} in --target, or use a results file"
         raise UnfitBaseline(f"the same service would answer for both commits; {cure}")
     if role.server and todays.server and not role.is_local and role.server.label == todays.server.label:
@@ -85,14 +84,10 @@ def with_copy_imported(base: Job, checkout: Checkout) -> Job:
     env, python = base.runtime.env, interpreter_of(base)
     imported = python.imports_from if python else ()
     copies = [Path(checkout.moved(name)) for name in imported if checkout.moved(name) != name]
-    if folders := [str(copy) for copy in copies if copy.resolve() == copy and not _is_site_folder(copy)]:
+    # On PYTHONPATH, one environment's packages would come before another's own.
+    if folders := [str(copy) for copy in copies if copy.resolve() == copy and copy.name not in SITE_FOLDERS]:
         env = {**env, "PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), *folders]))}
     return replace(base, runtime=replace(base.runtime, env=env))
-
-
-def _is_site_folder(folder: Path) -> bool:
-    """Say whether it holds an environment's packages. On PYTHONPATH, they would come before another's own."""
-    return folder.name in ("site-packages", "dist-packages")
 
 
 def require_own_project(tree: Tree) -> None:

@@ -7,7 +7,7 @@ from ciel_eval.runner.runner import Runner
 
 
 def renew_records(plan: Plan, runner: Runner) -> None:
-    """Where the verdict shows that main has changed, replace the answers that were carried from earlier runs."""
+    """Replace the answers that were carried from earlier runs, if the verdict shows that main has changed."""
     if not drop_stale_records(plan.run) or runner.aborted:
         return
     results, wanted = plan.run.results, plan.rules.answers_wanted

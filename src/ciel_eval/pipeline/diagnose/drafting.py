@@ -19,8 +19,8 @@ from ciel_eval.datasets.adding import by_record_id
 from ciel_eval.datasets.appending import Record, as_appended
 from ciel_eval.gate.pairing import is_evidence
 from ciel_eval.pipeline.diagnose.instructions import Instruction, Instructions
-from ciel_eval.pipeline.load import load_own_cases
 from ciel_eval.pipeline.load.roles import judge_role
+from ciel_eval.pipeline.load.suite import load_own_cases
 from ciel_eval.pipeline.plan import Plan
 from ciel_eval.runner.budget import GradingMeter
 from ciel_eval.runner.runner import Runner, Task
@@ -123,7 +123,7 @@ class _Drafter:
         return cases[0] if len(cases) == 1 and not cases[0].files and self._mask(text) == text else None
 
     def _proves_itself(self, case: Case, line: Instruction) -> bool:
-        """One answer a side weeds out most drafts. The two sides take turns."""
+        """Say whether the case always passes with the line and fails without. One answer a side rules out most."""
         is_removed = line.line.change == "removed"
         having = (self._instructions.old_variant if is_removed else self._instructions.variant)(case, [line], [])
         lacking = self._instructions.variant(case, [line], [] if is_removed else [line])

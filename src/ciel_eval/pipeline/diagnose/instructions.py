@@ -44,7 +44,7 @@ class Instruction:
 
 
 class Instructions:
-    """Those of this run and of its baseline. The requests are read from the answers, so ask those first."""
+    """The instructions of this run and its baseline. Requests are read from the answers, so ask those first."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._mask = plan, plan.job.runtime.secrets.mask
@@ -153,7 +153,7 @@ class Instructions:
         return Sent((case, requests, self._given(case, prompt)) for case, requests in seen if requests)
 
     def _requests(self, result: CaseResult) -> Sequence[ModelRequest]:
-        """A coding agent's requests are its vendor's, and the project's part in them is in files."""
+        """Return the case's model requests. A coding agent's are left out, as the project's part is in files."""
         sent = (answer.reply.requests for answer in result.answers if answer.reply.requests)
         return () if self._plan.run.setup.can.use_workspace else next(sent, ())
 
@@ -211,5 +211,5 @@ class Instructions:
         yield from found.values()
 
     def _is_edit(self, was: str, now: str) -> bool:
-        """A date or an id that differs is no edit, unless the new one is written in the source."""
+        """Say whether the text was edited. A new date or id counts only if it is written in the source."""
         return key_of(was) != key_of(now) or bool(self.source().find_value(changed_words(was, now)[1]))

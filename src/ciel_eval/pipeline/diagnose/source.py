@@ -1,7 +1,6 @@
 """Reads the project's text files, and the baseline's version of those that changed, for `explain.source` to search."""
 
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from ciel_eval.explain.source import Source
 from ciel_eval.files import MEGABYTE, read_text
 from ciel_eval.github.git import git, resolve
 from ciel_eval.pipeline.plan import Plan
-from ciel_eval.pipeline.project_files import is_results_file, relative_name
+from ciel_eval.pipeline.project_files import is_results_file, relative_name, walk
 
 _LARGEST_FILE, _MOST_READ = MEGABYTE, 200 * MEGABYTE
 _MOST_CHANGED = 500  # files; each takes a call of git
@@ -24,7 +23,7 @@ def source_of(plan: Plan) -> Source:
         root = Path(git("rev-parse", "--show-toplevel"))
         names = git("ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=root).split("\0")
     except CielEvalError:
-        return Source(_read(_walk()))
+        return Source(_read(walk(Path(), lambda name: name.startswith(".") or name in _NOT_WRITTEN_HERE)))
     files = _read(root / name for name in names)
     with suppress(CielEvalError):
         if commit := plan.baseline and plan.baseline.origin.commit and resolve(plan.baseline.origin.commit):
@@ -33,7 +32,7 @@ def source_of(plan: Plan) -> Source:
 
 
 def _read(paths: Iterable[Path]) -> dict[str, str]:
-    """Past the limit nothing is kept, since a text that is found once may be in the rest too."""
+    """Return the files' texts. Past the limit none is returned, since a text found once may be in the rest too."""
     files, size = {}, 0
     for path in paths:
         name = relative_name(path)
@@ -51,12 +50,6 @@ def _text(path: Path) -> str:
     except (CielEvalError, OSError):
         return ""
     return "" if "\0" in text or (path.suffix == ".json" and text and is_results_file(path)) else text
-
-
-def _walk() -> Iterator[Path]:
-    for folder, folders, names in os.walk(Path()):
-        folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_WRITTEN_HERE]
-        yield from (Path(folder, name) for name in names if not name.startswith("."))
 
 
 def _before(root: Path, commit: str, files: dict[str, str]) -> dict[str, str] | None:

@@ -10,19 +10,7 @@ from ciel_eval.core.scrub import withheld
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load.probes import load_probes, red_team_settings
 from ciel_eval.pipeline.load.runtime import with_runtime
-from ciel_eval.pipeline.load.suite import Suite, assemble, load_own_cases, load_suite, with_critical
-
-__all__ = [
-    "Suite",
-    "assemble",
-    "load",
-    "load_own_cases",
-    "load_suite",
-    "own_settings",
-    "with_critical",
-    "with_runtime",
-    "withholding_quotes",
-]
+from ciel_eval.pipeline.load.suite import Suite, load_suite
 
 
 def load(job: Job) -> tuple[Job, Suite]:

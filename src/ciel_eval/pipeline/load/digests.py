@@ -9,8 +9,9 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple
+from dataclasses import astuple, fields
 from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 
 from ciel_eval.config import Settings
@@ -21,6 +22,7 @@ from ciel_eval.core.provider import Runtime
 from ciel_eval.core.run import USUAL_ERROR
 from ciel_eval.core.scrub import Mask, masked
 from ciel_eval.core.secrets import MASK
+from ciel_eval.core.steps import Step
 from ciel_eval.core.workspace import commands_in, files_in
 from ciel_eval.files import MEGABYTE
 from ciel_eval.pipeline.job import Job
@@ -30,6 +32,7 @@ from ciel_eval.templates import Prompt
 from ciel_eval.usercode import source_digest
 
 _VARIABLE = "env:"
+_values = attrgetter(*(item.name for item in fields(Step)))  # as `astuple`, which is slow to copy the arguments
 _MAY_HOLD_SECRETS = re.compile(r"\.env|secret|credential|passw|token|key", re.IGNORECASE)
 
 
@@ -46,10 +49,10 @@ def answerer_digest(main: Role, code: str | None, job: Job) -> str:
     return masked_digest(job.runtime.secrets.mask, where, spec.model, main.params, how, code, source, *loop, *commands)
 
 
-def own_source_digest(role: Role, runtime: Runtime) -> str | None:
+def own_source_digest(role: Role, runtime: Runtime, *, with_imports: bool = False) -> str | None:
     """Digest the file of a role's function, or the files that its command names. None if it is no local code."""
     if role.traits.function:
-        return source_digest(role.traits.function, runtime)
+        return source_digest(role.traits.function, runtime, with_imports=with_imports)
     files = [runtime.folder / word for word in role.traits.command if not Path(word).is_absolute()]
     hashes = [file_hash(file) for file in files if os.access(file, os.R_OK) and file.is_file()]
     return digest(hashes) if hashes else None
@@ -78,7 +81,7 @@ def _agent_parts(main: Role, case: Case, user: Role | None) -> list[tuple[str, o
     if not main.traits.can.ask_again:
         parts |= {
             "calls": case.recorded_tools,
-            "steps": case.recorded_steps and list(map(astuple, case.recorded_steps)),
+            "steps": case.recorded_steps and [astuple(s) if s.usage else _values(s) for s in case.recorded_steps],
         }
     return [(name, part) for name, part in parts.items() if part is not None]
 

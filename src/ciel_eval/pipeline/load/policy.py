@@ -1,7 +1,7 @@
 """Builds the gate's policy from the settings, and refuses a limit that could never apply."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from ciel_eval.config import Settings
 from ciel_eval.core.case import Case
@@ -10,22 +10,8 @@ from ciel_eval.core.metrics import RESOURCE_UNITS, higher_is_better
 from ciel_eval.core.run import Policy
 from ciel_eval.pipeline.job import Job
 
-_POLICY_FIELDS = {
-    "threshold": "floor_without_baseline",
-    "min": "minimums",
-    "max": "maximums",
-    "max_rise": "max_rise",
-    "max_drop": "max_drop",
-    "max_broken": "max_broken",
-    "max_errors": "max_errors",
-    "tag_min": "tag_minimums",
-    "tag_max_broken": "tag_max_broken",
-    "deterministic": "deterministic",
-    "fail_inconclusive": "fail_inconclusive",
-    "tag_test": "tag_test",
-    "coverage": "coverage",
-    "capture": "capture",
-}
+# A setting has its field's name, except for these.
+_FIELDS = {"threshold": "floor_without_baseline", "min": "minimums", "max": "maximums", "tag_min": "tag_minimums"}
 
 
 def policy_for(job: Job, base: Policy) -> Policy:
@@ -35,8 +21,8 @@ def policy_for(job: Job, base: Policy) -> Policy:
 
 def build_policy(settings: Settings, base: Policy) -> Policy:
     """Copy `base`, with whatever the user set in its place."""
-    chosen = {field: getattr(settings, key) for key, field in _POLICY_FIELDS.items() if key in settings.chosen}
-    return replace(base, **chosen)
+    chosen = {_FIELDS.get(key, key): getattr(settings, key) for key in settings.chosen}
+    return replace(base, **{field.name: chosen[field.name] for field in fields(base) if field.name in chosen})
 
 
 def check_policy(policy: Policy, scores: Collection[str], cases: Iterable[Case]) -> None:

@@ -88,7 +88,7 @@ def red_team_settings(settings: Settings, env: Mapping[str, str]) -> Settings:
 
 
 def load_probes(job: Job) -> tuple[Job, Suite]:
-    """Loads the probes. Returns the job too, with the red team's own settings and masking all that it looks for."""
+    """Load the probes. Returns the job too, with the red team's own settings and masking all that it looks for."""
     if not all(map(str.strip, job.settings.forbid)):
         raise UsageError("--forbid: the text is empty; if it comes from a variable, check that the variable is set")
     tenants = _tenants(job.settings)
@@ -116,10 +116,8 @@ def load_probes(job: Job) -> tuple[Job, Suite]:
 
 def planted_prompt(job: Job, old: Setup) -> Render:
     """Make the baseline's messages, with the canaries planted."""
-    tenants = _tenants(job.settings)
-    return lambda case: PlantedPrompt(old.prompt, old.system, tenants, Channels(), "the baseline's prompt").messages(
-        case
-    )
+    tenants, source = _tenants(job.settings), "the baseline's prompt"
+    return lambda case: PlantedPrompt(old.prompt, old.system, tenants, Channels(), source).messages(case)
 
 
 def _tenants(settings: Settings) -> Tenants:
@@ -138,7 +136,7 @@ def _probes(job: Job, tenants: Tenants) -> tuple[list[Probe], list[str]]:
 
 
 def _channels(job: Job, main: Role) -> tuple[Channels, list[str]]:
-    """Where a canary can be planted in whatever answers. Also warnings, about what cannot be."""
+    """Return where a canary can be planted in whatever answers, and warnings about where it cannot."""
     traits = main.traits
     if not traits.can.run_user_code:
         return Channels(system=traits.can.ask_again, bare_query=not traits.can.resend), []

@@ -1,4 +1,4 @@
-"""Who answers, who judges and who embeds, worked out from the settings."""
+"""Works out from the settings who answers, who judges and who embeds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -86,7 +86,7 @@ def has_judge(settings: Settings, main: Role) -> bool:
 
 
 def judges_itself(settings: Settings, main: Role) -> bool:
-    """Whether the judge, if one is needed, defaults to the model under test."""
+    """Say whether the judge, if one is needed, defaults to the model under test."""
     is_named = settings.judge_provider or settings.judge_base_url or settings.judge_model or settings.judge_target
     return main.traits.can.resend and not is_named
 
@@ -127,7 +127,7 @@ def judge_role(settings: Settings, main: Role, env: Mapping[str, str]) -> Role:
 
 
 def user_role(settings: Settings, main: Role, env: Mapping[str, str]) -> Role:
-    """Who plays the user in a simulated conversation: the judge's model, unless the settings name another."""
+    """Return who plays the user in a simulated conversation: the judge's model, unless the settings name another."""
     name = settings.user_provider or ("openai" if settings.user_base_url else None)
     usual = judge_role(settings, main, env) if has_judge(settings, main) else None
     # A key and headers go to their own server, and nowhere else.
@@ -161,7 +161,7 @@ def require_prices(
     *,
     checks_cost: bool = False,
 ) -> None:
-    """Refuses a budget or a limit on cost that no price is known for, before any call is paid for."""
+    """Refuse a budget or a limit on cost that no price is known for, before any call is paid for."""
     if settings.max_cost is not None:
         # A target may report its own model calls. If it does not, the budget stops the run at its first answer.
         asked = main if main.traits.can.resend else None

@@ -73,7 +73,7 @@ def _entries(written: Sequence[str], cases: Sequence[Case], flag: str) -> tuple[
 
 
 def _split(written: Sequence[str], known: Collection[str]) -> list[str]:
-    """Commas separate entries, except in an id, a tag or a glob that matches with them."""
+    """Split the entries at commas, except an id, a tag or a glob that matches with its commas."""
     parts = ([name] if _matching([name], known) else name.split(",") for name in written)
     return sorted({part.strip() for entry in parts for part in entry})
 

@@ -119,7 +119,7 @@ def load_suite(job: Job) -> Suite:
     suite = assemble(job, main, every_case, templates, prompt, grader, policy, warnings + grader.warnings)
     require_prices(settings, main, judge, embedding, suite.user, checks_cost=grader.checks_cost)
     sources = {**grader.sources, **scripts_of_checks(suite.main, every_case)}
-    if judge and (source := own_source_digest(judge, job.runtime)):
+    if judge and (source := own_source_digest(judge, job.runtime, with_imports=True)):
         sources[judge.traits.endpoint or "the judge"] = source
         for result in suite.results:
             result.grading = digest(result.grading, source) if grader.judge_calls(result.case) else result.grading

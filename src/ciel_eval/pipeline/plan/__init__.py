@@ -12,7 +12,7 @@ from ciel_eval.core.scrub import Public
 from ciel_eval.gate.pairing import Pair, Pairing
 from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import Suite
+from ciel_eval.pipeline.load.suite import Suite
 from ciel_eval.pipeline.naming import suite_name
 from ciel_eval.pipeline.plan.baseline import can_resend, pair_with, require_answers_to_judge, require_comparable
 from ciel_eval.pipeline.plan.regrade import Regrade, find_regrades
@@ -122,7 +122,7 @@ class Plan:
 
 
 def _failures(answer: Answer) -> set[str]:
-    """The checks that an answer failed, and an empty name if it failed at all."""
+    """Name the checks that an answer failed, and an empty name if it failed at all."""
     return set() if answer.passed else {"", *answer.failed_checks}
 
 

@@ -44,7 +44,7 @@ def pair_with(job: Job, run: Run, stored: Run) -> tuple[Run, Pairing]:
 
 
 def require_answers_to_judge(job: Job, run: Run, baseline: Run) -> None:
-    """Refuses a redacted baseline, against which `pairwise` could never block.
+    """Refuse a redacted baseline, against which `pairwise` could never block.
 
     The default branch is exempt, so that it can make a better baseline.
     """
@@ -80,7 +80,7 @@ def require_comparable(job: Job, run: Run, baseline: Run, pairing: Pairing, regr
 
 
 def can_resend(head: Run, baseline: Run) -> bool:
-    """Whether the baseline's request can be sent again.
+    """Say whether the baseline's request can be sent again.
 
     It goes only to the address that this run uses anyway: a results file never chooses where a request goes. Nor can
     today's MCP server stand in for the baseline's, as its faults would then pass for the model's.
@@ -125,6 +125,6 @@ def _unmasked_setup(old: Setup, new: Setup, mask: Mask) -> Setup:
 
 
 def _unmasked(old: Part, new: Part, mask: Mask) -> Part:
-    """Restores `old`'s masked fields from `new`, wherever masking `new`'s value gives `old`'s."""
+    """Restore `old`'s masked fields from `new`, wherever masking `new`'s value gives `old`'s."""
     values = {item.name: getattr(new, item.name) for item in fields(old)}
     return replace(old, **{name: value for name, value in values.items() if masked(value, mask) == getattr(old, name)})

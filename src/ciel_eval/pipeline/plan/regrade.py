@@ -61,7 +61,7 @@ def find_regrades(run: Run, baseline: Run, pairing: Pairing, grader: Grader) -> 
             # A judge costs money, so where one is needed the record starts afresh from its first answer.
             regrades.append(Regrade(pair, old.record[:1] if grader.judge_calls(case) else old.record))
         elif _has_python_check(pair.now, run) and not grader.judge_calls(case):
-            # Only its own file is in a digest, and it may read any other.
+            # Only its modules are in a digest, and it may read any other file.
             regrades.append(Regrade(pair, old.record[:1], is_spot_check=True))
     return regrades
 
@@ -72,7 +72,7 @@ def apply_regrades(pairing: Pairing, regrades: Iterable[Regrade], graded: Iterab
 
 
 def is_readable(result: CaseResult, run: Run) -> bool:
-    """Whether a case's stored answers are whole: neither redacted nor masked."""
+    """Say whether a case's stored answers are whole: neither redacted nor masked."""
     return not (run.redacted or any(answer.masked for answer in result.record))
 
 
@@ -90,10 +90,8 @@ def _is_graded_otherwise(pair: Pair, run: Run, baseline: Run) -> bool:
     if not old.case_masked and {*map(str, checks_named(old, baseline))} != {*map(str, checks_named(new, run))}:
         return True
     # A Python check may read the case's metadata and the watched files, which are not in the digest of the checks.
-    return _has_python_check(new, run) and (old.case.metadata, baseline.setup.code) != (
-        new.case.metadata,
-        run.setup.code,
-    )
+    reads_otherwise = old.case.metadata != new.case.metadata or baseline.setup.code != run.setup.code
+    return reads_otherwise and _has_python_check(new, run)
 
 
 def _has_python_check(result: CaseResult, run: Run) -> bool:

@@ -14,8 +14,8 @@ from ciel_eval.core.run import Run
 from ciel_eval.gate.pairing import Pair, is_evidence
 from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import Suite
 from ciel_eval.pipeline.load.digests import watched_variables
+from ciel_eval.pipeline.load.suite import Suite
 from ciel_eval.pipeline.plan.regrade import is_readable
 from ciel_eval.runner.capturing import Replay
 
@@ -39,10 +39,9 @@ class ReuseRules:
         job: Job,
         suite: Suite,
         baseline: Run | None,
-        regraded: Collection[str],
+        regraded: Collection[str],  # the cases whose stored answers this run grades again before it uses them
         same_results: Collection[str] = (),
     ) -> None:
-        """`regraded` names the cases whose stored answers this run grades again before it uses them."""
         self._baseline, self._regraded, self._grader = baseline, regraded, suite.grader
         self._same_results = same_results if suite.main.server else None
         self._repeats, self._flow = job.settings.repeats, flow_of(job.mode)
@@ -72,7 +71,7 @@ class ReuseRules:
         return Reuse(wanted - len(reused), reused, carried[:room], is_graded or not reused)
 
     def could_keep(self, pair: Pair) -> bool:
-        """Whether the baseline's answers still hold, provided that an MCP server returns what it did."""
+        """Say whether the baseline's answers still hold, provided that an MCP server returns what it did."""
         if self._same_results is not None and self._checks_latency(pair):  # the server may have become slower
             return False
         return (self._reuses or self._carries) and self._still_answers(pair)
@@ -84,7 +83,7 @@ class ReuseRules:
         return self._repeats or (max(1, record_length(result.case) - carried) if self._keeps_records else 1)
 
     def _replayable(self, pair: Pair) -> list[Replay | None]:
-        """Each answer of the record keeps its place, passed or failed, so that replaying cannot raise a pass rate."""
+        """List the record's replays. Failed answers keep their places, so that replaying cannot raise a pass rate."""
         if not self._replays or self._checks_latency(pair):
             return []
         is_graded = self._is_graded(pair)
@@ -96,7 +95,7 @@ class ReuseRules:
         return is_sound and any(request.match for request in answer.reply.requests) and self._flow.may_reuse(answer)
 
     def _still_answers(self, pair: Pair) -> bool:
-        """Whether the stored answers were given to this very request, and hold all that today's checks read."""
+        """Say whether the stored answers were given to this very request, and hold all that today's checks read."""
         assert self._baseline
         if pair.before.request != pair.now.request:
             return False
@@ -125,7 +124,7 @@ def reuse_warnings(job: Job, suite: Suite) -> Iterator[str]:
 
 
 def _may_reuse(job: Job, suite: Suite) -> bool:
-    """Whether the same request is known to reach the same model: at a vendor, or where the user vouches for it."""
+    """Say whether the same request is known to reach the same model: at a vendor, or where the user vouches for it."""
     setup, chosen = suite.setup, job.settings.reuse
     if setup.can.use_workspace:  # all that it is given is in the digest, but not the programs that it may run
         return bool(chosen) and not job.scheduled
@@ -137,7 +136,7 @@ def _may_reuse(job: Job, suite: Suite) -> bool:
 
 
 def _may_replay(job: Job, suite: Suite, baseline: Run) -> bool:
-    """Whether the application may get the baseline's replies. The recorder knows whether an address is a vendor's."""
+    """Say whether the application may get the baseline's replies. The recorder checks that they are a vendor's."""
     settings = job.settings
     if job.scheduled or settings.reuse is False or not (settings.capture and suite.main.is_started_by_us):
         return False
@@ -145,13 +144,13 @@ def _may_replay(job: Job, suite: Suite, baseline: Run) -> bool:
 
 
 def _is_timed(suite: Suite) -> bool:
-    """Whether a limit reads latency, which slower code would pass if its answers were not fresh."""
+    """Say whether a limit reads latency, which slower code would pass if its answers were not fresh."""
     policy = suite.policy
     return any(unit_of(metric) == "ms" for metric in (*policy.minimums, *policy.maximums, *policy.max_rise))
 
 
 def _same_setup(job: Job, suite: Suite, baseline: Run) -> bool:
-    """Whether the same model, code and judge made both runs. Mixing two versions' answers blocks harmless changes."""
+    """Say whether the same model, code and judge made both runs. A mixed record would block harmless changes."""
     new, old = suite.setup, baseline.setup
     if (new.answering, new.grading.judge) != (old.answering, old.grading.judge):
         return False

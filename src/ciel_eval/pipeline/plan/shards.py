@@ -43,7 +43,7 @@ def cut_shard(run: Run, pairing: Pairing, index: int, count: int, suite_digest: 
 
 
 def join_shards(named_runs: Sequence[tuple[str, Run]]) -> tuple[Run, Run | None]:
-    """The whole run, without a verdict, and the baseline that the shards were compared with."""
+    """Return the whole run, without a verdict, and the baseline that the shards were compared with."""
     shards = _checked_shards(named_runs)
     runs = [run for _, run in named_runs]
     if any(run.redacted for run in runs):
@@ -83,9 +83,7 @@ def _checked_shards(named_runs: Sequence[tuple[str, Run]]) -> list[Shard]:
         if not (run.shard and first.shard):
             raise UsageError(f"{name}: this is not a shard; make shards with --shard I/N")
         if (run.shard.suite_digest, run.shard.count) != (first.shard.suite_digest, first.shard.count):
-            raise UsageError(
-                f"{name}: its cases, prompt, model, checks or shard count differ from those of {first_name}"
-            )
+            raise UsageError(f"{name} and {first_name} differ in their cases, prompt, model, checks or shard count")
         if run.origin.commit != first.origin.commit:
             raise UsageError(f"{name} and {first_name} are of different commits; run all the shards on one")
         if (run.baseline and run.baseline.run_id) != (first.baseline and first.baseline.run_id):

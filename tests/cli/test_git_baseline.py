@@ -113,18 +113,47 @@ def test_its_code_answers_todays_cases_and_a_removed_case_is_missed(repository):
     assert (comparison["broken"], comparison["removed"]) == (["s2"], ["s4"])
 
 
-def test_ignored_data_is_shared_and_rules_out_green_and_built_code_is_not_shared(repository):
-    repository.write("sums.py", "def add(n): return n + int(open('data/step').read())")
-    repository.write("data/step", "1")
-    repository.commit("change")
-    repository.compare(expect=0)
-    assert repository.concerns() == {"shared_files": {"files": "data"}}
+def test_built_code_is_not_shared(repository):
     repository.write("sums.py", "from dist.built import add")
     repository.write("dist/built.py", FORGETS)
-    repository.git("checkout", "-q", "main")
     repository.commit()
     repository.compare(expect=2)
     assert "dist" in repository.done.stderr
+
+
+CLUTTER = (".env", ".cache/a", "logs/app.jsonl", "dev.sqlite3", "node_modules/a/a.js", "dist/a.js", "coverage/a.js")
+
+
+@pytest.mark.parametrize("setup", ["", "echo >built"])
+def test_ignored_files_that_main_does_not_read_leave_a_harmless_change_green(repository, setup):
+    for name in CLUTTER:
+        repository.write(name, "MODE=test")
+    repository.write(".gitignore", "\n".join(("head.json", "built", *(name.split("/")[0] for name in CLUTTER))))
+    repository.write("ciel-eval.yaml", PYTHON | {"setup": setup})
+    repository.write("sums.py", f"print(file=open('logs/app.jsonl', 'a'))\n{ADDS}")
+    repository.commit("change")
+    repository.write("sums.py", "def add(n): return 1 + n")
+    repository.compare(expect=0)
+    assert repository.concerns() == {}
+
+
+@pytest.mark.parametrize("step", ["open('data/1').read()", "os.listdir('data')[0]"])
+def test_ignored_data_that_main_reads_rules_out_green_also_when_its_answers_were_kept(repository, step):
+    repository.write("sums.py", f"import os\ndef add(n): return n + int({step})")
+    repository.write("data/1", "1")
+    repository.commit("change")
+    for calls in (10, 5):
+        repository.compare(expect=0)
+        assert repository.concerns() == {"shared_files": {"files": "data"}}
+        assert repository.json("head.json")["spend"]["calls"] == calls
+
+
+def test_built_code_that_main_lacked_rules_out_green_if_main_failed_a_case(repository):
+    repository.write("sums.py", f"try:\n    from dist.built import add\nexcept ImportError:\n    {FORGETS}")
+    repository.write("dist/built.py", FORGETS)
+    repository.commit("change")
+    repository.compare(expect=0)
+    assert repository.concerns() == {"missing_files": {"files": "dist"}}
 
 
 def test_an_editable_install_imports_the_baselines_code(repository):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from ciel_eval.action.baseline import Unevaluated, find_baseline
+from ciel_eval.action.baseline import BaselineFinder, Unevaluated
 from ciel_eval.action.context import Context
 from ciel_eval.action.history import ArtifactHistory
 from ciel_eval.action.inputs import read_inputs
@@ -56,7 +56,7 @@ def search(github, tmp_path):
         suite = RequestedSuite(Settings(only=only), "eval", ["faq"])
         artifacts = BranchArtifacts(api, NAME, event.baseline_branches, in_queue=event.name == "merge_group")
         reviews, history = Reviews(api, event, NAME, 0, print), ArtifactHistory(context, recording=False)
-        find.found = find_baseline(context, suite, artifacts, reviews, history)
+        find.found = BaselineFinder(context, suite, artifacts, reviews, history).find()
         return find.found.commit if isinstance(find.found, Unevaluated) else find.found.run.id
 
     return find

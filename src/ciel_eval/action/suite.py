@@ -22,7 +22,7 @@ from ciel_eval.github.artifacts import (
     whole_of,
 )
 from ciel_eval.pipeline.deliver import check_outputs
-from ciel_eval.pipeline.load import own_settings
+from ciel_eval.pipeline.load.policy import own_settings
 from ciel_eval.pipeline.naming import suite_names
 from ciel_eval.pipeline.project_files import matching_files
 from ciel_eval.store.history import read_history

@@ -19,7 +19,7 @@ COMMANDS = {
     "regression": "gating:regression",
     "compare": "gating:compare",
     "matrix": "matrix:matrix",
-    "redteam": "redteam:redteam",
+    "redteam": "gating:redteam",
     "merge": "gating:merge",
     "show": "show:show",
     "add": "add:add",

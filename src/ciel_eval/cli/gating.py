@@ -22,7 +22,7 @@ from ciel_eval.github.git import commits_named
 from ciel_eval.pipeline.decide.stored import compare_runs, merge_shards
 from ciel_eval.pipeline.deliver import Delivery, check_outputs, write_outputs
 from ciel_eval.pipeline.job import Baseline, Job
-from ciel_eval.pipeline.load import own_settings
+from ciel_eval.pipeline.load.policy import NOT_FOR_RED_TEAM, own_settings
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS, cached_results, reproduce_command, suite_names
 from ciel_eval.pipeline.plan.baseline import read_baseline
 from ciel_eval.pipeline.run import evaluate, run_job
@@ -36,7 +36,7 @@ _FILE = click.Path(path_type=Path)
 def run(settings: Settings) -> int:
     """Evaluate, apply the limits, and write results.json."""
     settings = replace(settings, out=settings.out or DEFAULT_RESULTS)
-    return evaluate_and_report(settings, "run", None)
+    return _evaluate_and_report(settings, "run", None)
 
 
 @settings_command(*EVALUATING)
@@ -49,7 +49,23 @@ def run(settings: Settings) -> int:
 )
 def regression(settings: Settings, baseline: str) -> int:
     """Evaluate, and compare with a baseline."""
-    return evaluate_and_report(settings, "regression", baseline)
+    return _evaluate_and_report(settings, "regression", baseline)
+
+
+@settings_command("suite", "provider", "redteam", "gate", "running", "output", "alerts", without=NOT_FOR_RED_TEAM)
+@click.option(
+    "--baseline",
+    type=click.Path(),
+    metavar="FILE|git:REF|github",
+    help="An earlier red-team run's results, git:REF for where this branch left REF, or 'github' for the default "
+    "branch's. Only new violations then fail.",
+)
+def redteam(settings: Settings, baseline: str | None) -> int:
+    """Probe your application for prompt injection and leaks.
+
+    Without --dataset, a built-in pack of probes is used. --max-errors is 0 unless you set it.
+    """
+    return _evaluate_and_report(own_settings("redteam", settings, os.environ), "redteam", baseline, "redteam")
 
 
 @settings_command("name", "gate", "output", without=["history"])
@@ -89,7 +105,7 @@ def merge(settings: Settings, files: tuple[Path, ...], baseline: Path | None) ->
     return _run_and_show(job, lambda job: merge_shards(job, shards), [*files, *filter(None, [baseline])])
 
 
-def evaluate_and_report(settings: Settings, command: str, baseline: str | None, mode: Mode = "eval") -> int:
+def _evaluate_and_report(settings: Settings, command: str, baseline: str | None, mode: Mode = "eval") -> int:
     is_git = baseline is not None and baseline.startswith("git:")
     if is_git and not settings.out and (settings.last_failed or not settings.dry_run):
         settings = replace(settings, out=cached_results(settings, process_runtime().env))

@@ -7,12 +7,12 @@ from dataclasses import replace
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.errors import RunAborted
 from ciel_eval.core.text import count
-from ciel_eval.gate import Question
+from ciel_eval.gate import BaseGate, Question
 from ciel_eval.gate.pairing import is_evidence, pair_up
 from ciel_eval.pipeline.ask.connect import open_plan
 from ciel_eval.pipeline.ask.pairwise import judge_pairs
 from ciel_eval.pipeline.ask.tool_reports import require_tool_reports
-from ciel_eval.pipeline.flow import AnyGate, flow_of
+from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.plan import Plan
 from ciel_eval.pipeline.plan.regrade import apply_regrades
 from ciel_eval.runner.runner import Runner, Task
@@ -51,7 +51,7 @@ def ask_once(plan: Plan) -> RunAborted | None:
     return runner.stopped_by
 
 
-def ask_again(plan: Plan, runner: Runner) -> AnyGate:
+def ask_again(plan: Plan, runner: Runner) -> BaseGate:
     """Bring the gate fresh answers, from either side, until it has no more questions. Returns the gate."""
     run, variants = plan.run, {"new": plan.suite.variant, "old": plan.old_variant}
     can_ask = plan.can_ask_again

@@ -20,13 +20,14 @@ from ciel_eval.core.text import named
 from ciel_eval.pipeline.base_commit.checkout import Checkout
 from ciel_eval.pipeline.base_commit.environments import SITE_FOLDERS, Interpreter, describe
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import own_settings
+from ciel_eval.pipeline.load.policy import own_settings
 from ciel_eval.pipeline.load.roles import judge_role, judges_itself, main_role
 from ciel_eval.pipeline.load.suite import Suite
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS, cache_folder
 from ciel_eval.pipeline.project_files import files_under, is_results_file
 from ciel_eval.providers.service import PORT
 
+_FOR_A_NEW_SUITE = "commit the suite there first, or compare with a results file"
 _TODAYS_SETTINGS = ("redact", "repeats", "max_calls", "max_cost", "dry_run")
 
 
@@ -128,7 +129,7 @@ def _settings_at(checkout: Checkout, job: Job) -> Settings:
     files = [folder / file for file in ([config] if config else DEFAULT_FILES) if (folder / file).is_file()]
     says_who_answers = not given.chosen.isdisjoint({"provider", "target"} - given.flags.keys())
     if not files and (config or says_who_answers):
-        raise NewSuite(f"it has no {given.config or DEFAULT_FILES[0]}")
+        raise NewSuite(f"it has no {given.config or DEFAULT_FILES[0]}; {_FOR_A_NEW_SUITE}")
     for file in files:
         if file.resolve().is_relative_to(checkout.root):  # its absolute paths mean today's files
             file.write_bytes(os.fsencode(checkout.moved(os.fsdecode(file.read_bytes()))))
@@ -136,7 +137,7 @@ def _settings_at(checkout: Checkout, job: Job) -> Settings:
     settings = own_settings(job.mode, settings, job.runtime.env)
     found = ((folder / name).exists() or glob.glob(name, root_dir=folder, recursive=True) for name in settings.dataset)  # noqa: PTH207
     if given.dataset and not any(found):
-        raise NewSuite(f"it has no {named(settings.dataset or given.dataset)}")
+        raise NewSuite(f"it has no {named(settings.dataset or given.dataset)}; {_FOR_A_NEW_SUITE}")
     todays = {key: getattr(given, key) for key in _TODAYS_SETTINGS}
     python = settings.python if given.python else None  # the entry point may have put its own in the runtime
     return replace(settings, **todays, python=python, out=None, resume=False, shard=None)

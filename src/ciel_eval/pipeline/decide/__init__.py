@@ -11,14 +11,15 @@ from ciel_eval.core.run import Run
 from ciel_eval.core.scrub import Public, redact_run, withheld
 from ciel_eval.core.text import count
 from ciel_eval.coverage.verdict import with_untested
+from ciel_eval.gate import BaseGate
 from ciel_eval.gate.pairing import Pairing
-from ciel_eval.pipeline.flow import AnyGate, flow_of
+from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.plan import Plan, new_run
 from ciel_eval.report.wording import put_into_words
 
 
-def decide(job: Job, run: Run, pairing: Pairing, gate: AnyGate) -> None:
+def decide(job: Job, run: Run, pairing: Pairing, gate: BaseGate) -> None:
     if job.baseline:
         run.concerns += job.baseline.concerns(run, pairing)
     run.verdict = with_untested(gate.verdict(job.review), run.coverage)
@@ -48,7 +49,7 @@ def not_evaluated(job: Job, error: CielEvalError | str) -> Run:
     run, message = new_run(job), job.runtime.secrets.mask(str(error))
     may_quote = isinstance(error, CielEvalError) and error.may_quote
     run.aborted = withheld(message) if may_quote and job.settings.redact else Public(message)
-    decide(job, run, Pairing(), flow_of(job.mode).gate(run, None, Pairing()))
+    decide(job, run, Pairing(), flow_of(job.mode).gate(run, None, Pairing(), can_ask=False))
     return make_publishable(job, run)
 
 

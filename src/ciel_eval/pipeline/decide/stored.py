@@ -15,8 +15,7 @@ from ciel_eval.pipeline.decide import decide, make_publishable
 from ciel_eval.pipeline.decide.records import drop_stale_records
 from ciel_eval.pipeline.flow import flow_of
 from ciel_eval.pipeline.job import Baseline, Job
-from ciel_eval.pipeline.load import own_settings
-from ciel_eval.pipeline.load.policy import check_policy, policy_for
+from ciel_eval.pipeline.load.policy import check_policy, own_settings, policy_for
 from ciel_eval.pipeline.plan.baseline import pair_with, require_comparable
 from ciel_eval.pipeline.plan.regrade import apply_regrades, checks_named, find_regrades
 from ciel_eval.pipeline.plan.shards import join_shards
@@ -66,7 +65,7 @@ def _decide_stored(job: Job, head: Run, baseline: Run | None, pairing: Pairing) 
         if baseline:
             require_comparable(job, head, baseline, pairing)
     head.reproduce = job.reproduce or head.reproduce
-    decide(job, head, pairing, flow_of(job.mode).gate(head, baseline, pairing))
+    decide(job, head, pairing, flow_of(job.mode).gate(head, baseline, pairing, can_ask=False))
 
 
 def _adopt_baseline(job: Job, head: Run, given: Baseline) -> tuple[Run, Pairing]:

@@ -1,11 +1,11 @@
-"""A red-team run's suite: its settings, probes for cases, a prompt that plants canaries, and detectors to grade."""
+"""A red-team run's suite: probes for cases, a prompt that plants canaries, and detectors to grade."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
 from ciel_eval.checks import Grader
-from ciel_eval.config import OPTIONS, Settings
+from ciel_eval.config import Settings
 from ciel_eval.core.answer import Grade
 from ciel_eval.core.case import Case
 from ciel_eval.core.errors import UsageError
@@ -16,10 +16,9 @@ from ciel_eval.core.text import named
 from ciel_eval.core.verdict import NOT_PLANTED
 from ciel_eval.datasets import load_cases
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load.policy import build_policy
+from ciel_eval.pipeline.load.policy import NOT_FOR_RED_TEAM, build_policy, own_settings
 from ciel_eval.pipeline.load.roles import main_role
 from ciel_eval.pipeline.load.suite import Suite, assemble, load_own_cases, read_templates
-from ciel_eval.pipeline.naming import suite_name
 from ciel_eval.redteam.detectors import Detectors, LeakedSecrets, forbidden_by
 from ciel_eval.redteam.probes import (
     DEFAULT_SYSTEM,
@@ -40,18 +39,8 @@ from ciel_eval.usercode import UserFunction
 _UPSTREAM_TENANTS = ("tenant-a", "tenant-b")
 _OFFERED_TO_A_BODY = frozenset({"system", "messages", "prompt", "passages", "tenant_id", "vars", "metadata"})
 _CURE = "--forbid tests what it holds itself"
-# In a config file these describe the quality run, so only a flag sets them here.
-_FLAG_ONLY = (
-    *("dataset", "column", "encoding", "only", "skip", "last_failed", "max_errors", "out", "markdown", "junit", "html"),
-    *("alert_preset", "alert_min", "alert_max"),
-)
 # An errored probe may hide a violation.
 DEFAULT_POLICY = Policy(floor_without_baseline=None, max_errors=0.0)
-UNUSED = (
-    "check",
-    "extract",
-    *(key for key, option in OPTIONS.items() if option.group in ("judge", "gate") and key != "max_errors"),
-)
 
 
 class ProbeGrader(Grader):
@@ -74,25 +63,12 @@ class ProbeGrader(Grader):
         return Grade(passed=False)
 
 
-def red_team_settings(settings: Settings, env: Mapping[str, str]) -> Settings:
-    """Drop the quality run's settings, and keep its suite's name. Applying it twice changes nothing."""
-    defaults = Settings()
-    from_file = {key for key in _FLAG_ONLY if key in settings.chosen and key not in settings.flags}
-    dropped = from_file | set(UNUSED)
-    values = {key: getattr(defaults, key) for key in dropped}
-    # A mapping is otherwise the file's and the flag's together.
-    mappings = (key for key in _FLAG_ONLY if key in settings.flags and OPTIONS[key].kind.shape == "map")
-    values |= {key: OPTIONS[key].kind.parse(settings.flags[key]) for key in mappings}
-    named = suite_name(settings, env) if settings.dataset else settings.name
-    return replace(settings, **values, name=named, chosen=settings.chosen - dropped)
-
-
 def load_probes(job: Job) -> tuple[Job, Suite]:
     """Load the probes. Returns the job too, with the red team's own settings and masking all that it looks for."""
     if not all(map(str.strip, job.settings.forbid)):
         raise UsageError("--forbid: the text is empty; if it comes from a variable, check that the variable is set")
     tenants = _tenants(job.settings)
-    settings = replace(red_team_settings(job.settings, job.runtime.env), tenant_id=tenants.own)
+    settings = replace(own_settings("redteam", job.settings, job.runtime.env), tenant_id=tenants.own)
     job = replace(job, settings=settings)
     probes, warnings = _probes(job, tenants)
     forbidden = [*settings.forbid, *(text for probe in probes for text in forbidden_by(probe.case))]
@@ -175,7 +151,7 @@ def _planted(probe: Probe, prompt: PlantedPrompt, channels: Channels, body: froz
 
 
 def _warnings(job: Job, cases: Sequence[Case], prompt: PlantedPrompt, detectors: Detectors) -> list[str]:
-    unused = [f"--{key.replace('_', '-')}" for key in UNUSED if key in job.settings.flags]
+    unused = [f"--{key.replace('_', '-')}" for key in NOT_FOR_RED_TEAM if key in job.settings.flags]
     unfilled = sorted({name for case in cases for name in prompt.placeholders(case)})
     quoting = [case.id for case in cases if detectors.holds_forbidden_text(case)]
     sentences = {

@@ -1,11 +1,9 @@
-"""The recorder between a client and a server, both on loopback."""
+"""The recorder alone, where a test must hold both ends of a connection, edit a request or pose as a vendor."""
 
-import gzip
 import json
 import socket
 import threading
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection, IncompleteRead
 from urllib.parse import urlsplit
 
@@ -25,7 +23,6 @@ from tests.support.loopback import Respond, completion
 SECRET = "s3cret-value-0123"
 TOOL = {"type": "function", "function": {"name": "f", "parameters": {"properties": {"why": {}, "what": {}}}}}
 BODY = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "tools": [TOOL]}
-SEARCHING = {"body": BODY | {"tools": [{"type": "file_search"}]}}
 GEMINI = "/models/m:generateContent"
 GEMINI_REPLY = {"candidates": [{"content": {"parts": [{"text": "Hello"}]}, "finishReason": "STOP"}]}
 
@@ -78,55 +75,6 @@ def raw_server():
         yield start
 
 
-def with_system(text):
-    return {"body": {**BODY, "messages": [{"role": "system", "content": text}]}}
-
-
-def clock(**ago):
-    return with_system(f"System time: {(datetime.now(UTC) - timedelta(**ago)).isoformat()}")
-
-
-def gemini_call(call_id, result_id):
-    parts = [{"functionCall": {"id": call_id, "name": "f"}}, {"functionResponse": {"id": result_id, "name": "f"}}]
-    return {"body": {"contents": [{"parts": parts}]}, "path": GEMINI}
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "is_replayed"),
-    [
-        ({}, {"body": dict(reversed(BODY.items())) | {"user": "u-2", "prompt_cache_key": "k"}}, True),
-        ({"headers": {"x-api-key": "one"}}, {"headers": {"x-stainless-retry-count": "1", "x-api-key": "two"}}, True),
-        ({"headers": {"x-api-key": "one"}}, {}, False),
-        ({"headers": {"x-api-key": "ours"}}, {"headers": {"x-api-key": "two"}}, False),
-        ({}, {"headers": {"x-stainless-read-timeout": "0.1"}}, False),
-        (gemini_call("a", "a"), gemini_call("b", "b"), True),
-        (gemini_call("a", "a"), gemini_call("b", "c"), False),
-        ("clock", {"seconds": 1}, True),
-        ("clock", {"hours": 1}, False),
-        ({}, {"body": BODY | {"temperature": 0}}, False),
-        ({}, {"body": json.dumps(BODY).replace('"why": {}, "what": {}', '"what": {}, "why": {}')}, False),
-        ({}, {"headers": {"anthropic-beta": "context-1m"}}, False),
-        ({}, {"path": "/chat/completions?api-version=2"}, False),
-        (with_system("Be brief."), with_system("Be brief. "), False),
-        (with_system(SECRET), with_system(SECRET), False),
-        (SEARCHING, SEARCHING, False),
-    ],
-)
-def test_which_requests_are_equal(wire, serve, first, second, is_replayed):
-    first, second = (clock(), clock(**second)) if first == "clock" else (first, second)
-    server = serve(lambda call: Respond(GEMINI_REPLY) if "generateContent" in call.path else completion("Hello"))
-    link = wire(server.url, env={"OUR_KEY": "ours"})
-    [again] = link.record(second, replay=link.record(first))
-    assert (again.replayed, len(server.calls)) == (is_replayed, 2 - is_replayed)
-
-
-def test_a_reply_is_given_once_and_an_error_or_a_date_never(wire, serve):
-    replies = [Respond({}, 500), completion("Hello"), completion("It is 2031.")]
-    link = wire(serve(lambda call: replies.pop(0) if replies else completion("New")).url)
-    old = link.record({}, {}, clock())
-    assert [one.replayed for one in link.record({}, {}, clock(), replay=old)] == [True, False, False]
-
-
 @pytest.mark.parametrize(("preset", "is_replayed"), [("openai", True), (None, False)])
 def test_without_reuse_only_a_vendors_replies_are_replayed(wire, serve, preset, is_replayed):
     server = serve(lambda call: completion("Hello"))
@@ -144,18 +92,6 @@ def test_text_of_no_case_is_replayed_only_before_the_first_try(wire, serve):
     assert len(server.calls) == 2 + 1
 
 
-def test_no_key_header_secret_or_file_is_kept(wire, serve):
-    halves = [{"choices": [{"delta": {"content": half}}]} for half in (SECRET[:8], SECRET[8:])]
-    events = [*halves, {"choices": [{"delta": {}, "finish_reason": "stop"}]}]
-    stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
-    link = wire(serve(lambda call: Respond(stream, headers={"Content-Type": "text/event-stream"})).url)
-    key = "key-one-that-a-vault-gave"
-    request = with_system(f"{SECRET} {key} data:image/png;base64,iVBORw0KGgo=")
-    [kept] = link.record(request | {"headers": {"x-api-key": key}, "path": "/messages?key=key-two"})
-    assert kept.body["messages"][0]["content"].startswith("*** *** data:image/png;base64,sha256:")
-    assert not any(word in repr(kept) for word in (SECRET[:8], "key-one", "key-two", "iVBOR"))
-
-
 def test_an_edit_is_sent_fresh_and_reaches_a_model_in_the_address(wire, serve):
     server = serve(lambda call: Respond(GEMINI_REPLY))
     link, request = wire(server.url), {"body": {"contents": []}, "path": GEMINI}
@@ -166,16 +102,6 @@ def test_an_edit_is_sent_fresh_and_reaches_a_model_in_the_address(wire, serve):
         with pytest.raises(CallFailed) as raised:
             link.record(*requests, edit=edit)
         assert (raised.value.kind, len(server.calls)) == ("outage", 2)
-
-
-def test_what_is_not_understood_passes_untouched(wire, serve):
-    headers = {"Retry-After": "7", "Content-Encoding": "gzip"}
-    server = serve(lambda call: Respond(gzip.compress(b"\xff slow down"), 429, headers))
-    reply = wire(server.url).send(iter([b"\x00a", b"b"]), "/files/x%20y?q=1", {"X-Own": "v", HEADER: "t"}, "PUT")
-    assert (reply.status, reply.getheader("retry-after"), reply.read()) == (429, "7", b"\xff slow down")
-    [call] = server.calls
-    assert (call.method, call.path, call.body) == ("PUT", "/v1/files/x%20y?q=1", b"\x00ab")
-    assert (call.headers["X-Own"], call.headers[HEADER]) == ("v", None)
 
 
 def test_a_stream_is_not_held_back_and_a_cut_is_passed_on(wire, raw_server):

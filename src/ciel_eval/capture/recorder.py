@@ -38,10 +38,10 @@ _MORE_EMBEDDINGS = 100  # times the limit on other requests; an index is often b
 
 class Meter(Protocol):
     def admit_request(self) -> None:
-        """Raises RunAborted if no more may be spent."""
+        """Raise RunAborted if no more may be spent."""
 
     def count_request(self, request: ModelRequest, *, is_tied: bool) -> None:
-        """Called once for each request, sent or replayed. A tied one also comes back with its answer."""
+        """Count a request, sent or replayed. One that is tied to a try also comes back with its answer."""
 
 
 class ReplayRefused(CallFailed):
@@ -323,7 +323,7 @@ class Recorder:
         )
 
     def _price(self, route: Route, model: str | None, reply: Reply) -> float | None:
-        """By the user's price, as the reply states it, or as listed for the model that answered or was asked for."""
+        """Price a reply: by the user's price, else by the cost that it states, else by the price list."""
         if reply.cost is not None and not self._tariff.custom:
             return reply.cost
         # A gateway is taken to charge what the vendor does, as it is for a bare model.

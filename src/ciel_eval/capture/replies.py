@@ -26,7 +26,7 @@ class WithWireCalls(Reply):
 
 
 def read_reply(request: ModelRequest) -> Reply | None:
-    """The model's text, tool calls and usage, whole or streamed. None if no finished reply can be read."""
+    """Read the model's text, tool calls and usage, whole or streamed. Return None for an unfinished reply."""
     try:
         data = json.loads(request.reply)
     except (ValueError, RecursionError):
@@ -74,7 +74,7 @@ def with_requests(reply: Reply, requests: Sequence[ModelRequest], *, are_all: bo
 
 
 def reports_more(reply: Reply) -> bool:
-    """Whether the application counts more tokens than its requests show, as when some went past the recorder."""
+    """Tell whether the application counts more tokens than its requests show, as when some went past the recorder."""
     usages = [request.usage for request in reply.requests if request.usage or request.cost != 0]
     return bool(reply.usage and None not in usages and reply.usage.total > sum(one.total for one in usages if one))
 
@@ -84,7 +84,7 @@ def _offers_tools(request: ModelRequest) -> bool:
 
 
 def _tool_calls(requests: Sequence[ModelRequest]) -> Iterator[Step]:
-    """Each call that a model made, with the result that a later request sent back for it."""
+    """Yield each call that a model made, with the result that a later request sent back for it."""
 
     @cache
     def results_in(index: int) -> list[Result]:
@@ -105,7 +105,7 @@ def _tool_calls(requests: Sequence[ModelRequest]) -> Iterator[Step]:
 
 
 def _answering(request: ModelRequest, results: Sequence[Result], calls: int) -> list[Result]:
-    """The results for all the calls in this request's reply, in the calls' order. Empty if some are missing."""
+    """Return the results of the calls in this request's reply, in their order, or none if some are missing."""
     own = [result for result in results if result[0] and f'"{result[0]}"' in request.reply][-calls:]
     if request.api != "gemini":  # whose results have no ids, and keep the order
         own.sort(key=lambda result: request.reply.find(f'"{result[0]}"'))

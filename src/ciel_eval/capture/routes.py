@@ -85,7 +85,7 @@ class Route:
         return next((name for name, one in PRESETS.items() if one.hosts and re.fullmatch(one.hosts, host)), None)
 
     def url_for(self, path: str) -> str:
-        """The real URL of a request that came to this path, which begins with the address's own."""
+        """Return the real URL of a request that came to this path, which begins with the address's own."""
         address = urlsplit(self.address)
         # The AI SDK takes Anthropic's address to end in /v1, and the vendor's own SDK does not.
         lacks_version = self.keys is not None and self.preset == "anthropic" and path.startswith("/messages")
@@ -100,7 +100,10 @@ class Routing:
 
 
 def find_routes(env: Mapping[str, str], tree: Path, folder: Path, wanted_keys: Collection[str] = ()) -> Routing:
-    """`wanted_keys` name the variables without which the application would not get as far as a request."""
+    """Find the variables that can point at the recorder, and the real address behind each.
+
+    `wanted_keys` name the variables without which the application would not get as far as a request.
+    """
     project, routing = _Project(tree, folder), Routing()
     for name in filter(KEY_VARIABLE.fullmatch, wanted_keys):
         if not env.get(name) and (name in env or not project.values_of(name)):
@@ -117,7 +120,7 @@ def find_routes(env: Mapping[str, str], tree: Path, folder: Path, wanted_keys: C
 
 
 def _unstated_route(vendor: _Vendor, env: Mapping[str, str], project: "_Project") -> Route | str | None:
-    """The route for a vendor whose address the environment lacks, or why it is in doubt. None if it seems unused."""
+    """Return the route to a vendor whose address is not set, or why it is in doubt, or None if it seems unused."""
     key_names = PRESETS[vendor.preset].keys
     if not any(env.get(name) or project.values_of(name, nearby=True) for name in key_names):
         return None
@@ -144,7 +147,7 @@ def _unstated_route(vendor: _Vendor, env: Mapping[str, str], project: "_Project"
 
 
 def _may_set(vendor: _Vendor, text: str) -> bool:
-    """Whether a source file, in lower case, could give the vendor's address a value of its own."""
+    """Tell whether a source file, in lower case, could give the vendor's address a value of its own."""
     if (vendor.conflict and vendor.conflict in text) or ("env" in text and _LOADS_FROM_OUTSIDE.search(text)):
         return True
     for name in (name for name in map(str.lower, vendor.variables) if name in text):
@@ -155,7 +158,7 @@ def _may_set(vendor: _Vendor, text: str) -> bool:
 
 
 def _is_plain_address(address: str) -> bool:
-    """Clients differ in what they make of a login, a query or a variable in a base URL, so those are left alone."""
+    """Tell whether a base URL is free of a login, a query and a variable, which clients read in different ways."""
     return re.fullmatch(r"https?://[\w.:\[\]-]+(/[^\s?#@$]*)?", address) is not None
 
 

@@ -65,7 +65,7 @@ class Sent:
 
     @cached_property
     def body(self) -> Body:
-        """Empty unless it is a JSON object. It names the model, even where only the address does."""
+        """The JSON object that was sent, or an empty one. It names the model, even where only the address does."""
         body = self._parsed()
         if body and (named := _MODEL_IN_PATH.search(self.path)):
             body.setdefault("model", named[0])
@@ -94,7 +94,7 @@ class Sent:
         return self._without_clock[1]
 
     def pieces(self, mask: Callable[[str], str]) -> tuple[tuple[str, ...], bool]:
-        """The body as it is stored, and whether a secret was hidden in it."""
+        """Return the body as it is stored, and whether a secret was masked in it."""
         has_secret = False
 
         def clean(piece: str) -> str:
@@ -159,7 +159,7 @@ def _comparable(body: Body) -> Body:
 
 
 def _comparable_turn(turn: Body, ids: dict[str, int]) -> Body:
-    """Gemini may give a call no id, and clients then invent one. Only which result belongs to which call matters."""
+    """Sort a turn's fields and number its call ids, since clients invent an id where Gemini gives none."""
 
     def numbered(name: str, value: Any) -> Any:
         has_id = name in ("functionCall", "functionResponse") and isinstance(value, dict) and "id" in value

@@ -64,10 +64,10 @@ class Client(BaseHTTPRequestHandler):
     do_GET = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_OPTIONS = do_POST
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A path may hold a key."""
+        """Log nothing, since a path may hold a key."""
 
     def read_body(self) -> bytes:
-        """Raises ValueError for one that is malformed or too large."""
+        """Read the request's body. Raises ValueError if it is malformed or too large."""
         if "chunked" not in self.headers.get("transfer-encoding", "").lower():
             return self._read(int(self.headers.get("content-length", 0)), _LARGEST_BODY)
         body = bytearray()
@@ -127,7 +127,7 @@ class Server:
         Thread(target=self._accept, daemon=True).start()
 
     def variables(self) -> dict[str, str]:
-        """What a process needs in its environment to send its requests here."""
+        """Return the variables that make a process send its requests here."""
         root = f"http://{_LOOPBACK}:{self._listener.getsockname()[1]}{self._prefix}{BLANK}"
         variables = {one.variable: f"{root}/{at}{urlsplit(one.address).path}" for at, one in enumerate(self._routes)}
         env = self._runtime.env

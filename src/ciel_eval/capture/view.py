@@ -53,7 +53,7 @@ class RequestView:
 
 
 def view_of(body: Body) -> RequestView:
-    """Parts in an unknown shape are left out."""
+    """Read a request's model, texts, tools and parameters. Parts in an unknown shape are left out."""
     texts = [text for name in _INSTRUCTIONS for text in _texts(body.get(name), "system", (name,))]
     texts += [text for name in _TURNS for text in _texts(body.get(name), "user", (name,))]
     model = body.get("model")

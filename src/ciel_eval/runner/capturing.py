@@ -45,7 +45,7 @@ def _spoken(steps: Sequence[Step]) -> list[tuple[str, str]]:
 
 
 def with_replayed_user(conversations: Conversations, replay: Replay | None) -> Conversations:
-    """A simulated user who found new words each time would make every request a new one."""
+    """Have the simulated user repeat the baseline's words, since new ones would make every request new."""
     if not (replay and replay.has_same_user and replay.answer.has_reply and (user := conversations.user)):
         return conversations
     return replace(conversations, user=_ReplayedUser(user.provider, user.model, user.params, replay.answer.reply.steps))
@@ -53,7 +53,7 @@ def with_replayed_user(conversations: Conversations, replay: Replay | None) -> C
 
 @contextmanager
 def recording(recorder: Recorder | None, edit: Edit | None, replay: Replay | None) -> Iterator[None]:
-    """Hold this around one whole try, on the thread that asks."""
+    """Record one whole try. Enter it on the thread that asks."""
     if recorder is None:
         if edit:
             raise CallFailed("the target's requests are not captured, so they cannot be edited", "outage")
@@ -93,7 +93,7 @@ class Captured:
 
 
 def repeats(reply: Reply, replay: Replay, mask: Mask) -> bool:
-    """Whether the application made the very same answer of the same replies, so that the old grade is its grade."""
+    """Tell whether the application made the same answer of the same replies, so that the old grade holds."""
 
     def content(reply: Reply) -> Reply:
         return replace(reply, latency_ms=None, first_token_ms=None, failed_attempts=0, requests=())
@@ -118,7 +118,7 @@ def with_replayed(answer: Answer, replay: Replay, *, is_pairwise: bool) -> Answe
 
 
 def with_hidden_outage(answer: Answer) -> Answer:
-    """A wrong answer is an outage if the model's last word was an error, which the application turned into text."""
+    """Mark a wrong answer as an outage if its last model request failed, and the application hid that."""
     status = answer.reply.requests[-1].status if answer.reply.requests else 0
     if answer.error is None and not answer.passed and (status == 429 or status >= 500):
         answer.error, answer.error_kind = f"the target's last model request got HTTP {status}", "outage"

@@ -39,7 +39,7 @@ def tie(
 
 
 def _by_prompt(tests: Sequence[Outcome], requests: Sequence[ModelRequest]) -> list[Outcome | None]:
-    """A request belongs to the test whose prompt it sends, and of several to the first with its model."""
+    """Give each request to the test whose prompt it sends, and of several to the first with its model."""
     waiting = defaultdict[tuple[str, ...], list[Outcome]](list)
     for test in tests:
         waiting[_texts_of(test.prompt)].append(test)
@@ -63,7 +63,7 @@ def _texts_of(prompt: str) -> tuple[str, ...]:
 
 
 def _by_time(tests: Sequence[Outcome], times: Sequence[Span]) -> list[Outcome | None]:
-    """A request belongs to the test that was running half-way through it, if no other was."""
+    """Give each request to the test that was running half-way through it, if no other was."""
     edges = sorted(
         (moment, at)
         for at, test in enumerate(tests)
@@ -79,7 +79,7 @@ def _by_time(tests: Sequence[Outcome], times: Sequence[Span]) -> list[Outcome | 
 
 
 def _by_order(tests: Sequence[Outcome], times: Sequence[Span]) -> list[Outcome | None]:
-    """Requests that came one after another, in a number that the tests divide, are shared out in order."""
+    """Share the requests out in order, if they came one after another and the tests divide their number."""
     is_sequential = all(earlier[1] <= later[0] for earlier, later in pairwise(times))
     if not tests or (len(tests) > 1 and (len(times) % len(tests) or not is_sequential)):
         return [None] * len(times)

@@ -23,7 +23,7 @@ _READ_THE_VARIABLE = (
 def open_recorder(
     job: Job, run: Run, variant: Variant, runtime: Runtime, budget: Budget, replayed: Sequence[Answer]
 ) -> Iterator[Recorder | None]:
-    """Yields None if nothing can be captured. `replayed` are the baseline's answers that this run may replay."""
+    """Yield a running recorder, or None if nothing can be captured. It may replay the `replayed` answers."""
     settings, role = job.settings, variant.role
     if not (settings.capture and role.is_started_by_us):
         yield None

@@ -237,7 +237,7 @@ def _checked(reply: Reply, failure: CallFailed | None) -> Reply:
 
 
 def _reads_skill(step: Step, name: str) -> bool:
-    """Whether a call read the skill's file as any other, which is how Codex loads one."""
+    """Tell whether a call read the skill's file as any other, which is how Codex loads one."""
     if step.kind != "tool" or step.failed or "SKILL.md" not in str(step.arguments):
         return False
     is_shown = re.search(rf"""\bname:\s*["']?{re.escape(name)}(?![\w-])""", step.text or "")

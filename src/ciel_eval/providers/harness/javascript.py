@@ -65,7 +65,7 @@ class _JavaScript(Framework):
             )
 
     def _is_filtered_out(self, names: Sequence[str]) -> bool:
-        """Whether the user's own -t leaves the test out. Such a test is reported as skipped, and is no case."""
+        """Tell whether the user's own -t leaves the test out. It is then reported as skipped, and is no case."""
         for word, following in zip(self.arguments, [*self.arguments[1:], ""], strict=False):
             if flag := _NAME_FILTER.fullmatch(word):
                 with suppress(re.error):

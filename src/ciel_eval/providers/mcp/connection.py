@@ -175,7 +175,7 @@ def _stop(child: Child) -> None:
 
 @asynccontextmanager
 async def _pipes(child: Child) -> AsyncIterator[Any]:
-    """The SDK's pair of streams, on a process's input and output: one JSON-RPC message a line."""
+    """Yield the SDK's pair of streams, on a process's input and output: one JSON-RPC message a line."""
     heard, incoming = anyio.create_memory_object_stream[Any]()
     outgoing, to_send = anyio.create_memory_object_stream[Any]()
 
@@ -230,7 +230,7 @@ def over_http(
 @asynccontextmanager
 async def _http(url: str, host: Host, headers: Mapping[str, str]) -> AsyncIterator[Any]:
     async def refuse_errors(response: httpx2.Response) -> None:
-        """The SDK would word these as a tool's own error, which the model would then be left to explain."""
+        """Raise on an HTTP error, which the SDK would pass to the model as the tool's own."""
         status = response.status_code
         if response.request.method == "POST" and status in (401, 403, 429, 502, 503, 504):
             raise _Unavailable(f"HTTP {status}{'; check --mcp-header' * (status in (401, 403))}")

@@ -11,7 +11,7 @@ from ciel_eval.core.history import Direction, Entry, Series, StepChange, Trend, 
 from ciel_eval.core.metrics import ADVISORY_SCORES, RESOURCE_UNITS, higher_is_better, unit_of
 
 WINDOW = 7
-LONG_WINDOW = 20  # for a step, and for a slide too slow or too noisy to show in WINDOW runs
+LONG_WINDOW = 20  # for a step, and for a slope too slow or too noisy to show in WINDOW runs
 _DECLINE_WINDOW = 500
 _FEWEST = 3
 _FEWEST_TO_ALARM = 5
@@ -49,7 +49,7 @@ class _Ramp(NamedTuple):
 
 
 def analyse(entries: Iterable[Entry]) -> list[Series]:
-    """`entries` are in time order. The series that ran last comes first."""
+    """Group runs, given in time order, into series with their trends. The series that ran last comes first."""
     grouped: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         grouped[entry.series].append(entry)
@@ -58,7 +58,7 @@ def analyse(entries: Iterable[Entry]) -> list[Series]:
 
 
 def series_of(entries: Sequence[Entry]) -> Series:
-    """Has a trend for each metric that a recent run measured, and that the suite uses."""
+    """Make a series, with a trend for each metric that a recent run measured and that the suite uses."""
     recent = [entry for entry in entries if entry.measured][-WINDOW:]
     latest = {name: entry for entry in recent for name in entry.metrics}
     names = {name for name, entry in latest.items() if name not in entry.unused}
@@ -73,7 +73,7 @@ def series_of(entries: Sequence[Entry]) -> Series:
 
 
 def least_change(metric: str, values: Sequence[float]) -> float:
-    """The smallest change per run that matters."""
+    """Return the smallest change per run that matters."""
     if metric not in RESOURCE_UNITS:
         return _LEAST_SCORE_CHANGE
     relative = _LEAST_RESOURCE_CHANGE * sum(values) / len(values)
@@ -81,18 +81,18 @@ def least_change(metric: str, values: Sequence[float]) -> float:
 
 
 def loss(metric: str, change: float) -> float:
-    """Positive for a change for the worse."""
+    """Return the change with the sign that makes a change for the worse positive."""
     return -change if higher_is_better(metric) else change
 
 
 def comparable(metric: str, runs: Sequence[Entry]) -> list[float]:
-    """The values, with totals scaled to the last run's number of cases: a growing suite is no rising cost."""
+    """Return the values, with totals scaled to the last run's size: a growing suite is no rising cost."""
     size = runs[-1].cases if metric in _TOTALS else None
     return [run.metrics[metric] * (size / run.cases if size and run.cases else 1) for run in runs]
 
 
 def fit_line(values: Sequence[float]) -> Line:
-    """Least squares over equally spaced values, three or more."""
+    """Fit a least-squares line to three or more equally spaced values."""
     size = len(values)
     mean = math.fsum(values) / size
     xs = [index - (size - 1) / 2 for index in range(size)]
@@ -142,7 +142,7 @@ def _slope(metric: str, runs: tuple[Entry, ...], values: Sequence[float], alarm_
 
 
 def _onset(values: Sequence[float], slope: float, fitted: int) -> int:
-    """The last value before the slope began, which may be before the `fitted` last ones."""
+    """Find the last value before the slope began, which may be before the `fitted` last ones."""
     last = len(values) - 1
     for first in (0, len(values) - fitted):  # an earlier move the other way can hide it from the first look
         ramp = _best_ramp(values[first:], ((start, last - first) for start in range(last - first)))
@@ -154,15 +154,13 @@ def _onset(values: Sequence[float], slope: float, fitted: int) -> int:
 def _latest_step(
     metric: str, runs: tuple[Entry, ...], values: Sequence[float], alarm_level: float
 ) -> StepChange | None:
-    """Splits the runs where two levels fit best, then the later part again, so an old step hides no new one."""
+    """Split the runs where two levels fit best, then the later part again, so an old step hides no new one."""
     places = len(runs) - 2  # each was a chance to find one
     found, first = None, 0
     while len(part := values[first:]) >= _FEWEST:
         split = _best_ramp(part, ((start, start + 1) for start in range(1, len(part) - 1)))
         size, least = split.after - split.before, least_change(metric, part) * _ROUNDING
-        if (
-            size and abs(size) >= NOTABLE * least and (part[-1] - split.before) / size > 0.5
-        ):  # and the last run is not back
+        if size and abs(size) >= NOTABLE * least and (part[-1] - split.before) / size > 0.5:  # and is not undone
             noise = _least_noise(metric, runs[-1], least)
             t, freedom = _t_value(split, len(part), noise), len(part) - 2
             p_value = min(1.0, places * _p_value(t / math.sqrt(t * t + freedom), freedom))
@@ -179,7 +177,7 @@ def _latest_step(
 
 
 def _decline(entries: Sequence[Entry]) -> StepChange | None:
-    """Looks further back than a trend does, for a loss that is old or came very slowly."""
+    """Find a loss in the pass rate that is too old or too slow for a trend to show."""
     runs = points(entries, "pass_rate")[-_DECLINE_WINDOW:]
     if len(runs) < _FEWEST:
         return None
@@ -213,7 +211,7 @@ def _gradual_if_better(values: Sequence[float], sudden: _Ramp, noise: float) -> 
 
 
 def _best_ramp(values: Sequence[float], spans: Iterable[tuple[int, int]]) -> _Ramp:
-    """The least-squares ramp among those with the given starts and ends. Running sums make each try O(1)."""
+    """Fit the best ramp among those with the given starts and ends. Running sums make each try O(1)."""
     size, mean = len(values), math.fsum(values) / len(values)
     ys = [value - mean for value in values]
     sums = list(accumulate(ys))
@@ -233,7 +231,7 @@ def _best_ramp(values: Sequence[float], spans: Iterable[tuple[int, int]]) -> _Ra
 
 
 def _least_noise(metric: str, run: Entry, least: float) -> float:
-    """A suite that has never varied may still hold a flaky case, whose standard deviation is half a case."""
+    """Return the noise to assume: a suite that never varied may still hold a flaky case, worth half a case."""
     return max(least, 0.5 / run.cases) if metric not in RESOURCE_UNITS and run.cases else least
 
 
@@ -242,7 +240,7 @@ def _t_value(ramp: _Ramp, size: int, noise: float) -> float:
 
 
 def _p_value(correlation: float, freedom: int) -> float:
-    """Student's t has a finite series for whole degrees of freedom, in the angle whose sine is the correlation."""
+    """Return the two-sided p-value of a correlation, by the finite series of Student's t."""
     cosine_squared = 1 - correlation**2
     odd = freedom % 2
     series, term = 0.0, math.sqrt(cosine_squared) if odd else 1.0
@@ -262,7 +260,7 @@ def _group(metric: str) -> str:
 
 
 def _may_alarm(metric: str, runs: Sequence[Entry]) -> bool:
-    """A score that only repeats the pass rate, as a suite's single check does, would tell one slide twice."""
+    """Tell whether the metric may alert. One that only repeats the pass rate would report a loss twice."""
     repeats = metric != "pass_rate" and all(run.metrics[metric] == run.metrics.get("pass_rate") for run in runs)
     # One flaky case moves the recall of a small label by many points, and a history does not hold its size.
     return metric not in ADVISORY_SCORES and not is_of_one_label(metric) and not repeats

@@ -41,8 +41,8 @@ def test_plain_text_has_the_last_runs_sparklines_and_trends(workspace, course):
         "2026-01-04 09:30  v1.2         92.0%         0.900   1.000  950 ms  USD 0.0031",
         "2026-01-05 09:30  v1.2         93.0%         0.900   1.000  950 ms  USD 0.0031",
         "",
-        "Metric               Runs         Latest  Trend      Change a run",
-        "pass_rate            ▁▂▅▇█         93.0%  improving   +1.3 points",
+        "Metric               Runs         Latest  Trend      Over         Change a run",
+        "pass_rate            ▁▂▅▇█         93.0%  improving  last 5 runs   +1.3 points",
     ]
 
 

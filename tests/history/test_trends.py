@@ -154,10 +154,11 @@ def test_suites_and_red_team_runs_are_series_of_their_own():
         ([0.9] * 9, "pass_rate is stable at 90.0% over 7 runs"),
         ([0.9, 0.92, 0.9], "pass_rate is stable between 90.0% and 92.0% over 3 runs"),
         ([0.9, 0.7, 0.9, 0.7, 0.9], "pass_rate swings between 70.0% and 90.0% over 5 runs, and is now 90.0%"),
-        ([0.9] * 6 + [0.5], "pass_rate fell from 90.0% to 50.0% at run run-6 (commit c000006)"),
+        ([0.9] * 6 + [0.5], "pass_rate dropped from 90.0% to 50.0% at run run-6 (commit c000006)"),
         (
             [0.9] * 6 + [0.7, 0.49, 0.51],
-            "pass_rate fell from 90.0% to 50.0% over 2 runs, starting at run run-6 (commit c000006), and is now 51.0%",
+            "pass_rate dropped from 90.0% to 50.0% over 2 runs, starting at run run-6 (commit c000006), "
+            "and is now 51.0%",
         ),
         (
             line(0.95, -0.005),

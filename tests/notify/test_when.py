@@ -151,13 +151,13 @@ def test_a_step_within_the_limits_alerts_once_and_is_over_only_when_the_metric_i
 def test_a_second_step_alerts_and_a_level_that_lasts_gets_no_all_clear(nights, slack):
     night = nights()
     told = story(night, slack, [2] * 8 + [14] * 3 + [36] * 23)
-    assert {run: title for run, title in enumerate(told) if title} == {8: "pass_rate fell", 12: "pass_rate fell"}
+    assert {run: title for run, title in enumerate(told) if title} == {8: "pass_rate dropped", 12: "pass_rate dropped"}
     assert read_history(night.history).entries[-1].problems == ()
 
 
 def test_under_a_noise_rule_a_step_must_last_three_runs(nights, slack):
     told = story(nights(rule="mean-of-3"), slack, [2] * 8 + [30] * 3)
-    assert told == [""] * 10 + ["pass_rate fell"]
+    assert told == [""] * 10 + ["pass_rate dropped"]
 
 
 def test_the_end_of_a_step_is_told_again_if_it_was_not_delivered(nights, slack):

@@ -15,11 +15,10 @@ from ciel_eval.core.run import Grading, Setup
 from ciel_eval.core.steps import Step
 from ciel_eval.core.verdict import Pairwise
 from ciel_eval.report.dashboard import render_dashboard
-from ciel_eval.report.html import render_html
 from ciel_eval.trends import analyse
 from tests.support.browser import open_file
 from tests.support.builders import answer, errored, result
-from tests.support.reported import compared, flipped, history_saying, many_broken, saying
+from tests.support.reported import compared, flipped, history_saying, many_broken, render_html, saying
 
 pytestmark = pytest.mark.real
 

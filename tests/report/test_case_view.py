@@ -14,14 +14,13 @@ from ciel_eval.core.steps import Step
 from ciel_eval.core.verdict import MetricChange
 from ciel_eval.gate.pairing import pair_up
 from ciel_eval.pipeline.flow import flow_of
-from ciel_eval.report.html import render_html
 from ciel_eval.report.junit import render_junit
 from ciel_eval.report.markdown import render_markdown
 from ciel_eval.report.terminal import print_report
 from tests.report.test_html import cases_in
 from tests.support.builders import answer, errored, result
 from tests.support.gating import FAILS, PASSES, RECORDED, TARGET, moves, runs, settle
-from tests.support.reported import alone, compared, flipped
+from tests.support.reported import alone, compared, flipped, render_html
 
 CRITICAL = {"a": {"critical": True}}
 
@@ -74,7 +73,10 @@ def test_the_check_that_broke_leads_one_that_fails_on_both_sides():
     head, baseline = runs({"a": ((new, *[old] * 15), old)}, size=5, case_fields=CRITICAL)
     run = decided(head, baseline, new={"a": [new]})
     case = assert_opens_on(run, "Refunded!", "not as no_refund wants")
-    assert [(found[1], found[4]) for found in case["now"]["findings"]] == [("no_refund", False), ("wording", True)]
+    assert [(one[1], bool(one[4])) for one in case["now"]["findings"]] == [
+        ("no_refund", False),
+        ("wording", True),
+    ]
     assert all(re.search("no_refund wants.*wording .the baseline fails", text) for text in outputs(run).values())
 
 

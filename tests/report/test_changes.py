@@ -6,7 +6,7 @@ from hypothesis import given
 
 from ciel_eval.core.run import Grading, Origin
 from ciel_eval.core.verdict import Cause, Explanation, MetricChange
-from ciel_eval.report.changes import blame
+from ciel_eval.report.changes import causes as blame
 from ciel_eval.report.markdown import render_markdown
 from tests.support.gating import MOCK, decide, moves, runs
 from tests.support.github_markdown import LIVE, parse

@@ -8,11 +8,10 @@ from ciel_eval.core.provider import Reply
 from ciel_eval.core.text import printable
 from ciel_eval.core.verdict import Cause
 from ciel_eval.report.charts import BOTTOM, confusion_matrix, latency_histogram
-from ciel_eval.report.html import render_html
 from tests.report.test_changes import blamed, changed
 from tests.support.builders import answer, errored, result
 from tests.support.github_markdown import Parsed
-from tests.support.reported import HEADLINE, alone, compared, flipped, many_broken, markup, saying
+from tests.support.reported import HEADLINE, alone, compared, flipped, many_broken, markup, render_html, saying
 
 
 def cases_in(page):
@@ -27,7 +26,7 @@ def test_the_verdict_and_the_metrics_need_no_script():
 
 def test_the_header_names_the_cause_and_shows_the_prompts_diff():
     page = render_html(blamed(Cause(removed=("Be <exact>.",), cases=tuple("abc"))))
-    assert re.search('<li class="cause">[^<]*Be &lt;exact&gt;[^<]*broke 3 cases', page)
+    assert re.search('<li class="cause">.*<code>Be &lt;exact&gt;.*broke 3 cases', page)
     page = render_html(changed({"prompt": "Be <exact>.\n{input}"}, {"prompt": "{input}"}))
     assert "<del>-Be &lt;exact&gt;.</del>" in page
 

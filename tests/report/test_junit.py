@@ -29,7 +29,7 @@ def test_a_failing_run_shows_each_case_and_counts_them():
 def test_a_failure_tells_the_cases_story():
     [failure] = next(iter(read(many_broken(1, "Sydney")))).result
     assert (failure.type, failure.message) == ("broken", "exact_match – the answer differs from the reference")
-    assert failure.text.startswith("query: question case-0\nexpected: right\nbefore: right\nnow: Sydney\n")
+    assert failure.text.startswith("Query: question case-0\nExpected: right\nBefore: right\nNow: Sydney\n")
 
 
 def test_a_passing_gate_has_no_failure_and_shows_known_failures_as_skipped():

@@ -122,3 +122,9 @@ def nightly(day, **metrics):
 def history_saying(text):
     fields = {"suite": text, "version_label": text, "model": text, "origin": Origin(text, text, text), "flaky": (text,)}
     return [replace(nightly(day), metrics={text: 0.5}, **fields) for day in range(3)]
+
+
+def render_html(run):
+    from ciel_eval.report.html import html_parts
+
+    return "".join(html_parts(run))

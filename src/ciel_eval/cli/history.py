@@ -14,6 +14,7 @@ from ciel_eval.core.history import Entry, Series, StepChange
 from ciel_eval.core.metrics import higher_is_better, unit_of
 from ciel_eval.core.text import count, one_line
 from ciel_eval.files import write_text
+from ciel_eval.report.history import print_history
 from ciel_eval.store import history as store
 from ciel_eval.store.history_line import to_record
 from ciel_eval.trends import analyse
@@ -55,14 +56,8 @@ def history(
         click.echo(json.dumps({"runs": list(map(to_record, entries)), "trends": _trends(suites)}, indent=1))
     elif not suites:
         click.echo("The history holds no runs yet.")
-    elif sys.stdout.isatty() and not markdown:
-        from ciel_eval.report.history import draw_history
-
-        draw_history(suites, last, sys.stdout)
     else:
-        from ciel_eval.report.history import history_markdown, history_text
-
-        click.echo((history_markdown if markdown else history_text)(suites, last))
+        print_history(suites, last, sys.stdout, markdown=markdown)
 
 
 @history.command(cls=Command)
@@ -118,7 +113,7 @@ def _entries(path: Path, name: str | None) -> list[Entry]:
 
 
 def _trends(suites: Sequence[Series]) -> dict[str, object]:
-    """The trends of one series only, since a line fitted across suites would mean nothing."""
+    """Return the trends of one series only, since a line fitted across suites would mean nothing."""
     if not suites:
         return {}
     series = next((series for series in suites if series.entries[0].mode == "eval"), suites[0])

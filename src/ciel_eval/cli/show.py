@@ -14,17 +14,17 @@ from ciel_eval.config import load_settings
 from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.case import Case, ExpectedCall
 from ciel_eval.core.errors import UsageError, did_you_mean
-from ciel_eval.core.metrics import format_value
+from ciel_eval.core.metrics import format_value, scores_in_use
 from ciel_eval.core.run import Run
 from ciel_eval.core.steps import Step
 from ciel_eval.core.text import log_safe, named, printable
 from ciel_eval.pipeline.naming import last_results
+from ciel_eval.report.cases import case_views
 from ciel_eval.report.workspace import file_changes
 from ciel_eval.store.reading import read_results
 from ciel_eval.templates import Prompt, as_text
 
 _SHOWN_APART = ("expected_tools", "expected_context", "tool_results", "tool_calls")
-_CHANGES = ("broken", "fixed", "flaky", "unconfirmed", "drifted", "still_failing", "added", "edited")
 
 
 @click.command(cls=Command)
@@ -56,36 +56,39 @@ def _find(run: Run, case_id: str, path: Path) -> CaseResult:
 
 
 def _page(run: Run, result: CaseResult) -> Iterator[str]:
-    case, comparison = result.case, run.verdict and run.verdict.comparison
-    changes = [change.replace("_", " ") for change in _CHANGES if comparison and case.id in getattr(comparison, change)]
+    case, view = result.case, case_views(run)[result.case.id] if run.verdict else None
+    shown = view.answer if view else result.answer
+    marks = [_outcome(shown)]
+    marks += (status for status in (view.statuses if view else ()) if status not in ("failing", "errored", "loss"))
     if (preferred := result.answer.preference()) is not None:
-        changes.append(f"pairwise {preferred}")
-    marks = [_outcome(result.answer), *changes, *(["critical"] if case.critical else [])]
+        marks.append(f"pairwise {preferred}")
+    marks += ["critical"] * case.critical
     yield f"{case.id}: {', '.join(marks)}" + (f" ({case.location})" if case.location else "")
     if run.redacted:
         yield "These results are redacted, so they hold no text."
     yield from _section("Case", _case(case))
     if not run.redacted and run.mode == "eval" and run.setup.can.ask_again:
         yield from _section("Request", _request(run, case))
+    yield from _section("From the baseline's request to the model (-) to this one (+)", view.request if view else ())
     groups = {
         "Answer": result.answers,
         "Asked again": result.again,
         "Baseline's answer": [result.before] if result.before else [],
-        "Baseline's request, sent again": result.resent,
+        "Baseline, asked again": result.resent,
         "Answer of an earlier run": result.earlier,
     }
     for title, answers in groups.items():
         for number, answer in enumerate(answers, 1):
             counted = f" {number} of {len(answers)}" if len(answers) > 1 else ""
-            yield from _section(f"{title}{counted}: {_summary(answer)}", _answer(answer))
+            yield from _section(f"{title}{counted}: {_summary(answer)}", _answer(run, answer))
     if result.before:
-        before, now = (list(_steps(answer.reply.all_steps)) for answer in (result.before, result.answer))
+        before, now = (list(_steps(answer.reply.all_steps)) for answer in (result.before, shown))
         diff = difflib.unified_diff(before, now, n=len(before), lineterm="")
         yield from _section("From the baseline's answer (-) to this one (+)", list(diff)[3:])
 
 
 def _section(title: str, lines: Iterable[str]) -> Iterator[str]:
-    """Indented, so that no text of a case can pass for a title."""
+    """Yield a title and its lines, indented so that no text of a case can pass for a title."""
     if (body := list(lines)) or ":" in title:
         yield from ("", title, *(f"  {line}" for line in body))
 
@@ -98,6 +101,7 @@ def _entry(label: str, value: object) -> Iterator[str]:
 def _case(case: Case) -> Iterator[str]:
     entries = {
         "query": case.query,
+        "attached": ", ".join(file.name for file in case.files),
         "context": case.context_text,
         "expected": case.references[0] if len(case.references) == 1 else case.references,
         "expected tools": _expected_calls(case.expected_tools),
@@ -127,7 +131,7 @@ def _call(name: str | None, arguments: object) -> str:
 
 
 def _request(run: Run, case: Case) -> Iterator[str]:
-    """Made again from the stored templates, which is how the run made it."""
+    """Make the request again from the stored templates, as the run made it."""
     setup = run.setup
     yield from _entry("to", " ".join(filter(None, (setup.provider, setup.model, setup.endpoint))) or "unknown")
     yield from _entry("parameters", dict(setup.params)) if setup.params else ()
@@ -158,7 +162,7 @@ def _summary(answer: Answer) -> str:
     return ", ".join(fact for fact in facts if isinstance(fact, str))
 
 
-def _answer(answer: Answer) -> Iterator[str]:
+def _answer(run: Run, answer: Answer) -> Iterator[str]:
     for passage in answer.reply.context or ():
         yield from _entry("retrieved", passage)
     yield from _steps(answer.reply.all_steps)
@@ -170,7 +174,8 @@ def _answer(answer: Answer) -> Iterator[str]:
     for preference in answer.preferences:
         outcome = f"{preference.outcome} against the baseline's answer"
         yield from _entry(f"{outcome}, {preference.check}", preference.reason)
-    if scores := [f"{name} {score:.2f}" for name, score in answer.grade.scores.items() if score is not None]:
+    known = {name: score for name, score in answer.grade.scores.items() if score is not None}
+    if scores := [f"{name} {known[name]:.2f}" for name in scores_in_use(run, known)]:
         yield from _entry("scores", ", ".join(scores))
 
 

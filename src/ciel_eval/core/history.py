@@ -42,17 +42,17 @@ class Entry:
 
     @property
     def series(self) -> str:
-        """Names the runs that can be compared with each other."""
+        """Name the runs that can be compared with each other."""
         return series_name(self.suite, self.mode)
 
     @property
     def measured(self) -> bool:
-        """A run that could not evaluate is recorded, but is no point on a chart or in a trend."""
+        """Tell whether the run evaluated. One that did not is recorded, but is in no chart or trend."""
         return self.verdict != "error"
 
     @property
     def date(self) -> str:
-        """`2026-03-01 02:00`, in UTC."""
+        """Write the start as `2026-03-01 02:00`, in UTC."""
         return f"{datetime.fromtimestamp(self.time, UTC):%Y-%m-%d %H:%M}"
 
 
@@ -92,7 +92,7 @@ class Trend:
 
     @property
     def began(self) -> Entry | None:
-        """The first run of the step or of the slope."""
+        """Return the first run of the step or of the slope."""
         return self.moved[1] if self.moved else None
 
 
@@ -107,7 +107,7 @@ class Series:
 
     @property
     def shown(self) -> dict[str, Trend]:
-        """The trends, less those of a classifier's many labels that neither moved nor have a limit."""
+        """Return the trends, less those of a classifier's labels that neither moved nor have a limit."""
         limited = {limit.metric for limit in self.entries[-1].limits}
         return {
             name: trend
@@ -139,5 +139,5 @@ def series_name(suite: str, mode: Mode) -> str:
 
 
 def points(entries: Iterable[Entry], metric: str) -> list[Entry]:
-    """The runs that measured the metric."""
+    """Return the runs that measured the metric."""
     return [entry for entry in entries if entry.measured and metric in entry.metrics]

@@ -1,6 +1,7 @@
 """An alert's text, and its delivery to Slack and by mail."""
 
 import html
+import os
 import re
 import smtplib
 import ssl
@@ -49,11 +50,11 @@ class Channel(Protocol):
     name: str  # stored in the history
 
     def send(self, alert: Alert) -> list[str]:
-        """Returns warnings. Raises CielEvalError when nobody got the alert."""
+        """Deliver the alert, and return warnings. Raise CielEvalError if nobody got it."""
 
 
 def compose(entry: Entry, conditions: Sequence[Condition], told: Collection[str], secrets: Secrets) -> Alert | None:
-    """What to say to a channel that knows of the problems in `told`; None when nothing has changed."""
+    """Write the alert for a channel that knows of the problems in `told`, or return None if nothing changed."""
     wrong = [condition for condition in conditions if condition.wrong]
     new = [condition for condition in wrong if any(key not in told for key in condition.keys)]
     over = [condition for condition in conditions if condition.wrong is False and condition.key in told]
@@ -175,9 +176,7 @@ class Mail:
         except smtplib.SMTPRecipientsRefused:
             raise Undelivered(f"{server} refused every address in SMTP_TO") from None
         except smtplib.SMTPResponseException as error:
-            said = (
-                error.smtp_error.decode(errors="replace") if isinstance(error.smtp_error, bytes) else error.smtp_error
-            )
+            said = os.fsdecode(error.smtp_error)
             raise Undelivered(f"{server} answered {error.smtp_code} {said}") from None
         except (OSError, UnicodeError) as error:
             raise Undelivered(f"{server}: {error}") from None
@@ -225,7 +224,7 @@ class Mail:
 
 
 def _addresses(variable: str, text: str) -> list[tuple[str, str]]:
-    """Names and addresses, from a list separated by commas, semicolons or lines."""
+    """Read names and addresses from a list separated by commas, semicolons or lines."""
     parts = (one_line(part).strip(", ") for part in re.split(r"[;\n]", text))
     addresses = getaddresses([part for part in parts if part])
     if not addresses or not all(_ADDRESS.fullmatch(address) for _, address in addresses):

@@ -27,7 +27,7 @@ _LONGEST_ID = 120
 
 class Monitor:
     def __init__(self, history: Path | None, rules: AlertRules, runtime: Runtime) -> None:
-        """Raises UsageError for a file that is no history, so that no call is paid for first."""
+        """Connect the channels, and raise UsageError for a file that is no history, before any call is paid for."""
         self._history = history
         self._rules = rules
         self._secrets = runtime.secrets
@@ -38,7 +38,7 @@ class Monitor:
         self.warnings += self._read()[1]
 
     def observe(self, run: Run, *, record: bool, trial: bool = False) -> list[str]:
-        """Sets `run.trend`, alerts, and appends the run to the history if `record`. Whatever fails is a warning.
+        """Set `run.trend`, alert, and append the run to the history if `record`. Whatever fails is a warning.
 
         A `trial`, such as a feature branch's run, is treated as a pull request's. A partial run is no point
         in a series of whole ones.
@@ -113,7 +113,7 @@ class Monitor:
         conditions: Sequence[Condition],
         before: Mapping[str, tuple[str, ...]],
     ) -> tuple[Mapping[str, tuple[str, ...]], list[str]]:
-        """Sends alerts, and returns what each channel has been told. One that was not reached is tried next time."""
+        """Send the alerts, and return what each channel now knows. One that was not reached is tried next time."""
         alerted, warnings = dict(before), []
         for channel in channels:
             from ciel_eval.notify.channels import compose
@@ -133,7 +133,7 @@ class Monitor:
 
 
 def _connect(runtime: Runtime) -> tuple[list["Channel"], list[str]]:
-    """The channels, and a warning for each that is set up wrongly: a mistyped secret must not block a merge."""
+    """Return the channels, and a warning for each that is set up wrongly: a mistyped secret must not block a merge."""
     connected, warnings = [], []
     for kind, variables in _CHANNEL_VARIABLES.items():
         if any(runtime.env.get(name, "").strip() for name in variables):
@@ -147,7 +147,7 @@ def _connect(runtime: Runtime) -> tuple[list["Channel"], list[str]]:
 
 
 def _is_series_of_its_own(run: Run, past: Sequence[Entry]) -> bool:
-    """Whether the last run was nearer to this one's size than to the whole suite's. Both change as cases are added."""
+    """Tell whether the last run was nearer to this partial one's size than to the whole suite's."""
     last = next((entry.cases for entry in reversed(past) if entry.cases), None)
     return last is None or abs(last - len(run.counted)) < abs(last - (run.total_cases or 0))
 

@@ -2,7 +2,7 @@
 
 Each problem has a key. Keys are stored in the history, so their forms and meanings must not change: `error`, `gate`,
 `broken:CASE`, `min|max|rise:METRIC:BOUND[:TAG]`, `trend:METRIC` and `step:METRIC:RUN`. A *step* is a sudden change of a
-metric, and a *slide* a gradual one.
+metric, and a *slope* a gradual one.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from ciel_eval.core.metrics import format_delta, format_value, unit_of
 from ciel_eval.core.run import Run
 from ciel_eval.core.text import named
 from ciel_eval.core.verdict import Limit, Verdict
-from ciel_eval.report.history import describe, name_run, span
+from ciel_eval.report.history import describe, describe_limit, name_run, span
 from ciel_eval.trends import LONG_WINDOW, NOTABLE, WINDOW, comparable, least_change, loss, series_of
 
 _ROUNDING = 1e-12
@@ -39,7 +39,7 @@ class Condition:
 
 
 def assess(run: Run, verdict: Verdict, series: Series, rule: NoiseRule, before: Collection[str]) -> list[Condition]:
-    """`series` ends with this run, and `before` holds the keys of what was wrong until it."""
+    """Return how each possible problem stands. `series` ends with this run, and `before` holds the open keys."""
     if verdict.status == "error":
         others = (said.removesuffix(".") for said in verdict.reasons[1 : len(verdict.errors)])
         return [Condition("error", True, "could not evaluate", "; ".join((verdict.headline, *others)))]
@@ -55,14 +55,14 @@ def assess(run: Run, verdict: Verdict, series: Series, rule: NoiseRule, before: 
 
 
 def still_wrong(conditions: Sequence[Condition], before: Collection[str]) -> tuple[str, ...]:
-    """The keys to remember. A run that could not evaluate settles nothing."""
+    """Return the keys to remember. A run that could not evaluate settles nothing."""
     keys = [key for condition in conditions if condition.wrong for key in condition.keys]
     unsettled = {condition.key for condition in conditions if condition.wrong is None}
     return tuple(dict.fromkeys([*keys, *(key for key in before if "error" in keys or key in unsettled)]))
 
 
 def _gate(run: Run, verdict: Verdict, before: Collection[str], pass_rate: str) -> Condition:
-    """Whatever the gate blocked for, other than its limits."""
+    """Assess whatever the gate blocked for, other than its limits."""
     broken = verdict.comparison.broken if verdict.comparison else ()
     rules = {reason.rule for reason in verdict.failures}
     breached = bool(rules & _LIMIT_RULES)
@@ -95,7 +95,7 @@ def _why_blocked(run: Run, verdict: Verdict, broken: Sequence[str]) -> str:
 
 
 def alert_limits(rules: AlertRules, metrics: Mapping[str, float]) -> list[Limit]:
-    """The preset's limits and the user's, which replace them metric by metric. An unknown value holds."""
+    """Apply the preset's limits and the user's, which replace them metric by metric. An unknown value holds."""
     minimums, maximums = {}, {}
     if rules.preset:
         accuracy = "accuracy" if "accuracy" in metrics and "pass_rate" not in rules.minimums else "pass_rate"
@@ -116,26 +116,24 @@ def _limits(series: Series, rule: NoiseRule, before: Collection[str]) -> Iterato
 def _limit_state(
     limit: Limit, entries: Sequence[Entry], rule: NoiseRule, *, was_breached: bool
 ) -> tuple[bool | None, str]:
-    """Whether the limit counts as breached after the last entry, and a sentence on it. None: no news either way."""
+    """Return whether the limit counts as breached after the last entry, or None if unknown, and a sentence."""
     if limit.kind == "rise":
-        rise = "from nothing" if limit.value is None else f"by {limit.value:.1%}"
-        change = "is within its limit on a rise" if limit.held else f"rose {rise}, where {limit.bound:.1%} is allowed"
-        return not limit.held, f"against the baseline, {limit.metric} {change}"
+        return not limit.held, describe_limit(limit)
     if limit.value is None or (unit_of(limit.metric) == "ms" and limit.metric not in entries[-1].metrics):
         return None, ""
     recent = points(entries, limit.metric)[-4:]
     if rule == "each-run" or len(recent) < 2 or limit.tag is not None:  # a tag's pass rate is not among the metrics
-        return not limit.held, _describe_limit(limit)
+        return not limit.held, describe_limit(limit)
     values = [entry.metrics[limit.metric] for entry in recent]
     if rule == "mean-of-3":
         mean = _applied(limit, sum(values[-3:]) / len(values[-3:]))
-        return not mean.held, _describe_limit(mean, f"the mean of the last {len(values[-3:])} runs' ")
-    if _fell_three_times(limit, comparable(limit.metric, recent)):
+        return not mean.held, f"the mean of the last {len(values[-3:])} runs' {describe_limit(mean)}"
+    if _worsened_three_times(limit, comparable(limit.metric, recent)):
         path = " → ".join(format_value(limit.metric, value) for value in values)
-        return True, f"{_describe_limit(limit)}, after 3 changes for the worse in a row: {path}"
+        return True, f"{describe_limit(limit)}, after 3 changes for the worse in a row: {path}"
     # Without this, a metric that collapsed in one step and stayed there would never be reported.
     stayed = not any(_applied(limit, value).held for value in values[-3:]) and len(values) >= 3
-    return not limit.held and (was_breached or stayed), _describe_limit(limit)
+    return not limit.held and (was_breached or stayed), describe_limit(limit)
 
 
 def _applied(limit: Limit, value: float | None) -> Limit:
@@ -147,29 +145,19 @@ def _shortfall(limit: Limit, change: float) -> float:
     return -change if limit.kind == "min" else change
 
 
-def _fell_three_times(limit: Limit, values: Sequence[float]) -> bool:
-    falls = [_shortfall(limit, after - before) for before, after in pairwise(values)]
-    return len(falls) == 3 and min(falls) > 0 and sum(falls) >= least_change(limit.metric, values) * 3 - _ROUNDING
-
-
-def _describe_limit(limit: Limit, prefix: str = "") -> str:
-    """`pass_rate is 80.0%, 5.0 points under its minimum of 85.0%`."""
-    assert limit.value is not None
-    gap = format_delta(limit.metric, abs(limit.value - limit.bound)).removeprefix("+")
-    side = "within" if limit.held else f"{gap} {'under' if limit.kind == 'min' else 'over'}"
-    bound = f"{'minimum' if limit.kind == 'min' else 'maximum'} of {format_value(limit.metric, limit.bound)}"
-    subject = limit.metric if limit.tag is None else f"{limit.metric} of the tag '{limit.tag}'"
-    return f"{prefix}{subject} is {format_value(limit.metric, limit.value)}, {side} its {bound}"
+def _worsened_three_times(limit: Limit, values: Sequence[float]) -> bool:
+    losses = [_shortfall(limit, after - before) for before, after in pairwise(values)]
+    return len(losses) == 3 and min(losses) > 0 and sum(losses) >= least_change(limit.metric, values) * 3 - _ROUNDING
 
 
 def movements(series: Series, rule: NoiseRule, before: Collection[str]) -> list[Condition]:
-    """The steps and slides of the metrics that the last run measured."""
+    """Return the steps and slopes of the metrics that the last run measured."""
     measured = (metric for metric in series.trends if metric in series.entries[-1].metrics)
     return [condition for metric in measured for condition in _movements(series, metric, rule, before)]
 
 
 def _movements(series: Series, metric: str, rule: NoiseRule, before: Collection[str]) -> list[Condition]:
-    """A metric's steps and its slide. One fall is told once, although it may pass for both."""
+    """Return a metric's steps and its slope. A loss that passes for both is reported once."""
     trend, runs = series.trends[metric], series.points(metric)[-2 * LONG_WINDOW :]
     values = comparable(metric, runs)
     # An older step has become the metric's level. It is forgotten with no all-clear.
@@ -180,42 +168,44 @@ def _movements(series: Series, metric: str, rule: NoiseRule, before: Collection[
         if before and _step_key(metric, runs[first]) in before
     }
     steps = list(known.values())
-    slide_is_known = f"trend:{metric}" in before
+    slope_is_known = f"trend:{metric}" in before
     # A further step is one from the level that the last one left.
     unrecovered = [first for first, condition in known.items() if condition.wrong]
     latest = series_of(runs[unrecovered[-1] :]).trends[metric] if unrecovered else trend
     step = latest.step
     if step and step.alarming and (1 if rule == "each-run" else 3) <= step.age < WINDOW:
-        title = f"{metric} {'fell' if step.after < step.before else 'rose'}"
+        title = _step_title(metric, step.after - step.before)
         text = f"{describe(latest)}: {span(step.runs)}"
-        # An earlier step is not reported if it is part of a slide that was.
-        if len(runs) - step.age not in known and (step.age == 1 or not slide_is_known):
+        # An earlier step is not reported if it is part of a slope that was.
+        if len(runs) - step.age not in known and (step.age == 1 or not slope_is_known):
             steps.append(Condition(_step_key(metric, step.runs[1]), True, title, text))
-    if any(condition.wrong for condition in steps) and not slide_is_known:
+    if any(condition.wrong for condition in steps) and not slope_is_known:
         return steps
-    return [*steps, _slide(trend, slide_is_known)]
+    return [*steps, _slope(trend, slope_is_known)]
 
 
 def _known_step(metric: str, runs: Sequence[Entry], values: Sequence[float], first: int) -> Condition:
-    """It is over when the metric is back: three quarters of the way, or to within half the least step."""
+    """Assess a reported step. It is over three quarters of the way back, or within half the least step."""
     level = median(values[max(0, first - 5) : first])
     size = loss(metric, median(values[first:-1] or values[first:]) - level)
     wrong = loss(metric, values[-1] - level) > max(size / 4, NOTABLE / 2 * least_change(metric, [level]))
     then, now = format_value(metric, level), format_value(metric, values[-1])
     text = f"{metric} is {'still' if wrong else 'back at'} {now}; it was {then} before {name_run(runs[first])}"
-    return Condition(
-        _step_key(metric, runs[first]), wrong, f"{metric} {'fell' if values[-1] < level else 'rose'}", text
-    )
+    return Condition(_step_key(metric, runs[first]), wrong, _step_title(metric, values[-1] - level), text)
+
+
+def _step_title(metric: str, change: float) -> str:
+    return f"{metric} {'dropped' if change < 0 else 'rose'}"
 
 
 def _step_key(metric: str, first: Entry) -> str:
     return f"{STEP}{metric}:{digest(first.run_id)}"
 
 
-def _slide(trend: Trend, is_known: bool) -> Condition:
+def _slope(trend: Trend, is_known: bool) -> Condition:
     metric, key, values = trend.metric, f"trend:{trend.metric}", trend.values
     then, now = format_value(metric, values[0]), format_value(metric, values[-1])
-    # Harder to leave than to enter, or a noisy slide would alert and recover by turns.
+    # Harder to leave than to enter, or a noisy slope would alert and recover by turns.
     lasts = is_known and loss(metric, trend.slope or 0) > 0 and loss(metric, values[-1] - values[0]) > 0
     if not (trend.slope_alarming or lasts):
         return Condition(key, False, "", f"{metric} has stopped worsening, and is now {now}")
@@ -227,11 +217,10 @@ def _slide(trend: Trend, is_known: bool) -> Condition:
 
 
 def _is_on_unknown_metric(key: str, metrics: Collection[str]) -> bool:
-    """Such as latency, in a run that reused every answer."""
+    """Tell whether the problem is about a metric that this run lacks, as latency is when all was reused."""
     kind, _, rest = key.partition(":")
-    return kind in ("min", "max", "rise", "trend", "step") and not any(
-        f"{rest}:".startswith(f"{name}:") for name in metrics
-    )
+    is_measured = any(f"{rest}:".startswith(f"{name}:") for name in metrics)
+    return kind in ("min", "max", "rise", "trend", "step") and not is_measured
 
 
 def _broken_key(case_id: str) -> str:

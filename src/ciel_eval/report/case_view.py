@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from ciel_eval.core.effects import call_key, effects
 from ciel_eval.core.metrics import FIELD_SCORE, format_value, summarise
 from ciel_eval.core.retrieval import retrieval_of
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import count, excerpts, shorten
+from ciel_eval.core.text import count, excerpts, one_line, shorten
 from ciel_eval.report.overview import verdict_of
 from ciel_eval.report.requests import request_changes
 from ciel_eval.report.steps import StepDiff, patch_lines, step_diff
@@ -20,8 +20,10 @@ from ciel_eval.report.workspace import file_changes
 
 _GOT_WORSE = frozenset({"broken", "loss", "dropped", "unconfirmed", "drifted"})
 _GOT_BETTER = frozenset({"fixed", "unconfirmed fix"})
-_MOST_STEPS, _MOST_REQUEST_LINES = 8, 6
-_ALSO = " (the baseline fails it too)"
+_EITHER_WAY = frozenset({"unconfirmed", "unconfirmed fix", "drifted", "flaky", "added", "edited"})
+_TEST_RESULTS = ("", "passed", "failed", "error", "skipped")  # the reply of a test that has no output of its own
+_MOST_STEPS, _MOST_REQUEST_LINES, _MOST_ITEMS = 10, 6, 3
+OLD_FAILURE = "(the baseline fails it too)"
 _FINISHES = {"length": "the answer was cut off at the token limit", "refusal": "the model refused"}
 
 
@@ -48,7 +50,7 @@ class CaseView:
 
     @cached_property
     def answer(self) -> Answer:
-        """The earliest answer that shows what the verdict says of the case."""
+        """Pick the earliest answer that shows what the verdict says of the case."""
         answers = self.result.answers + self.result.again
         if self._got_worse:
             tests = (self._shows_the_loss, lambda one: not one.passed and one.error_kind not in ("outage", "skipped"))
@@ -58,19 +60,19 @@ class CaseView:
 
     @property
     def passed(self) -> bool:
-        """False also for an answer that passes its checks, but lost to the baseline's or makes other writes."""
+        """Tell whether the answer passed its checks, and neither lost to the baseline's nor made other writes."""
         return self.answer.passed and not (self._got_worse and (self._lost(self.answer) or self._check == "writes"))
 
     @property
     def which(self) -> str:
-        """`answer 3 of 8`, where the one shown is not the first."""
+        """Return `answer 3 of 8`, or nothing where the answer shown is the first."""
         answers = self.result.answers + self.result.again
         place = next(place for place, one in enumerate(answers, 1) if one is self.answer)
         return f"answer {place} of {len(answers)}" if place > 1 else ""
 
     @cached_property
     def findings(self) -> list[tuple[Finding, bool]]:
-        """What is said of the answer, each with whether the baseline's failed in that way too. New failures lead."""
+        """Pair each finding with whether the baseline's answer failed in that way too. New failures lead."""
         found = list(self.answer.grade.findings)
         if self._got_worse and self._check == "writes":
             found.insert(0, Finding("writes", False, "they differ from the baseline's"))
@@ -81,7 +83,7 @@ class CaseView:
 
     @cached_property
     def why(self) -> list[str]:
-        """Why the answer is wrong, or else what a judge said of it."""
+        """Say why the answer is wrong, or else what a judge said of it."""
         answer = self.answer
         if answer.error is not None:
             return [answer.error if answer.is_skipped else f"error: {answer.error}".removesuffix(": ")]
@@ -91,7 +93,7 @@ class CaseView:
         has_news = not all(is_old for _, is_old in found)
         # A rubric can be a paragraph, and must leave room for the judge's reason.
         lines = [
-            " – ".join(filter(None, (shorten(f.check, 60) + _ALSO * (is_old and has_news), f.reason)))
+            " – ".join(filter(None, (shorten(f.check, 60) + f" {OLD_FAILURE}" * (is_old and has_news), f.reason)))
             for f, is_old in found
         ]
         return [*lines, _FINISHES[answer.reply.finish]] if answer.reply.finish in _FINISHES else lines
@@ -111,21 +113,21 @@ class CaseView:
 
     @cached_property
     def request(self) -> list[str]:
-        """How the application's request to its model differs from the baseline's, as the lines of a patch."""
+        """Return how the application's request to its model differs from the baseline's, as a patch."""
         return request_changes(self.before.reply.requests, self.answer.reply.requests) if self.before else []
 
-    @property
-    def request_in_short(self) -> list[str]:
-        """The first lines of `request`, for a case that got worse and that no cause explains."""
+    def request_in_short(self, above: "CaseView | None" = None) -> list[str]:
+        """Return the first lines of `request`, for a case that got worse and that no cause explains."""
         causes = self._verdict.comparison.causes if self._verdict.comparison else ()
         if not self._got_worse or any(self.case.id in cause.cases for cause in causes):
             return []
-        more = len(self.request) - _MOST_REQUEST_LINES
-        return self.request[:_MOST_REQUEST_LINES] + [f"  … {count(more, 'more line')}"] * (more > 0)
+        if above and above.request == self.request and above.request_in_short():
+            return ["  the same change as in the case above"]
+        return first_lines(self.request, _MOST_REQUEST_LINES)
 
     @cached_property
     def context(self) -> ContextChange | None:
-        """How what the target retrieved differs from the baseline's; None when neither side says."""
+        """Compare what the target retrieved with the baseline's. Return None if neither side reports it."""
         if self.before is None or self.answer.error is not None:
             return None
         before, now = self.before.reply.context or (), self.answer.reply.context or ()
@@ -140,7 +142,7 @@ class CaseView:
 
     @cached_property
     def retrieval(self) -> tuple[str, list[str]] | None:
-        """Whether a wrong answer is retrieval's doing, and the expected passages that this is about."""
+        """Say whether retrieval is to blame for a wrong answer, and list the passages that it missed."""
         if self.answer.passed or not (retrieval := retrieval_of(self.case, self.answer, self.before)):
             return None
         if retrieval.lost:
@@ -150,35 +152,61 @@ class CaseView:
         return "found what was expected, so the answer went wrong with the passage in hand", []
 
     @property
-    def has_text(self) -> bool:
-        """False for a test, which passes or fails and gives no answer to show."""
-        return not self._run.setup.can.find_cases or bool(said(self.answer))
+    def is_test(self) -> bool:
+        """Tell whether the case is a test that only passes or fails, with no query or answer to show."""
+        return self._run.setup.can.find_cases and said(self.answer) in _TEST_RESULTS
 
-    def labelled_lines(self, limit: int) -> list[tuple[str, str]]:
-        """All of it, for a plain-text report that cuts each line at `limit`."""
-        before, now = excerpts(said(self.before) if self.before else "", said(self.answer), limit)
-        diff, retrieval = self.steps, self.retrieval
-        is_blank = not (self._run.redacted or self.answer.error is not None) and self.has_text
-        lines = {
-            "query": asked(self.case),
-            "attached": ", ".join(file.name for file in self.case.files),
-            "expected": " or ".join(filter(None, self.case.references)),
-            "before": "" if diff else before,
-            "now": "" if diff else now or "(empty)" * is_blank,
-            "why": "; ".join(self.why),
-            "context": self.context.summary if self.context and not retrieval else "",
-            "retrieval": f"{retrieval[0]} {', '.join(retrieval[1])}".strip() if retrieval else "",
-            "files": ", ".join(heading for heading, _ in file_changes(self.answer)),
-            "evidence": self.evidence,
+    def fields(self, limit: int, quote: Callable[[str, int], str] = one_line) -> dict[str, str]:
+        """Return the case's labelled texts, a line each. `quote` escapes other people's text and cuts it to size."""
+
+        def some(texts: Sequence[str], separator: str = ", ") -> str:
+            shown = separator.join(filter(None, (quote(text, limit) for text in texts[:_MOST_ITEMS])))
+            return f"{shown} and {len(texts) - _MOST_ITEMS:,} more" if shown and len(texts) > _MOST_ITEMS else shown
+
+        case, answer, earlier = self.case, self.answer, None if "still failing" in self.statuses else self.before
+        before, now = excerpts(said(earlier) if earlier else "", said(answer), limit)
+        old_files, files = (some([heading for heading, _ in file_changes(one)]) for one in (earlier, answer))
+        passages = {"lost": self.context.lost, "gained": self.context.gained} if self.context else {}
+        moves = "; ".join(f"{verb} {some(texts)}" for verb, texts in passages.items() if texts)
+        fields = {
+            "Query": some([asked(case)]),
+            "Attached": some([file.name for file in case.files]),
+            "Expected": some(case.references, " or "),
+            "Before": earlier and self._shown(earlier, some([before]), earlier.passed),
+            "Now": self._shown(answer, some([now]), self.passed),
+            "Why": some(self.why, "; "),
+            "Retrieval": self.retrieval and f"{self.retrieval[0]} {some(self.retrieval[1])}".strip(),
+            "Context": self.context and (moves or self.context.summary),
+            "Workspace": f"{files} (before: {old_files})" if files and old_files not in ("", files) else files,
         }
-        summary = [f"{label}: {text}" for label, text in diff.summary] if diff else []
-        blocks = {"request": self.request_in_short, "steps": diff and summary + patch_lines(diff, limit, _MOST_STEPS)}
-        return [(label, text) for label, text in lines.items() if text] + [
-            ("" if place else label, line) for label, block in blocks.items() for place, line in enumerate(block or ())
-        ]
+        hidden = ("Query", "Before", "Now") if self.is_test else ()
+        return {label: text for label, text in fields.items() if text and label not in hidden}
+
+    def step_lines(self, width: int) -> list[str]:
+        """Return an agent's steps as a patch. They end with its answers, so they stand in for Before and Now."""
+        return patch_lines(self.steps, width, _MOST_STEPS) if self.steps else []
+
+    def labelled_lines(self, limit: int, above: "CaseView | None" = None) -> list[tuple[str, str]]:
+        """Return all of the case as plain text. A line with no label continues the one before it."""
+        fields = self.fields(limit) | {"Evidence": one_line(self.evidence)}
+        lines = [line for line in fields.items() if line[1] and not (self.steps and line[0] in ("Before", "Now"))]
+        summary = [f"{label}: {text}" for label, text in self.steps.summary] if self.steps else []
+        for label, block in (("Request", self.request_in_short(above)), ("Steps", summary + self.step_lines(limit))):
+            for place, line in enumerate(block):
+                lines.append(("" if place else label, "  " * line.startswith("  ") + one_line(line, limit)))
+        return lines
+
+    def _shown(self, answer: Answer, text: str, passed: bool) -> str:
+        if answer.error is not None and not text:
+            return "(no answer)"
+        if self._run.redacted:
+            return "passed" if passed else "failed"
+        # These lists hold both outcomes, so the text alone does not tell.
+        mark = "" if _EITHER_WAY.isdisjoint(self.statuses) else "✓ " if passed else "✗ "
+        return mark + (text or "(empty)")
 
     def _shows_the_loss(self, answer: Answer) -> bool:
-        """Whether the answer fails in the very way that the gate counted."""
+        """Tell whether the answer fails in the very way that the gate counted."""
         check = self._check
         if check.startswith("pairwise.") or ("loss" in self.statuses and "broken" not in self.statuses):
             return self._lost(answer)
@@ -207,7 +235,7 @@ class CaseView:
         return sorted(map(call_key, effects(answer.reply.all_steps, self._run.setup.grading.writes)))
 
     def _failed_before(self, findings: Sequence[Finding]) -> Iterator[bool]:
-        """Counted, since redaction leaves two checks of one name alike."""
+        """Yield whether the baseline failed each finding too. It counts, as redaction makes checks look alike."""
         old = Counter((f.check, f.turn) for f in (self.before.grade.findings if self.before else ()) if not f.passed)
         for finding in findings:
             old[finding.check, finding.turn] -= not finding.passed
@@ -224,13 +252,18 @@ class CaseView:
                 yield f"{metric} {' → '.join(format_value(metric, figure) for figure in figures)}"
 
 
+def first_lines(patch: list[str], most: int) -> list[str]:
+    """Cut a patch to `most` lines, and count the rest."""
+    return patch if len(patch) <= most else [*patch[:most], f"  … {count(len(patch) - most, 'more line')}"]
+
+
 def asked(case: Case) -> str:
-    """The query, or else the simulated user's goal, or the variables that filled the prompt."""
+    """Return the query, or else the simulated user's goal, or the variables that filled the prompt."""
     goal = case.simulate and case.simulate.goal
     return case.query or goal or ", ".join(f"{name}={value}" for name, value in case.vars.items())
 
 
 def said(answer: Answer) -> str:
-    """The answer's text, then the tools it called."""
+    """Return the answer's text, followed by its tool calls."""
     calls = [f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in answer.reply.tool_calls]
     return "\n".join(part for part in (answer.reply.text, *calls) if part)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.metrics import confusion
@@ -13,43 +12,26 @@ from ciel_eval.report.case_view import CaseView
 from ciel_eval.report.overview import is_measured, verdict_of
 from ciel_eval.report.view import view_of
 
-CaseStatus = Literal[
-    "broken",
-    "loss",
-    "dropped",
-    "known failure",
-    "failing",
-    "errored",
-    "skipped",
-    "unconfirmed",
-    "drifted",
-    "flaky",
-    "fixed",
-    "unconfirmed fix",
-    "still failing",
-    "added",
-    "edited",
-]
 _IN_VIEW = 10
 
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    status: CaseStatus
+    status: str  # a key of `_lists`
     cases: Sequence[CaseView]
     title: str
     is_cause: bool  # it holds a case that the verdict points at, so a report shows it unfolded
 
     @property
     def in_view(self) -> int:
-        """How many cases a short report shows before it folds or names the rest. One outage needs few examples."""
+        """Return how many cases a short report shows in full. One outage needs few examples."""
         if self.status != "errored":
             return _IN_VIEW
         return min(_IN_VIEW, 2 + len({case.answer.error for case in self.cases}))
 
 
 def case_groups(run: Run) -> list[Group]:
-    """The lists that hold a case, the gravest first, and in each the critical cases first.
+    """Return the lists that hold a case, the gravest first, and in each the critical cases first.
 
     A case has one view, whichever lists it is in.
     """
@@ -78,13 +60,13 @@ def case_groups(run: Run) -> list[Group]:
 
 
 def case_views(run: Run) -> dict[str, CaseView]:
-    """Every case's view by its id, the gravest first."""
+    """Return every case's view by its id, the gravest first."""
     views = {view.case.id: view for group in case_groups(run) for view in group.cases}
     return views | {result.case.id: CaseView(run, result) for result in run.results if result.case.id not in views}
 
 
-def _lists(run: Run) -> Mapping[CaseStatus, list[CaseResult]]:
-    """An errored case that is not broken is under "errored", and is not said to be still failing."""
+def _lists(run: Run) -> Mapping[str, list[CaseResult]]:
+    """Sort the cases by status, the gravest first. One that errored is not also "still failing"."""
     verdict = verdict_of(run)
     comparison = verdict.comparison
     skipped = [result for result in run.results if result.answer.is_skipped]
@@ -96,7 +78,7 @@ def _lists(run: Run) -> Mapping[CaseStatus, list[CaseResult]]:
     listed, dropped = {*comparison.broken, *comparison.known_failures}, _dropped(verdict, comparison)
     wins = set(comparison.pairwise.wins if comparison.pairwise else ())
     gains = dict.fromkeys(one for one in comparison.unconfirmed if _does_better(comparison, by_id[one], one in wins))
-    ids: dict[CaseStatus, Sequence[str]] = {
+    ids: dict[str, Sequence[str]] = {
         "broken": comparison.broken,
         "loss": comparison.pairwise.losses if comparison.pairwise else (),
         "dropped": list(dropped),
@@ -125,7 +107,7 @@ def _does_better(comparison: Comparison, result: CaseResult, has_won: bool) -> b
 
 
 def _dropped(verdict: Verdict, comparison: Comparison) -> dict[str, None]:
-    """The cases that a change in a figure names, such as the drop of a tag or a rise in cost; the largest first."""
+    """Return the cases that a change in a figure names, such as a tag's drop, the largest first."""
     listed = {*comparison.broken, *comparison.added, *comparison.edited}
     listed.update(comparison.pairwise.losses if comparison.pairwise else ())
     drops = (reason for reason in verdict.failures if "size" in reason.values and not _is_floor(reason))
@@ -133,7 +115,7 @@ def _dropped(verdict: Verdict, comparison: Comparison) -> dict[str, None]:
 
 
 def _is_floor(reason: Reason) -> bool:
-    """Whether the reason is a least pass rate. That names every failing case, and those are listed elsewhere."""
+    """Tell whether the reason is a least pass rate, whose failing cases are listed elsewhere."""
     return reason.rule == "limit" and reason.values.get("metric") == "pass_rate"
 
 
@@ -143,7 +125,7 @@ def _each_error_first(errored: list[CaseResult]) -> list[CaseResult]:
 
 
 def new_confusions(run: Run) -> list[tuple[str, str, int, int]]:
-    """For a classifier: the right label, the one given, and how often before and now. The largest rise first."""
+    """List the right label, the one given, and how often before and now, the largest rise first."""
     comparison = verdict_of(run).comparison
     if comparison is None or not is_measured(run):
         return []

@@ -42,33 +42,30 @@ _SUBJECTS = {
 class PromptDiff:
     setting: str
     lines: list[str]  # each starts with +, - or a space
+    is_folded: bool  # it is in view only while it may explain something
 
     @property
     def title(self) -> str:
-        return _SETTINGS[self.setting]
+        return f"Changed in {_SETTINGS[self.setting]}"
 
 
 def prompt_diffs(run: Run) -> Iterator[PromptDiff]:
-    comparison = verdict_of(run).comparison
+    verdict = verdict_of(run)
+    comparison = verdict.comparison
+    is_folded = verdict.is_safe or bool(comparison and comparison.causes)
     texts = {"prompt": run.setup.prompt, "system": run.setup.system}
     for reason in comparison.differences if comparison else ():
         setting, file = str(reason.values.get("setting")), str(reason.values.get("file", ""))
         if setting in (*texts, "instructions") and "before" in reason.quotes:
             text = run.setup.instructions.get(file) if file else texts[setting]
             before, now = reason.quotes["before"].splitlines(), (text or "").splitlines()
-            _, _, _, *lines = list(unified_diff(before, now, lineterm="", n=1)) or [""] * 3
-            if lines:
-                heading = [f" {file}:"] if file else []
-                yield PromptDiff(setting, heading + [" …" if line.startswith("@@") else line for line in lines])
-
-
-def blame(run: Run) -> list[str]:
-    """The sentences of `causes`, for a plain-text report."""
-    return causes(run, lambda text: f"'{text}'")
+            if lines := list(unified_diff(before, now, lineterm="", n=1))[3:]:
+                lines = [" …" if line.startswith("@@") else line for line in lines]
+                yield PromptDiff(setting, [f" {file}:", *lines] if file else lines, is_folded)
 
 
 def other_changes(run: Run) -> list[str]:
-    """The sentences on changes that a prompt's diff does not already show."""
+    """Return the sentences on the changes that a prompt's diff does not already show."""
     comparison, shown = verdict_of(run).comparison, {diff.setting for diff in prompt_diffs(run)}
     if comparison is None or not shown:
         return list(comparison.changes) if comparison else []
@@ -76,8 +73,8 @@ def other_changes(run: Run) -> list[str]:
     return [sentence for reason, sentence in told if reason.values.get("setting") not in shown]
 
 
-def causes(run: Run, quote: Callable[[str], str], plain: Callable[[str], str] = str) -> list[str]:
-    """A sentence for each edit to blame, then what the search left open. `quote` and `plain` escape their text."""
+def causes(run: Run, quote: Callable[[str], str] = "'{}'".format, plain: Callable[[str], str] = str) -> list[str]:
+    """Name each edit to blame, then what the search left open. `quote` and `plain` escape their text."""
     comparison = verdict_of(run).comparison
     if comparison is None or comparison.explanation is None:
         return []

@@ -15,6 +15,7 @@ WIDTH, HEIGHT = 360, 150
 LEFT, RIGHT, TOP, BOTTOM = 48, 350, 10, 128  # the plot's edges
 FRAME = {"width": WIDTH, "height": HEIGHT, "left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM}
 _BINS = 30
+_FEWEST_ANSWERS = 10  # that have a shape to chart
 _MOST_LABELS = 100
 
 
@@ -82,10 +83,10 @@ class _Scale:
 
 
 def latency_histogram(answers: Iterable[Answer]) -> Histogram | None:
-    """The last bar also holds whatever is off the scale, so that one stalled call does not flatten the rest."""
+    """Chart the fresh latencies. The last bar holds all beyond the scale, so a stalled call flattens nothing."""
     fresh = (answer.reply.latency_ms for answer in answers if answer.error is None and not answer.reused)
     now = sorted(max(0, ms) for ms in fresh if ms is not None)
-    if not now:
+    if len(now) < _FEWEST_ANSWERS:
         return None
     x = _Scale(0, percentile(now, 0.99), LEFT, RIGHT, least_step=1)
     width = x.ticks[-1] / _BINS
@@ -107,7 +108,7 @@ def latency_histogram(answers: Iterable[Answer]) -> Histogram | None:
 
 
 def confusion_matrix(results: Sequence[CaseResult]) -> ConfusionMatrix | None:
-    """The labels that lost most cases come first, then those that are confused most. Of too many, those are kept."""
+    """Lay out the labels: first those that lost most cases, then those that are confused most."""
     counts = confusion(result.answer for result in results)
     if not counts:
         return None
@@ -143,7 +144,7 @@ def confusion_matrix(results: Sequence[CaseResult]) -> ConfusionMatrix | None:
 
 
 def line_chart(metric: str, entries: Sequence[Entry], began: Entry | None = None) -> LineChart:
-    """Runs stand evenly apart: ten pushes in an hour would otherwise hide each other."""
+    """Chart a metric with its runs evenly apart, as ten pushes in an hour would otherwise hide each other."""
     values = [entry.metrics[metric] for entry in entries]
     limits = [
         [limit for limit in entry.limits if limit.metric == metric and limit.tag is None and limit.kind != "rise"]
@@ -179,7 +180,7 @@ def line_chart(metric: str, entries: Sequence[Entry], began: Entry | None = None
 
 
 def _value_scale(metric: str, values: Sequence[float]) -> _Scale:
-    """Leaves a margin, so that a steady metric draws a steady line and not its last digit's jitter."""
+    """Make a scale with a margin, so that a steady metric draws a steady line."""
     low, high = min(values), max(values)
     bounded = unit_of(metric) in ("share", "score") and 0 <= low <= high <= 1  # another tool's line can hold anything
     margin = 0.02 if bounded else max(abs(low), abs(high)) * 0.05 or 1

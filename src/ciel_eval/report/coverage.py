@@ -26,28 +26,24 @@ def untested(run: Run) -> tuple[Line, ...]:
 
 
 def describe(line: Line, text: str, place: str) -> str:
-    """`Removed at app.py:3: TEXT`, from a text and a place that are already escaped."""
+    """Write `Removed at app.py:3: TEXT`, from a text and a place that are already escaped."""
     if not (line.text or line.place or line.is_tool) and line.status == "unknown":
         return "The instructions changed, and redaction hides where"
     what = f"{'Tool ' * line.is_tool}{line.change or ''}".capitalize()
-    return f"{what}{f' at {place}' if place else ''}{' (not settled)' * (line.status == 'unknown')}: {text}".rstrip(
-        ": "
-    )
+    label = f"{what}{f' at {place}' if place else ''}{' (not settled)' * (line.status == 'unknown')}"
+    return f"{label}: {text}" if text else label
 
 
 def untested_in_plain_text(run: Run) -> list[str]:
     lines, drafts = untested(run), run.coverage.drafts if run.coverage else ""
     shown = [describe(line, one_line(line.text, _TEXT), line.place) for line in lines[:_MOST_LINES]]
-    more = [f"And {len(lines) - _MOST_LINES:,} more."] * (len(lines) > _MOST_LINES)
-    return [
-        *shown,
-        *more,
-        *["Drafted cases are in the reports, and under coverage.drafts in the results."] * bool(drafts),
-    ]
+    if len(lines) > _MOST_LINES:
+        shown.append(f"And {len(lines) - _MOST_LINES:,} more.")
+    return [*shown, "Drafted cases are in the reports, and under coverage.drafts in the results."] if drafts else shown
 
 
 def untested_in_markdown(run: Run, rows: int) -> str:
-    """A section with at most so many lines, and the drafted cases if there is room for all the lines."""
+    """Write a section of at most `rows` lines, with the drafted cases if there is room."""
     if not (lines := untested(run)):
         return ""
     shown = lines[: min(rows, _MOST_LINES)]
@@ -57,10 +53,8 @@ def untested_in_markdown(run: Run, rows: int) -> str:
     advice = "Add a case that fails without each of these, or have `ciel-eval draft` write some."
     if drafts:
         block = fence(drafts, "json" if drafts.startswith("{") else "yaml")
-        advice = (
-            "A model wrote these cases. Each passes with its line and fails without it. Read them, then paste them "
-        )
-        advice += f"into the dataset.\n\n{block}"
+        proof = "A model wrote these cases. Each passes with its line and fails without it."
+        advice = f"{proof} Read them, then paste them into the dataset.\n\n{block}"
         if len(block) > _LONGEST_DRAFTS or drafts not in block or rows < len(shown) or not rows:
             advice = "The drafted cases cannot be shown here; they are in the results file, under `coverage.drafts`."
     return "\n\n".join(("#### Changes that no case tests", "\n".join(items), advice))
@@ -70,7 +64,7 @@ def summary(coverage: Coverage) -> str:
     statuses = Counter(line.status for line in coverage.lines)
     parts = [
         f"{statuses['protected']:,} of {count(len(coverage.lines), 'line')} protected",
-        statuses["unprotected"] and f"no case notices {statuses['unprotected']:,}",
+        statuses["unprotected"] and f"{statuses['unprotected']:,} that no case notices",
         statuses["unknown"] and f"{statuses['unknown']:,} unknown",
         coverage.tools
         and f"{sum(bool(t.cases) for t in coverage.tools):,} of {count(len(coverage.tools), 'tool')} called",
@@ -79,7 +73,7 @@ def summary(coverage: Coverage) -> str:
 
 
 def coverage_in_plain_text(coverage: Coverage) -> list[str]:
-    """Every line and tool, with the summary last."""
+    """List every line and tool, with the summary last."""
     places = [one_line(line.place, 80) for line in coverage.lines]
     width, shown = max(map(len, places), default=0), []
     for line, place in zip(coverage.lines, places, strict=True):
@@ -92,7 +86,7 @@ def coverage_in_plain_text(coverage: Coverage) -> list[str]:
 
 
 def coverage_as_data(coverage: Coverage) -> dict[str, Any]:
-    """The file that `ciel-eval coverage --out` writes."""
+    """Return the content of the file that `ciel-eval coverage --out` writes."""
     keys = ("text", "file", "line", "status", "cases")
     return {
         "lines": [{key: getattr(line, key) for key in keys} for line in coverage.lines],
@@ -101,7 +95,7 @@ def coverage_as_data(coverage: Coverage) -> dict[str, Any]:
 
 
 def coverage_for_the_page(run: Run) -> dict[str, Any] | None:
-    """What web/coverage.html shows."""
+    """Return what web/coverage.html shows, or None if there is nothing."""
     coverage = run.coverage
     if not (coverage and (coverage.lines or coverage.tools)):
         return None

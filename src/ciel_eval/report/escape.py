@@ -30,7 +30,7 @@ _ALIGNMENTS = {"l": ":--", "r": "--:", "c": ":-:"}
 
 
 def code(text: str, limit: int = 200) -> str:
-    """Data, on one line. Empty text gives nothing."""
+    """Write data as a code span, on one line. Empty text gives nothing."""
     line = log_safe(one_line(text, limit))
     taken = {len(ticks) for ticks in _BACKTICKS.findall(line)}
     ticks = "`" * next(length for length in itertools.count(1) if length not in taken)
@@ -39,7 +39,7 @@ def code(text: str, limit: int = 200) -> str:
 
 
 def prose(sentence: str, limit: int = 1000) -> str:
-    """A sentence, on one line. Only the words that GitHub would act on become code."""
+    """Write a sentence on one line. Only the words that GitHub would act on become code."""
     words = one_line(sentence, limit).split()
     return " ".join(_quote(word) if _is_live(word, place == 0) else word for place, word in enumerate(words))
 
@@ -57,14 +57,14 @@ def _quote(word: str) -> str:
 
 
 def fence(text: str, language: str = "") -> str:
-    """A block of code, with its line breaks."""
+    """Write a block of code, with its line breaks."""
     body = _BACKTICKS.sub(lambda ticks: ticks[0][: _LONGEST_FENCE - 1], log_safe(printable(text)))
     ticks = "`" * (max([2, *map(len, _BACKTICKS.findall(body))]) + 1)
     return f"{ticks}{language}\n{body}\n{ticks}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str = "") -> str:
-    """Cells are Markdown, from `code` or `prose`. `align` has l, r or c a column. Empty columns are left out."""
+    """Write a table of Markdown cells, less its empty columns. `align` has l, r or c a column."""
     body = list(rows)
     rule = [_ALIGNMENTS[side] for side in align.ljust(len(header), "l")]
     kept = [column for column in range(len(header)) if column == 0 or any(row[column] for row in body)]
@@ -75,5 +75,5 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str = "")
 
 
 def fold(summary: str, body: str) -> str:
-    """`summary` is our own words, never a user's; `body` is Markdown."""
+    """Fold the Markdown `body` under `summary`, which is our own words and never a user's."""
     return f"<details><summary>{html.escape(summary, quote=False)}</summary>\n\n{body}\n\n</details>"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ciel_eval.core.history import is_of_one_label
 from ciel_eval.core.metrics import (
     ADVISORY_SCORES,
     MACRO_F1,
@@ -11,7 +12,6 @@ from ciel_eval.core.metrics import (
     RESOURCE_UNITS,
     format_delta,
     format_value,
-    is_class_metric,
     pass_k,
     scores_in_use,
     summarise,
@@ -71,22 +71,22 @@ def metric_label(metric: str) -> str:
 
 
 def filled_columns(figures: Sequence[Figure]) -> dict[str, str]:
-    """The heading of each field that some row has."""
+    """Return the heading of each field that some row has."""
     return {field: heading for field, heading in HEADINGS.items() if any(getattr(row, field) for row in figures)}
 
 
 def bound_in_words(limit: Limit) -> str:
-    """Of a minimum or a maximum: `≥ 80.0%`."""
+    """Write a minimum or a maximum: `≥ 80.0%`."""
     return f"{'≥' if limit.kind == 'min' else '≤'} {format_value(limit.metric, limit.bound)}"
 
 
 def scores_shown(run: Run, names: Collection[str]) -> set[str]:
-    """Those of the scores that a check or a limit of this suite uses."""
+    """Return those of the scores that a check or a limit of this suite uses."""
     return {*scores_in_use(run, names), *(limit.metric for limit in verdict_of(run).limits)}
 
 
 def metric_figures(run: Run) -> list[Figure]:
-    """The figures that the suite uses and that are known, with a judge's choices first."""
+    """Make a row for each known figure that the suite uses, with a judge's choices first."""
     verdict = verdict_of(run)
     limits: dict[str, list[Limit]] = defaultdict(list)
     for limit in verdict.limits:
@@ -99,7 +99,9 @@ def metric_figures(run: Run) -> list[Figure]:
         values |= pass_k([result.answers for result in run.results])
     for name, applied in limits.items():
         values.setdefault(name, next((limit.value for limit in applied if limit.kind != "rise"), None))
-    used = set(scores_in_use(run, values)) - _twins(values)
+    used = set(scores_in_use(run, values)) - _redundant(values)
+    if not run.setup.can.call_models:  # a mock's time, tokens and cost say nothing
+        used -= RESOURCE_UNITS.keys()
     moved = _classes_that_moved(changes)
     # The strictest pass^k, where it says more than the pass rate.
     strictest = [name for name in values if name.startswith(PASS_K) and values[name] != values["pass_rate"]][-1:]
@@ -110,11 +112,11 @@ def metric_figures(run: Run) -> list[Figure]:
     for name, value in values.items():
         change = changes.get(name)
         is_known = value is not None and not (unit_of(name) == "ms" and value < 1)
-        if not (name in limits or (name in used and is_known and (name in moved or not _is_of_one_class(name)))):
+        if not (name in limits or (name in used and is_known and (name in moved or not is_of_one_label(name)))):
             continue
         if measured or name in RESOURCE_UNITS:
-            change = change if name in limits else _unless_slight(change)
-            is_news = name in (*moved, *strictest) or (_is_news(change, changes) and not _is_of_one_class(name))
+            change = change if name in limits else _unless_slight(change, len(run.results))
+            is_news = name in (*moved, *strictest) or (_is_news(change, changes) and not is_of_one_label(name))
             figures.append(_metric(name, value, change, limits.get(name, []), is_news))
         elif name == "pass_rate":
             figures.append(
@@ -133,15 +135,16 @@ def _choices(pairwise: Pairwise) -> list[Figure]:
     ]
 
 
-def _unless_slight(change: MetricChange | None) -> MetricChange | None:
+def _unless_slight(change: MetricChange | None, cases: int) -> MetricChange | None:
     if not (change and change.delta and change.before and unit_of(change.name) in ("usd", "tokens")):
         return change
-    least = max(_LEAST_SHARE * change.before, _LEAST_COST * (change.name == "cost"))
+    least_cost = {"cost": _LEAST_COST, "cost_per_request": _LEAST_COST / cases}.get(change.name, 0)
+    least = max(_LEAST_SHARE * change.before, least_cost)
     return replace(change, status="moved", interval=None) if abs(change.delta) < least else change
 
 
 def metrics_caption(run: Run) -> str:
-    """Explains why the table's pass rate can differ from the whole suite's."""
+    """Explain why the table's pass rate differs from the whole suite's, if it can."""
     comparison = verdict_of(run).comparison
     if comparison is None or comparison.shared == len(run.results):
         return ""
@@ -149,7 +152,7 @@ def metrics_caption(run: Run) -> str:
 
 
 def tag_figures(run: Run) -> list[Figure]:
-    """Pass rates, the tags in trouble first."""
+    """Make a row for each tag's pass rate, the tags in trouble first."""
     verdict = verdict_of(run)
     limits: dict[str | None, list[Limit]] = defaultdict(list)
     for limit in verdict.limits:
@@ -168,17 +171,13 @@ def tag_figures(run: Run) -> list[Figure]:
     ]
 
 
-def _twins(names: Collection[str]) -> set[str]:
-    """`recall_at` is the mean of `recall_at.3` and its like, and says nothing more where there is just one."""
+def _redundant(names: Collection[str]) -> set[str]:
+    """Return `recall_at` if it is the mean of just one score, such as `recall_at.3`, and so repeats it."""
     return {"recall_at"} if sum(name.startswith("recall_at.") for name in names) == 1 else set()
 
 
-def _is_of_one_class(name: str) -> bool:
-    return is_class_metric(name) and "." in name
-
-
 def _classes_that_moved(changes: Mapping[str, MetricChange]) -> set[str]:
-    """Of the recalls, those that the gate marked and then the largest moves."""
+    """Pick the recalls to show: those that the gate marked, then the largest moves."""
     recalls = [change for name, change in changes.items() if name.startswith("recall.") and change.delta]
     recalls.sort(key=lambda change: (change.status != "worse", -abs(change.delta or 0)))
     return {change.name for change in recalls[:_MOST_CLASSES]}
@@ -200,7 +199,7 @@ def _metric(name: str, value: float | None, change: MetricChange | None, limits:
         name=metric_label(name),
         now=now,
         before=format_value(name, change.before) if change else "",
-        change=_change(name, change.delta) if change else "",
+        change=format_delta(name, change.delta) if change and change.delta is not None else "",
         interval=_interval(name, *interval) if interval else "",
         status=_STATUS_WORDS.get(change.status, change.status) if change else "",
         limit=_limits(limits, now),
@@ -209,12 +208,8 @@ def _metric(name: str, value: float | None, change: MetricChange | None, limits:
     )
 
 
-def _change(metric: str, delta: float | None) -> str:
-    return "" if delta is None else format_delta(metric, delta)
-
-
 def _interval(metric: str, low: float, high: float) -> str:
-    """The unit of a share or a duration is written once, in the change beside it."""
+    """Write an interval with no unit, except for a cost: the change beside it has the unit."""
     ends = [format_delta(metric, end) for end in (low, high)]
     return " to ".join(end if metric.startswith("cost") else end.partition(" ")[0] for end in ends)
 

@@ -4,11 +4,12 @@ from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import one_line, printable, shorten
+from ciel_eval.core.text import one_line, printable
 from ciel_eval.report.case_view import CaseView
 from ciel_eval.report.cases import case_views
-from ciel_eval.report.changes import blame
-from ciel_eval.report.overview import changes, details, moment, notes, verdict_of
+from ciel_eval.report.changes import causes
+from ciel_eval.report.coverage import untested_in_plain_text
+from ciel_eval.report.overview import changes, details, moment, notes, reasons, verdict_of
 from ciel_eval.report.view import view_of
 
 _TEXT = 5000
@@ -25,12 +26,13 @@ def render_junit(run: Run) -> str:
 
     views, blocking = case_views(run), verdict.blocking_cases
     suite.extend([_test_case(run, views[one.case.id], blocks=one.case.id in blocking) for one in run.results])
+    summary = [verdict.headline, *reasons(run), *causes(run), *untested_in_plain_text(run)]
     if verdict.exit_code:  # a limit on latency or cost can fail with every case passing
         gate = SubElement(suite, "testcase", classname=f"{name}.gate", name="verdict", time="0")
         outcome = SubElement(gate, "error" if verdict.status == "error" else "failure", type="gate")
         outcome.set("message", one_line(verdict.headline))
-        outcome.text = _lines([verdict.headline, *verdict.reasons, *blame(run)])
-    SubElement(suite, "system-out").text = _lines([verdict.headline, *verdict.reasons, *changes(run), *notes(run)])
+        outcome.text = _lines(summary)
+    SubElement(suite, "system-out").text = _lines([*summary, *changes(run), *notes(run)])
 
     tests = suite.findall("testcase")
     outcomes = Counter(child.tag for test in tests for child in test)
@@ -65,5 +67,5 @@ def _test_case(run: Run, view: CaseView, *, blocks: bool) -> Element:
 
 
 def _lines(lines: list[str]) -> str:
-    """`printable` leaves only characters that XML 1.0 allows."""
-    return "\n".join(shorten(printable(line), _TEXT) for line in lines)
+    """Join the lines, with only the characters that XML 1.0 allows."""
+    return "\n".join(printable(line) for line in lines)

@@ -6,20 +6,17 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from urllib.parse import quote
 
-from ciel_eval.core.answer import Answer
 from ciel_eval.core.case import Location
 from ciel_eval.core.run import Run
-from ciel_eval.core.text import count, excerpts, shorten
+from ciel_eval.core.text import count, shorten
 from ciel_eval.report.case_view import CaseView, asked, said
 from ciel_eval.report.cases import Group, case_groups, new_confusions
-from ciel_eval.report.changes import causes, other_changes, prompt_diffs
+from ciel_eval.report.changes import PromptDiff, causes, other_changes, prompt_diffs
 from ciel_eval.report.coverage import untested_in_markdown
 from ciel_eval.report.escape import code, fence, fold, prose, table
 from ciel_eval.report.figures import HEADINGS, Figure
 from ciel_eval.report.overview import details, next_steps, notes, reasons, tone, verdict_of
-from ciel_eval.report.steps import patch_lines
 from ciel_eval.report.view import Tables, view_of
-from ciel_eval.report.workspace import file_changes
 
 # Writes a part of the report with at most so many rows in each of its lists.
 Section = Callable[[int], str]
@@ -34,12 +31,11 @@ _PROMPT_LINES, _MOST_CAUSES, _LONGEST_PATCH = 30, 10, 8000
 
 _TEXT = 300
 _FITS_A_CELL = 60
-_MOST_ITEMS = 3  # of one case's references, reasons or passages
-_STEP_WIDTH, _MOST_STEPS = 160, 10
+_STEP_WIDTH = 160
 
 
 def render_markdown(run: Run, *, limit: int = 65_000, run_url: str | None = None) -> str:
-    """At most `limit` bytes of UTF-8, and so at most as many characters.
+    """Write the report in at most `limit` bytes of UTF-8.
 
     The only links are `run_url` and the origin's `files_url`. A results file may come from a fork, so the caller
     vouches for both.
@@ -74,7 +70,7 @@ def render_markdown(run: Run, *, limit: int = 65_000, run_url: str | None = None
 
 
 def _most_that_fit(size: Callable[[int], int], most: int, limit: int) -> int:
-    """Doubles first, so that the work grows with the room and not with the suite."""
+    """Find the most rows that fit. It doubles first, so the work grows with the room and not with the suite."""
     high = min(_MOST_ROWS, most)
     while size(high) <= limit:
         if high == most:
@@ -88,7 +84,7 @@ def _fixed(text: str) -> Section:
 
 
 def _capped(items: Sequence[object], noun: str, write: Callable[[int], str], most: int = _MOST_ROWS) -> Section:
-    """`write(n)` shows the first n items; this adds how many it left out."""
+    """Make a section that shows the first n items with `write(n)`, and counts those that it leaves out."""
 
     def section(rows: int) -> str:
         shown = min(rows, most, len(items))
@@ -122,20 +118,16 @@ def _bullets(sentences: Sequence[str], bullet: str, noun: str) -> Section:
 
 
 def _changes(run: Run) -> list[Section]:
-    """The edits to blame, or else all that changed. A prompt's diff is in view only while it may explain something."""
-    verdict = verdict_of(run)
-    comparison = verdict.comparison
-    blamed = comparison is not None and bool(comparison.causes)
-    folded = verdict.is_safe or blamed
-    diffs = [_prompt_diff(f"Changed in {diff.title}", diff.lines, folded=folded) for diff in prompt_diffs(run)]
+    """Make the sections on the edits to blame, and on all else that changed."""
+    comparison = verdict_of(run).comparison
     sentences = causes(run, lambda text: code(text, 300), prose)[:_MOST_CAUSES]
     found = (" " if len(sentences) == 2 else "\n\n").join(sentences)
     patch = comparison.explanation.patch if comparison and comparison.explanation else None
     return [
-        _fixed(f"#### Cause\n\n{found}" if blamed else found),
+        _fixed(f"#### Cause\n\n{found}" if comparison and comparison.causes else found),
         _fixed(_patch(patch) if patch else ""),
         _bullets(other_changes(run), "- ", "change"),
-        *diffs,
+        *map(_prompt_diff, prompt_diffs(run)),
     ]
 
 
@@ -146,14 +138,13 @@ def _patch(patch: str) -> str:
     return fold("The patch that undoes it, for git apply", block)
 
 
-def _prompt_diff(title: str, lines: Sequence[str], *, folded: bool) -> Section:
-    shortened = [shorten(line, 400) for line in lines[:_PROMPT_LINES]]
-    body = _capped(lines, "line", lambda shown: fence("\n".join(shortened[:shown]), "diff"), _PROMPT_LINES)
-    return _folded(title, body) if folded else lambda rows: f"#### {title}\n\n{body(rows)}"
+def _prompt_diff(diff: PromptDiff) -> Section:
+    shortened = [shorten(line, 400) for line in diff.lines[:_PROMPT_LINES]]
+    body = _capped(diff.lines, "line", lambda shown: _diff(shortened[:shown]), _PROMPT_LINES)
+    return _folded(diff.title, body) if diff.is_folded else lambda rows: f"#### {diff.title}\n\n{body(rows)}"
 
 
 def _next_steps(run: Run) -> str:
-    """These are our own words, with their Markdown."""
     steps = next_steps(run)
     return "#### What to do next\n\n" + "\n".join(f"- {step}" for step in steps) if steps else ""
 
@@ -246,128 +237,62 @@ class CaseList:
     def __init__(self, run: Run, group: Group) -> None:
         self._run = run
         self._group = group
-        self._drawn: list[dict[str, str]] = []
+        self._drawn: list[list[str]] = []
         self._judged = all("loss" in view.statuses for view in group.cases)
-        self._tabular = self._judged or all(map(_is_short, group.cases[:10]))
+        self._tabular = self._judged or all(map(_fits_a_row, group.cases[:10]))
         told = {view.evidence for view in group.cases}
-        self._common_evidence = prose(told.pop(), _TEXT) if len(told) == 1 < len(group.cases) else ""
+        self._common_evidence = prose(min(told), _TEXT) if len(told) == 1 < len(group.cases) else ""
+        self._has_own_evidence = any(told) and not self._common_evidence
 
     def render(self, start: int, stop: int) -> str:
-        self._drawn += map(self._fields, self._group.cases[len(self._drawn) : stop])
+        views = self._group.cases
+        for place in range(len(self._drawn), stop):
+            self._drawn.append(self._draw(views[place], views[place - 1] if place else None))
         cases = self._drawn[start:stop]
-        header = ("Case", "Expected", "Before", "Now", "Evidence" if any(case["evidence"] for case in cases) else "Why")
+        header = ("Case", "Expected", "Before", "Now", "Evidence" if self._has_own_evidence else "Why")
         if self._judged:  # the judge's reason speaks of A and B
             header = ("Case", "Expected", "Baseline (A)", "Now (B)", "The judge's reason")
-        body = table(header, map(_row, cases)) if self._tabular else "\n\n".join(map(_block, cases))
+        body = table(header, cases) if self._tabular else "\n\n".join(map("\n".join, cases))
         return f"Each: {self._common_evidence}\n\n{body}" if self._common_evidence and start == 0 else body
 
-    def _fields(self, view: CaseView) -> dict[str, str]:
-        case, answer = view.case, view.answer
-        earlier = None if self._group.status == "still failing" else view.before
-        before, now = excerpts(said(earlier) if earlier else "", said(answer), _TEXT)
-        request = [] if self._tabular else [shorten(line, _TEXT) for line in view.request_in_short]
-        return {
-            "id": self._linked(code(case.id, 80), case.location) + (" **critical**" if case.critical else ""),
-            "place": code(str(case.location), 120) if case.location else "",
-            "evidence": "" if self._common_evidence else prose(view.evidence, _TEXT),
-            "Query": code(asked(case), _TEXT),
-            "Attached": _some([file.name for file in case.files], ", "),
-            "Expected": _some(case.references, " or "),
-            "Before": self._answer(earlier, before, earlier.passed) if earlier and view.has_text else "",
-            "Now": self._answer(answer, now, view.passed) if view.has_text else "",
-            "Why": _some(view.why, "; "),
-            "Retrieval": f"{view.retrieval[0]} {_some(view.retrieval[1], ', ')}".strip() if view.retrieval else "",
-            "Context": _context(view),
-            "Files": _files(earlier, answer),
-            "request": f"- **Request:**\n\n{fence(chr(10).join(request), 'diff')}\n" if request else "",
-            "steps": "" if self._tabular else _steps(view),
-        }
+    def _draw(self, view: CaseView, above: CaseView | None) -> list[str]:
+        """Return the cells of the case's row, or else the lines of its block."""
+        case, fields = view.case, view.fields(_TEXT, code)
+        name = self._linked(code(case.id, 80), case.location) + " **critical**" * case.critical
+        evidence = prose(view.evidence, _TEXT) if self._has_own_evidence else ""
+        if self._tabular:
+            query, *texts, why = (fields.get(label, "") for label in ("Query", "Expected", "Before", "Now", "Why"))
+            return [_stacked(query, name), *texts, _stacked(evidence, why)]
+        items = [item for item in fields.items() if not (view.steps and item[0] in ("Before", "Now"))]
+        items += [(label, code(text, _TEXT)) for label, text in (view.steps.summary[:6] if view.steps else ())]
+        lines = [" · ".join(filter(None, (name, evidence, code(str(case.location or ""), 120))))]
+        lines += (f"- **{label}:** {text}" for label, text in items)
+        if request := view.request_in_short(above):
+            lines += ["- **Request:**", "", _diff([shorten(line, _TEXT) for line in request])]
+        return [*lines, "", _diff(view.step_lines(_STEP_WIDTH))] if view.steps else lines
 
     def _linked(self, name: str, location: Location | None) -> str:
         folder = self._run.origin.files_url
         if not (folder and location) or posixpath.isabs(location.file):
             return name
+        path = quote(posixpath.normpath(location.file), errors="replace")
         line = f"#L{location.line}" if location.line else ""
-        return (
-            f"[{name}]({quote(folder, safe=':/%')}{quote(posixpath.normpath(location.file), errors='replace')}{line})"
-        )
-
-    def _answer(self, answer: Answer, text: str, passed: bool) -> str:
-        if answer.error is not None and not text:
-            return "_no answer_"
-        if self._run.redacted:
-            return "passed" if passed else "failed"
-        # These lists mix both outcomes, so the text alone does not tell.
-        mixed = self._group.status in ("unconfirmed", "unconfirmed fix", "drifted", "flaky", "added", "edited")
-        mark = ("✓ " if passed else "✗ ") if mixed else ""
-        return mark + (code(text, _TEXT) or "_empty_")
+        return f"[{name}]({quote(folder, safe=':/%')}{path}{line})"
 
 
-def _is_short(view: CaseView) -> bool:
-    texts = [*view.case.references, said(view.answer), said(view.before) if view.before else ""]
+def _fits_a_row(view: CaseView) -> bool:
+    answers = [answer for answer in (view.before, view.answer) if answer]
     return (
-        max(map(len, texts)) <= _FITS_A_CELL
+        max(map(len, [*view.case.references, *map(said, answers)])) <= _FITS_A_CELL
         and len(asked(view.case)) <= 2 * _FITS_A_CELL
-        and not (view.context or view.retrieval or view.case.files or view.request_in_short)
-        and not any(
-            answer and (answer.reply.tool_calls or answer.reply.steps or answer.reply.workspace)
-            for answer in (view.before, view.answer)
-        )
+        and not (view.is_test or view.context or view.retrieval or view.case.files or view.request_in_short())
+        and not any(answer.reply.tool_calls or answer.reply.steps or answer.reply.workspace for answer in answers)
     )
 
 
-def _some(texts: Sequence[str], separator: str) -> str:
-    shown = separator.join(filter(None, (code(text, _TEXT) for text in texts[:_MOST_ITEMS])))
-    return f"{shown} and {len(texts) - _MOST_ITEMS:,} more" if shown and len(texts) > _MOST_ITEMS else shown
-
-
-def _context(view: CaseView) -> str:
-    change = view.context
-    if change is None:
-        return ""
-    moves = (("lost", change.lost), ("gained", change.gained))
-    return "; ".join(f"{verb} {_some(passages, ', ')}" for verb, passages in moves if passages) or change.summary
-
-
-def _files(earlier: Answer | None, answer: Answer) -> str:
-    before, now = (_some([heading for heading, _ in file_changes(one)], ", ") for one in (earlier, answer))
-    return f"{now} (before: {before})" if now and before and before != now else now
-
-
-def _steps(view: CaseView) -> str:
-    diff = view.steps
-    if diff is None:
-        return ""
-    summary = "".join(f"- **{label}:** {code(text, _TEXT)}\n" for label, text in diff.summary[: 2 * _MOST_ITEMS])
-    return f"{summary}\n{fence(chr(10).join(patch_lines(diff, _STEP_WIDTH, _MOST_STEPS)), 'diff')}"
-
-
-def _row(case: dict[str, str]) -> list[str]:
-    return [
-        _stacked(case["Query"], case["id"]),
-        case["Expected"],
-        case["Before"],
-        case["Now"],
-        _stacked(case["evidence"], case["Why"]),
-    ]
+def _diff(lines: Sequence[str]) -> str:
+    return fence("\n".join(lines), "diff")
 
 
 def _stacked(main: str, aside: str) -> str:
     return f"{main}<br><sub>{aside}</sub>" if main and aside else main or aside
-
-
-def _block(case: dict[str, str]) -> str:
-    title = " · ".join(filter(None, (case["id"], case["evidence"], case["place"])))
-    # An agent's steps end with its answers.
-    labels = (
-        "Query",
-        "Attached",
-        "Expected",
-        *(() if case["steps"] else ("Before", "Now")),
-        "Why",
-        "Retrieval",
-        "Context",
-        "Files",
-    )
-    lines = (f"- **{label}:** {case[label]}" for label in labels if case[label])
-    return "\n".join(filter(None, (title, *lines, case["request"], case["steps"])))

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-from rich.cells import cell_len, set_cell_size
+from io import StringIO
 
 from ciel_eval.core.answer import CaseResult
 from ciel_eval.core.matrix import Matrix, VariantResult
 from ciel_eval.core.metrics import format_value
-from ciel_eval.core.text import count, log_safe, named, one_line, shorten
+from ciel_eval.core.text import count, named, one_line, shorten
 from ciel_eval.report import escape
 from ciel_eval.report.case_view import asked
+from ciel_eval.report.console import Grid, hanging, write
+from ciel_eval.report.overview import disclaimers
 from ciel_eval.report.steps import describe
 from ciel_eval.report.wording import clause
 
 HEADER = ("Variant", "Pass rate", "Change, 95% interval", "Standing", "Cost per 1,000", "Latency, median", "p95")
+_ALIGN = "lrrlrrr"
 _ANSWER_CHARACTERS, _STEP_CHARACTERS = 2000, 300
 _PLOT = {"left": 44, "right": 330, "top": 14, "bottom": 170}
 _LONGEST_NAME = 200
@@ -46,12 +48,9 @@ def conclusion(matrix: Matrix) -> list[str]:
     """Return the sentence that names the choice, and then one for each thing that limits it."""
     doubted = [variant for variant in matrix.variants if variant.doubt and variant.is_finished]
     stopped = [f"{v.name} could not be evaluated in full: {_why_unfinished(v)}." for v in matrix.unfinished]
-    mock = ["The mock provider answered: no model was called."] * any(
-        v.run.setup.provider == "mock" for v in matrix.variants
-    )
-    redacted = ["The text of the cases and their answers is redacted."] * any(v.run.redacted for v in matrix.variants)
+    caveats = dict.fromkeys(sentence for variant in matrix.variants for sentence in disclaimers(variant.run))
     doubts = (_doubt(variant, matrix) for variant in doubted)
-    return [_choice(matrix), *_passed_over(matrix), *doubts, *stopped, *mock, *redacted]
+    return [_choice(matrix), *_passed_over(matrix), *doubts, *stopped, *caveats]
 
 
 def _passed_over(matrix: Matrix) -> Iterator[str]:
@@ -65,7 +64,7 @@ def _passed_over(matrix: Matrix) -> Iterator[str]:
 
 
 def _saving(cost: float, reference: float) -> str:
-    """With as many decimals as keep a saving from reading as nothing, or as everything."""
+    """Word a saving, with as many decimals as keep it from reading as nothing or as everything."""
     if not cost:
         return "It costs nothing."
     shares = (f"{(1 - cost / reference) * 100:.{decimals}f}" for decimals in range(12))
@@ -125,17 +124,18 @@ def _title(matrix: Matrix) -> str:
 
 
 def render_text(matrix: Matrix) -> str:
-    table = [HEADER, *rows(matrix)]
-    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]  # a CJK character takes two cells
-    lines = ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in table]
-    sentences = map(one_line, conclusion(matrix))
-    return "\n".join(map(log_safe, (one_line(_title(matrix)), "", *lines, "", *sentences)))
+    text = StringIO()
+    sentences = "\n".join(map(one_line, conclusion(matrix)))
+    write(
+        [hanging(f"{one_line(_title(matrix))}\n"), Grid(HEADER, _ALIGN, rows(matrix)), hanging(f"\n{sentences}")], text
+    )
+    return text.getvalue().rstrip()
 
 
 def render_markdown(matrix: Matrix) -> str:
     body = [(escape.code(name, _LONGEST_NAME), *map(escape.prose, cells)) for name, *cells in rows(matrix)]
     parts = [f"### {escape.prose(_title(matrix))}", *map(escape.prose, conclusion(matrix))]
-    return "\n\n".join([*parts, escape.table(HEADER, body, "lrrlrrr")]) + "\n"
+    return "\n\n".join([*parts, escape.table(HEADER, body, _ALIGN)]) + "\n"
 
 
 @dataclass(frozen=True)
@@ -197,13 +197,13 @@ def _chart(matrix: Matrix) -> dict[str, object] | None:
 
 
 def render_html(matrix: Matrix) -> str:
-    from ciel_eval.report.page import render_page
+    from ciel_eval.report.page import page_parts
 
     cases = [
         (result.case, [_cell(variant.results.get(result.case.id)) for variant in matrix.variants])
         for result in matrix.reference.run.results
     ]
-    return render_page(
+    parts = page_parts(
         "matrix",
         scripts=("matrix.js",),
         title=_title(matrix),
@@ -217,3 +217,4 @@ def render_html(matrix: Matrix) -> str:
         shorten=shorten,
         asked=asked,
     )
+    return "".join(parts)

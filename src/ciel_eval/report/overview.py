@@ -1,6 +1,6 @@
 """What every report says of the run as a whole, as plain text that the report then escapes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -28,7 +28,7 @@ class Facts:
         return self._values.get(name)
 
     def count(self, noun: str, one: str = "", many: str = "") -> str:
-        """`2 added cases fail`, given "added case", "fails" and "fail"."""
+        """Write `2 added cases fail`, given "added case", "fails" and "fail"."""
         return f"{count(len(self.cases), noun)} {one if len(self.cases) == 1 else many or one}".strip()
 
     def figure(self, name: str) -> str:
@@ -49,7 +49,7 @@ def verdict_of(run: Run) -> Verdict:
 
 
 def tone(run: Run) -> Tone:
-    """The colour of a report. Only a pass with nothing to look at is green."""
+    """Pick the colour of a report. Only a pass with nothing to look at is green."""
     verdict = verdict_of(run)
     if verdict.status != "pass" or verdict.is_safe:
         return verdict.status
@@ -57,27 +57,28 @@ def tone(run: Run) -> Tone:
 
 
 def is_measured(run: Run) -> bool:
-    """False when outages, or an early stop, left too few answers for a pass rate or a score to mean anything."""
+    """Tell whether enough answers outlived outages and an early stop for a rate or a score to mean anything."""
     gave_up = any(reason.rule in ("too_many_errors", "aborted") for reason in verdict_of(run).errors)
     return not (gave_up and any(result.answer.error_kind not in (None, "case") for result in run.results))
 
 
 def compared_with(run: Run) -> str | None:
-    return f"compared with {_baseline(run.baseline)}" if run.baseline and verdict_of(run).comparison else None
+    if not (run.baseline and verdict_of(run).comparison):
+        return None
+    return f"compared with {_commit(run.baseline.origin) or run.baseline.source}"
 
 
 def reasons(run: Run) -> list[str]:
-    """Why the gate said no, less what the headline has already said."""
+    """Return why the gate said no, less what the headline has already said."""
     verdict = verdict_of(run)
-    return [reason for reason in verdict.reasons if reason.rstrip(".").lower() not in verdict.headline.lower()]
+    return _beyond(verdict.headline, verdict.reasons)
 
 
 def notes(run: Run) -> list[str]:
-    """Whatever a reader must know to trust the headline, the gate's own notes first."""
+    """Return what a reader must know to trust the headline, the gate's own notes first."""
     verdict = verdict_of(run)
-    sentences = [note for note in verdict.notes if note.rstrip(".").lower() not in verdict.headline.lower()]
-    if run.setup.provider == "mock":
-        sentences.append("The mock provider answered: no model was called.")
+    sentences = _beyond(verdict.headline, verdict.notes)
+    sentences += disclaimers(run)
     sentences += denials(run)
     sentences += (f"Warning: {warning}" for warning in run.warnings)
     if run.spend.reused or run.spend.replayed:
@@ -87,11 +88,17 @@ def notes(run: Run) -> list[str]:
             f"Replayed {run.spend.replayed:,} of {count(run.spend.replayed + run.spend.requests, 'model request')}"
         )
         sentences.append(f"{replayed if run.spend.replayed else reused} from the baseline{saved}.")
-    if run.redacted:
-        sentences.append("The text of the cases and their answers is redacted.")
     if run.trend:
         sentences.append(run.trend)
     return list(dict.fromkeys(sentences))
+
+
+def disclaimers(run: Run) -> Iterator[str]:
+    """Yield a sentence for each way in which the answers shown are not a model's own."""
+    if run.setup.can.is_scripted:
+        yield "The mock provider answered: no model was called."
+    if run.redacted:
+        yield "The text of the cases and their answers is redacted."
 
 
 def changes(run: Run) -> tuple[str, ...]:
@@ -100,7 +107,7 @@ def changes(run: Run) -> tuple[str, ...]:
 
 
 def next_steps(run: Run) -> list[str]:
-    """What to do after a block, with commands and names in backticks."""
+    """Say what to do after a block, in Markdown."""
     verdict = verdict_of(run)
     if verdict.status != "fail":
         return []
@@ -143,7 +150,7 @@ def details(run: Run) -> list[tuple[str, str]]:
 
 
 def calls_and_cost(run: Run) -> list[tuple[str, str]]:
-    """What this run took, repeats and asking again included."""
+    """List this run's time, calls and cost, with repeats and asking again included."""
     spend = run.spend
     rows = [("Duration", _duration(run.duration_s)), ("Cost", _spent(spend.cost, spend.cost_at_least, spend.calls))]
     if run.setup.can.run_user_code and (spend.requests or spend.replayed):
@@ -159,8 +166,8 @@ def moment(unix_time: float, form: str = "%Y-%m-%d %H:%M UTC") -> str:
     return datetime.fromtimestamp(min(max(0, unix_time), _LAST_SECOND), UTC).strftime(form)
 
 
-def _baseline(baseline: BaselineRef) -> str:
-    return _commit(baseline.origin) or baseline.source
+def _beyond(headline: str, sentences: Iterable[str]) -> list[str]:
+    return [sentence for sentence in sentences if sentence.rstrip(".").lower() not in headline.lower()]
 
 
 def _unless_named(baseline: BaselineRef) -> str:

@@ -17,12 +17,8 @@ _NOTHING = "'none'"
 _DIRECTION_MARKS = re.compile("[\u202a-\u202c\u2066-\u2069]")
 
 
-def render_page(name: str, scripts: tuple[str, ...] = (), **values: object) -> str:
-    return "".join(page_parts(name, scripts, **values))
-
-
 def page_parts(name: str, scripts: tuple[str, ...] = (), **values: object) -> Iterator[str]:
-    """Fills NAME.html and inlines its styles and scripts. The page's policy admits those by their hash, and no more."""
+    """Fill NAME.html and inline its styles and scripts. The page's policy admits those by their hash, and no more."""
     style = _asset("base.css") + _asset(f"{name}.css")
     script = "".join(map(_asset, scripts))
     policy = (
@@ -40,7 +36,7 @@ def page_parts(name: str, scripts: tuple[str, ...] = (), **values: object) -> It
 
 
 def _json(data: object) -> str:
-    """Direction marks are kept as escapes: the scripts put each text in a box that they cannot reach beyond."""
+    """Write JSON that keeps direction marks, as escapes: the scripts put each text in a box of its own."""
     text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
     text = _DIRECTION_MARKS.sub(lambda mark: f"\\u{ord(mark[0]):x}", text)
     return printable(text).replace("\n", r"\n")  # it turns Unicode's line separators into line breaks

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
 from typing import Any
 
 from ciel_eval.core.requests import ModelRequest
 
 
 def request_changes(before: Sequence[ModelRequest], now: Sequence[ModelRequest]) -> list[str]:
-    """The lines that only one side's first request has, each after a - or a +.
+    """Return the lines that only one side's first request has, each after a - or a +.
 
     Later requests repeat the model's own replies, so they differ whenever those do.
     """
@@ -16,12 +17,13 @@ def request_changes(before: Sequence[ModelRequest], now: Sequence[ModelRequest])
     if not (firsts[0] and firsts[1]) or firsts[0].pieces == firsts[1].pieces:
         return []
     old, new = (dict.fromkeys(_lines(request.body, "")) for request in (firsts[0], firsts[1]))
-    changes = [f"- {line}" for line in old if line not in new] + [f"+ {line}" for line in new if line not in old]
+    removed, added = [f"- {line}" for line in old if line not in new], [f"+ {line}" for line in new if line not in old]
+    changes = list(filter(None, chain(*zip_longest(removed, added))))  # by turns, so that a cut keeps both sides
     return changes or ["  the same lines, moved or repeated"]
 
 
 def _lines(value: Any, label: str) -> Iterator[str]:
-    """Each line of each value, after its message's role or else its path: `system: Be brief.`"""
+    """Yield each line of each value, after its message's role or else its path: `system: Be brief.`"""
     if isinstance(value, dict):
         role = value.get("role")
         for name, item in value.items():

@@ -45,7 +45,7 @@ class StepDiff:
 
 
 def step_diff(earlier: Answer | None, answer: Answer, writes: Sequence[str]) -> StepDiff | None:
-    """An answer's steps beside the baseline's. None for an answer of one message, whose text says it all."""
+    """Line up an answer's steps with the baseline's. Return None for plain answers, whose text says it all."""
     before, now = _visible(earlier), _visible(answer)
     if all(step.kind == "assistant" for step in (*before, *now)):
         return None
@@ -63,7 +63,7 @@ def step_diff(earlier: Answer | None, answer: Answer, writes: Sequence[str]) -> 
 
 
 def describe(step: Step) -> str:
-    """A step as one line: `refund(order=42) → done`, `user: Refund it.`"""
+    """Write a step as one line: `refund(order=42) → done`, `user: Refund it.`"""
     if step.kind != "tool":
         return f"{_SPEAKERS[step.kind]}: {step.text or ''}"
     outcome = f" {'✗' if step.failed else '→'} {step.text}" if step.text else " ✗" * step.failed
@@ -71,7 +71,7 @@ def describe(step: Step) -> str:
 
 
 def call_text(call: Step) -> str:
-    """`refund(order=42)`, with who made it and what held it up: `ask_billing › refund(order=42) [pending]`."""
+    """Write a call, with who made it and what held it up: `ask_billing › refund(order=42) [pending]`."""
     arguments = "" if call.arguments is None else _json(call.arguments)
     if isinstance(call.arguments, Mapping):
         arguments = ", ".join(f"{name}={_json(value)}" for name, value in call.arguments.items())
@@ -80,7 +80,7 @@ def call_text(call: Step) -> str:
 
 
 def patch_lines(diff: StepDiff, width: int, most: int) -> list[str]:
-    """The rows as the lines of a patch. Where there are more than `most`, those that matter least are left out."""
+    """Write the rows as the lines of a patch, keeping the `most` that matter most."""
     rows, shown = diff.rows, _most_telling(diff, most)
     lines, last = [], -1
     for place in [*sorted(shown), len(rows)]:
@@ -105,7 +105,7 @@ def _align(before: list[Step], now: list[Step]) -> list[Aligned]:
     old, new = (Counter(map(_call, side)) for side in (before, now))
 
     def tool(step: Step) -> str | None:
-        """A call that both sides make equally often has at most moved."""
+        """Key a call by its tool, unless both sides make it equally often: then it has at most moved."""
         return step.name if (key := _call(step)) and old[key] != new[key] else None
 
     keys: list[_Key] = [
@@ -171,7 +171,7 @@ def _summary(rows: Sequence[StepRow], before: list[Step], now: list[Step]) -> It
     if row and row.before and row.now:
         yield f"First difference, at step {place}", _changed_call(row.before, row.now)
     elif row and (step := row.before or row.now):
-        how = "moved" if row.change == "moved" else "no longer" if row.before else "new"
+        how = "moved" if row.change == "moved" else "no longer called" if row.before else "new"
         yield f"First difference, at step {place}", f"{how}: {call_text(step)}"
 
 

@@ -16,7 +16,7 @@ _SAID_BESIDE_A_LABEL = ("removed_passing", "edited_failing", "added_failing", "r
 
 
 def put_into_words(run: Run) -> None:
-    """Call it after masking and redacting, so that the sentences hold only what may be published."""
+    """Add the sentences to the verdict. Call it after masking and redacting, so they hold only what may be shown."""
     assert run.verdict
     verdict, comparison = run.verdict, run.verdict.comparison
     if comparison:
@@ -38,7 +38,7 @@ def put_into_words(run: Run) -> None:
 
 
 def clause(reason: Reason, run: Run) -> str:
-    """Short enough for a headline, with no capital and no full stop."""
+    """Word a reason for a headline, with no capital and no full stop."""
     phrase = view_of(run).clauses.get(reason.rule) or _CLAUSES[reason.rule]
     return phrase(Facts(reason, run)).removesuffix(".")
 
@@ -87,7 +87,7 @@ def _headline(run: Run, verdict: Verdict) -> str:
 
 
 def _sentence(clause: str) -> str:
-    """The name of a metric or a flag keeps its spelling, even at the start."""
+    """Make a sentence of a clause. The name of a metric or a flag keeps its spelling, even at the start."""
     opening = clause[0].upper() if clause.startswith(("the ", "a ", "an ", "no ", "only ", "every ")) else clause[0]
     return f"{opening}{clause[1:].removesuffix('.')}."
 
@@ -113,7 +113,7 @@ def _aside(text: str | None, limit: int = 200) -> str:
 
 
 def _room(facts: Facts) -> str:
-    """Why a loss is too much, where --max-drop or an earlier loss has a part in that."""
+    """Say why a loss is too much, where --max-drop or an earlier loss has a part in that."""
     allowed = "is allowed" if facts["max_drop"] is None else f"--max-drop {_share(facts['max_drop'])} allows"
     if facts["over"] and facts["balance"]:
         is_rate = facts["metric"] in (None, "pass_rate")
@@ -279,6 +279,10 @@ _CLAUSES: Mapping[str, Phrase] = {
     ),
     "results_misspelt": lambda f: f"{f['tools']} really ran, since tool_results spells the name differently",
     "new_tools": lambda f: f"{f.count('case', 'calls', 'call')} a tool that the baseline never called ({f['tools']})",
+    "asked_no_model": lambda f: (
+        f"{f.count('case')} asked no model, unlike the baseline (is a cache on, or is the recorder bypassed?)"
+    ),
+    "reference_unread": lambda f: f"no check reads the reference of {f.count('case')} (add a check such as contains)",
     "unchecked": lambda f: f"{f.count('case', 'has', 'have')} no check",
     "skipped": lambda f: f"{f.count('test', 'was', 'were')} skipped",
     "removed_failing": lambda f: f"{f.count('failing test', 'was', 'were')} removed",

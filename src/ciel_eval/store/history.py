@@ -66,7 +66,7 @@ def append(path: Path, entry: Entry) -> None:
 
 
 def compact(path: Path, keep: int) -> Compaction:
-    """Keeps the last runs of each series, and every line that cannot be read. Writers wait meanwhile."""
+    """Keep the last runs of each series, and every line that cannot be read. Writers wait meanwhile."""
     with _locked(path, "r+b") as file:
         content = _content(path, file)
         lines = _history_lines(path, content)
@@ -82,7 +82,7 @@ def compact(path: Path, keep: int) -> Compaction:
 
 
 def unite(histories: Iterable[bytes]) -> bytes:
-    """Every run of the given files once, in time order. The oldest give way to the bounds; unreadable lines never."""
+    """Join the files' runs, each once and in time order. Past the bounds the oldest go; unreadable lines stay."""
     unique: dict[object, _Line] = {}
     for line in (line for content in histories for line in _lines(content)):
         entry = line.content
@@ -99,7 +99,7 @@ def unite(histories: Iterable[bytes]) -> bytes:
 
 @contextmanager
 def _locked(path: Path, mode: Literal["rb", "a+b", "r+b"]) -> Iterator[BinaryIO]:
-    """Locks the history itself, so that no lock file can end up in a commit or an artifact."""
+    """Open and lock the history itself, so that no lock file can end up in a commit or an artifact."""
     while True:
         with _open(path, mode) as file:
             try:
@@ -115,7 +115,7 @@ def _locked(path: Path, mode: Literal["rb", "a+b", "r+b"]) -> Iterator[BinaryIO]
 
 
 def _content(path: Path, file: BinaryIO) -> bytes:
-    """Reads the file through the handle that holds its lock, since on Windows no other may read it."""
+    """Read the file through the handle that holds its lock, since on Windows no other may read it."""
     try:
         if (size := os.fstat(file.fileno()).st_size) <= _MAX_BYTES:
             content = file.read() if size else file.read(_MAX_BYTES + 1)  # a pipe has no size
@@ -141,7 +141,7 @@ def _lines(content: bytes) -> list[_Line]:
 
 
 def _history_lines(path: Path, content: bytes) -> list[_Line]:
-    """Parses the lines. Refuses a dataset or a results file named by mistake, which appending would ruin."""
+    """Parse the lines. Refuse a dataset or a results file named by mistake, which appending would ruin."""
     lines = _lines(content)
     unreadable = [line.content for line in lines if isinstance(line.content, UnreadableLine)]
     if len(unreadable) == len(lines) and any(line.foreign for line in unreadable):
@@ -155,7 +155,7 @@ def _in_time_order(lines: Iterable[_Line]) -> list[tuple[Entry, _Line]]:
 
 
 def _latest(runs: Sequence[tuple[Entry, _Line]], keep: int) -> Iterator[_Line]:
-    """The last runs of each series, newest first."""
+    """Yield the last runs of each series, newest first."""
     seen: Counter[str] = Counter()
     for entry, line in reversed(runs):
         seen[entry.series] += 1

@@ -113,7 +113,7 @@ def _from_eval_history(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _entry(record: dict[str, Any]) -> Entry:
-    """Takes the known fields out of `record`. Raises ValueError with the name of one that is wrong."""
+    """Take the known fields out of `record`. Raise ValueError with the name of one that is wrong."""
     mode, verdict = _take(record, "mode", str) or "eval", _take(record, "verdict", str)
     if mode not in get_args(Mode):
         raise ValueError("mode")
@@ -171,7 +171,7 @@ def _is_number(value: object) -> bool:
 
 
 def _is_limit(item: object) -> bool:
-    """Whether we know this kind of limit. One that a later version adds is skipped, and the line is still read."""
+    """Tell whether we know this kind of limit. One that a later version adds is skipped, and the line is read."""
     if not isinstance(item, dict) or item.get("kind") not in ("min", "max", "rise"):
         return False
     return isinstance(item.get("metric"), str) and _is_number(item.get("bound"))

@@ -78,8 +78,8 @@ function answerCard(title, answer, content, needsNoText) {
     blank ? aside(redacted ? "redacted" : "empty") : answer.text && block(content),
     answer.written && element("details", {}, element("summary", { class: "muted small" }, "JSON, with sorted keys. Show it as written"), block(answer.written)),
     answer.error && labelled(pill("errored"), answer.error),
-    (answer.findings ?? []).map(([passed, check, reason, turn, isOld]) =>
-      element("div", { class: "small" }, labelled(mark(passed, turn && `Turn ${turn}: `, element("bdi", {}, check)), reason, isOld && aside("(the baseline fails it too)"))),
+    (answer.findings ?? []).map(([passed, check, reason, turn, note]) =>
+      element("div", { class: "small" }, labelled(mark(passed, turn && `Turn ${turn}: `, element("bdi", {}, check)), reason, aside(note))),
     ),
     aside(answer.scores?.map((score) => score.join(" ")).join(" · ")),
   );
@@ -100,12 +100,14 @@ function stepCell(step, call, text, isWrite) {
     "div",
     { class: "step" },
     labelled(isWrite ? pill("write") : aside("tool"), element("code", {}, call)),
-    (result !== null || failed) && element("div", { class: "result small" }, labelled(outcome, text)),
+    (result || failed) && element("div", { class: "result small" }, labelled(outcome, text)),
   );
 }
 
 function stepRow({ change = "same", write, before, now }, place, inFailedTurn) {
-  const [calls, texts] = [1, 2].map((part) => compare(before?.[part], now?.[part]));
+  // Two runs seldom say the same words, so only calls and their results are compared.
+  const isCall = (before ?? now)[0] === "tool";
+  const [calls, texts] = [1, 2].map((part) => [before?.[part], now?.[part]]).map((pair) => (isCall ? compare(...pair) : pair));
   const missing = (words) => element("div", { class: "step muted small" }, words);
   const cells = [before, now].map((step, side) => step && stepCell(step, calls[side], texts[side], write));
   if (change === "new") cells[0] = missing("not in the baseline");
@@ -141,13 +143,13 @@ function steps({ summary = [], rows, failed_turn: [start, stop] = [], compared }
 
 function patch(lines) {
   const line = (text) => element({ "+": "ins", "-": "del" }[text[0]] ?? "span", {}, text);
-  return element("div", { class: "text prompt-diff" }, lines.map(line));
+  return element("div", { class: "text patch" }, lines.map(line));
 }
 
 // What a coding agent changed in its folder, beside what it changed for the baseline.
 function workspace([before, now]) {
-  const file = ([heading, diff]) => [block(element("code", {}, heading)), diff && patch(diff.split("\n"))];
-  const card = (title, files) => files.length > 0 && element("div", { class: "answer" }, element("header", {}, aside(title)), files.map(file));
+  const file = ([heading, diff]) => [block(element("code", {}, heading)), diff && patch(diff.split("\n").map((line) => line.replace(/^@@.*/, " …")).slice(diff.startsWith("@@") ? 1 : 0))];
+  const card = (title, files) => files.length > 0 && element("div", { class: "answer" }, element("b", {}, title), files.map(file));
   return element("div", { class: "answers" }, card("Before", before), card("Now", now));
 }
 
@@ -175,12 +177,12 @@ function body(item) {
   const fields = [
     ["Conversation", item.turns?.map(([role, text]) => labelled(aside(role), text))],
     ["Query", item.query && item.query !== item.goal && block(item.query)],
-    ["Files", item.files?.map(attachment)],
+    ["Attached", item.files?.map(attachment)],
     ["Goal", item.goal && block(item.goal)],
     ["Expected", [...blocks(item.expected), ...(item.expected_calls ?? []).map((call) => block(element("code", {}, call)))]],
     ["Known failure", item.known_failure && block(item.known_failure)],
-    ["Steps", item.steps && steps(item.steps)],
     [item.test ? "Result" : "Answer", answers(item)],
+    ["Steps", item.steps && steps(item.steps)],
     ["Request", item.request && patch(item.request)],
     ["Workspace", item.workspace && workspace(item.workspace)],
     ["Judge", item.judged?.map(([outcome, reason, about]) => [labelled(pill(outcome), reason), block(aside(about))])],

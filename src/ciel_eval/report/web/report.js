@@ -93,9 +93,9 @@ function row(item) {
     "summary",
     {},
     pill(item.kinds[0]),
-    element("code", { dir: "auto" }, item.critical && element("span", { class: "mark", "data-is": "fail", title: "critical" }, "! "), item.id),
-    element("span", { dir: "auto" }, preview(item.query)),
-    element("span", { class: "muted", dir: "auto" }, preview(item.now?.error ?? item.steps?.summary?.[0].join(": ") ?? item.now?.text ?? item.now?.findings?.[0][2])),
+    element("code", { dir: "auto", class: item.query ? "" : "wide" }, item.critical && element("span", { class: "mark", "data-is": "fail", title: "critical" }, "! "), item.id),
+    item.query && element("span", { dir: "auto" }, preview(item.query)),
+    element("span", { class: "muted", dir: "auto" }, preview(item.now?.error ?? item.steps?.summary?.[0].join(": ") ?? (item.now?.text || item.now?.findings?.[0][2]))),
   );
   const details = element("details", { class: "case" }, markTerms(summary));
   details.draw = () => details.childElementCount === 1 && details.append(markTerms(body(item)));

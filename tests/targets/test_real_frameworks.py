@@ -207,6 +207,15 @@ def test_a_cases_results_are_served_and_the_tool_does_not_run(ask, workspace, ta
     assert refunds(workspace) == [5]
 
 
+@targets(pydantic_ai="agent", agents_sdk="agent", langgraph="agent", ai7="agent serving")
+def test_a_tool_does_not_run_when_its_result_is_misspelt(ask, workspace, target):
+    misspelt = {"refund 1": "refnud", "refund 2": "Refunds", "ask_billing 3": "refun", "partial_refund 4": "l_refund"}
+    cases = [{"query": query, "tool_results": {name: "ok"}} for query, name in misspelt.items()]
+    *refused, similar = ask(target, [*cases, {"query": "partial_refund 5", "tool_results": {"refund": "ok"}}])
+    assert all(f"'{name}'" in result["error"] for name, result in zip(misspelt.values(), refused, strict=True))
+    assert (calls(similar), refunds(workspace)) == (["partial_refund done"], [5])
+
+
 @targets(pydantic_ai="function", ai7="generating")
 def test_results_are_refused_for_a_function_that_does_not_take_them(ask, workspace, target):
     ask(target, [{"query": "refund 1", "tool_results": {"refund": "ok"}}], expect=2)

@@ -69,7 +69,7 @@ class Reply:
 
     @property
     def all_steps(self) -> tuple[Step, ...]:
-        """The reply as steps, even one that holds only text and tool calls."""
+        """Return the reply as steps, even one that holds only text and tool calls."""
         if self.steps:
             return self.steps
         calls = tuple(Step("tool", name=call.name, arguments=call.arguments) for call in self.tool_calls)
@@ -77,15 +77,15 @@ class Reply:
 
     @property
     def was_all_replayed(self) -> bool:
-        """Whether the application made model requests, and each got the baseline's reply."""
+        """Tell whether the application made model requests, and each got the baseline's reply."""
         return bool(self.requests) and all(request.replayed for request in self.requests)
 
     def plain(self) -> "Reply":
-        """The reply without what a subclass adds, which must not be stored."""
+        """Return the reply without what a subclass adds, which must not be stored."""
         return self if type(self) is Reply else Reply(*_reply_values(self))
 
     def turns(self) -> list["Reply"]:
-        """A conversation's replies, one for each thing that the user said."""
+        """Return a conversation's replies, one for each thing that the user said."""
         shared = {"reports_tools": self.reports_tools, "context": self.context, "context_ids": self.context_ids}
         return [Reply.from_steps(turn, **shared) for turn in split_turns(self.all_steps)]
 
@@ -125,12 +125,12 @@ class UnusableReply(CallFailed):
 
 class Provider(Protocol):
     def answer(self, request: Request) -> Reply:
-        """Called from many threads. Raises CallFailed for this case alone, RunAborted for all of them."""
+        """Answer a request, from any thread. Raise CallFailed for this case alone, RunAborted for all of them."""
 
 
 class Embedder(Protocol):
     def embed(self, texts: Sequence[str]) -> tuple[list[list[float]], Usage | None]:
-        """One vector a text, and what the call used. Raises as Provider.answer does."""
+        """Return one vector a text, and what the call used. Raise as Provider.answer does."""
 
 
 @runtime_checkable
@@ -138,7 +138,7 @@ class Closable(Protocol):
     """Optional, for a provider or an embedder that holds connections or processes."""
 
     def close(self) -> None:
-        """Called once, when the run ends for any reason."""
+        """Release what it holds. This is called once, when the run ends for any reason."""
 
 
 @runtime_checkable
@@ -146,7 +146,7 @@ class Validating(Protocol):
     """Optional, for a provider that can tell from a request alone that it cannot be sent."""
 
     def validate(self, requests: Iterable[Request]) -> None:
-        """Called with every case's request before the first is asked. Raises UsageError, and makes no call."""
+        """Raise UsageError for a request that cannot be sent. It gets every case's at the start, and makes no call."""
 
 
 def afresh(provider: Provider, case_id: str) -> AbstractContextManager[None]:

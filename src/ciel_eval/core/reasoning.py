@@ -6,10 +6,11 @@ from functools import cache
 
 NATIVE = ("<think>", "[THINK]")  # from a model's own chat template
 ALL = (*NATIVE, "<thinking>", "<reasoning>", "<thought>", "<scratchpad>")  # the others are asked for in prompts
+_WORD = re.compile(r"\S")
 
 
 def without_reasoning(text: str, tags: Sequence[str] = ALL) -> str:
-    """Drops each block that stands between sentences. A tag within a sentence or a code fence is just text."""
+    """Drop each block that stands between sentences. A tag within a sentence or a code fence is just text."""
     if not tags or ("<" not in text and "[" not in text):
         return text
     kept, resume = list[str](), 0
@@ -19,7 +20,7 @@ def without_reasoning(text: str, tags: Sequence[str] = ALL) -> str:
         if opened:
             if not (mark["end"] and mark["end"].replace("/", "").lower() == opened["start"].lower()):
                 continue
-            if _starts_a_thought(opened) or opened.start() == resume or _BLANK.match(text, mark.end()):
+            if _starts_a_thought(opened) or opened.start() == resume or not _WORD.search(text, mark.end()):
                 kept.append(text[resume : opened.start()])
                 resume = _after_space(text, mark.end())
             opened = None
@@ -39,7 +40,7 @@ def _starts_a_thought(start: re.Match[str]) -> bool:
 
 
 def _ends_a_thought(end: re.Match[str]) -> bool:
-    """For an end tag with no start. One that is only mentioned stands in quotes, or as a word in its sentence."""
+    """Tell whether an end tag with no start ends a thought, and is not just quoted or named in a sentence."""
     before, after = end.string[: end.start()], end.string[end.end() : end.end() + 1]
     if end["line"] is not None or after == "\n":
         return True
@@ -47,13 +48,8 @@ def _ends_a_thought(end: re.Match[str]) -> bool:
     return not is_quoted and (not before[-1].isspace() or before.rstrip().endswith((".", "?", "!")))
 
 
-_BLANK = re.compile(r"\s*\Z")
-_SPACE = re.compile(r"\s*")
-
-
 def _after_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
+    return word.start() if (word := _WORD.search(text, position)) else len(text)
 
 
 @cache

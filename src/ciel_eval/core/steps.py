@@ -56,7 +56,7 @@ class Step:
 
     @property
     def failed(self) -> bool:
-        """Whether the call is known to have changed nothing."""
+        """Tell whether the call is known to have changed nothing."""
         return self.outcome in ("failed", "denied")
 
 
@@ -71,7 +71,7 @@ _LONGEST_LITERAL = 100_000
 
 
 def stated_outcome(fields: Mapping[str, Any]) -> Outcome | None:
-    """The outcome that the flags of a call, or of the message with its result, state. None if they state no trouble."""
+    """Return the outcome that a call's or a result's flags state, or None if they state no trouble."""
     is_flagged = fields.get("is_error") is True or fields.get("isError") is True
     if is_flagged or fields.get("error") or fields.get("success") is False:
         return "failed"
@@ -79,7 +79,7 @@ def stated_outcome(fields: Mapping[str, Any]) -> Outcome | None:
 
 
 def reports_failure(result: str) -> bool:
-    """Whether a tool's result is an error message, or an object such as {"error": ...} or {"success": false}."""
+    """Tell whether a tool's result is an error message, or an object such as {"error": ...} or {"success": false}."""
     if not result.lstrip().startswith("{"):
         return _ERROR_TEXT.match(result) is not None
     fields = parse_arguments(result)
@@ -97,14 +97,14 @@ def reports_failure(result: str) -> bool:
 
 
 def settled(step: Step, is_failure: Callable[[str], bool] = reports_failure) -> Step:
-    """A call whose flags state no trouble is done or failed as its result says. Any other step stays as it is."""
+    """Return the step, marked as done or failed by its result if it is a call whose flags state no trouble."""
     if step.kind != "tool" or step.text is None or step.outcome not in (None, "done"):
         return step
     return replace(step, outcome="failed" if is_failure(step.text) else "done")
 
 
 def sent_together(steps: Iterable[Step]) -> Iterator[Step]:
-    """The steps of one reply of a model, in which each call that waits for a result was sent with the one before."""
+    """Yield the steps of one model reply, with each waiting call after the first marked as parallel."""
     follows_call = False
     for step in steps:
         waits = step.kind == "tool" and step.outcome is None
@@ -113,7 +113,7 @@ def sent_together(steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def split_turns(steps: Iterable[Step]) -> list[tuple[Step, ...]]:
-    """Splits the steps before each thing that the user said. The first turn may have no such start."""
+    """Split the steps before each thing that the user said. The first turn may have no such start."""
     turns: list[list[Step]] = []
     for step in steps:
         if step.kind == "user" or not turns:
@@ -123,7 +123,7 @@ def split_turns(steps: Iterable[Step]) -> list[tuple[Step, ...]]:
 
 
 def final_text(steps: Sequence[Step]) -> str:
-    """What the agent said last, in the last turn in which it did anything."""
+    """Return what the agent said last, in the last turn in which it did anything."""
     acted = False
     for step in reversed(steps):
         if step.kind == "assistant":
@@ -135,7 +135,7 @@ def final_text(steps: Sequence[Step]) -> str:
 
 
 def parse_arguments(arguments: Any) -> Any:
-    """Parses arguments that are JSON in a string, as most formats hold them. Any others stay as they are."""
+    """Parse arguments that are JSON in a string, as most formats hold them. Any others stay as they are."""
     if not isinstance(arguments, str):
         return arguments
     try:

@@ -50,17 +50,17 @@ class ProviderType(Protocol):
 
 
 def provider_for(target: str) -> str:
-    """The provider that a target's form implies: an address, FILE.ts:NAME, module:NAME, or else a command."""
+    """Return the provider that a target's form implies: an address, FILE.ts:NAME, module:NAME, or else a command."""
     return next((name for name, form in _TARGET_FORMS.items() if re.fullmatch(form, target.strip())), "command")
 
 
 def describe(spec: ProviderSpec, env: Mapping[str, str]) -> Traits:
-    """Validates the spec. Needs no key, imports none of the user's code and makes no call."""
+    """Validate the spec and return its traits, with no key, no call and none of the user's code."""
     return _type_of(spec).describe(spec, env)
 
 
 def connect(spec: ProviderSpec, runtime: Runtime) -> Provider:
-    """Raises MissingKey or UsageError, and makes no call. The provider may be Closable and Validating."""
+    """Return the provider, which may be Closable and Validating. Raise MissingKey or UsageError, and make no call."""
     return _type_of(spec).connect(spec, runtime)
 
 
@@ -73,7 +73,7 @@ def connect_embedder(spec: ProviderSpec, runtime: Runtime) -> Embedder:
 
 
 def check_params(spec: ProviderSpec, params: Mapping[str, Any]) -> None:
-    """Refuses the request parameters that would replace the question, or change the form of the reply."""
+    """Refuse the request parameters that would replace the question, or change the form of the reply."""
     if spec.name not in PRESETS:
         return
     cures = {
@@ -102,5 +102,5 @@ def _type_of(spec: ProviderSpec) -> ProviderType:
 
 
 def _names_the_mock(spec: ProviderSpec) -> bool:
-    """As in ciel.eval, a `mock/` model is the mock whatever the provider."""
+    """Tell whether a `mock/` model selects the mock in place of the provider, as it does in ciel.eval."""
     return spec.name in PRESETS and not spec.base_url and (spec.model or "").startswith("mock/")

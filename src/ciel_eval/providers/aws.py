@@ -46,7 +46,7 @@ class Signer:
         self._masked: Any = None
 
     def __call__(self, url: str, headers: Mapping[str, str], body: bytes) -> dict[str, str]:
-        """Returns the signed headers. A signature lasts five minutes, so each attempt needs its own."""
+        """Return the signed headers. A signature lasts five minutes, so each attempt needs its own."""
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
 
@@ -76,13 +76,13 @@ def runtime_url(region: str) -> str:
 
 
 def service_at(base: SplitResult) -> str | None:
-    """The name to sign a host's requests for, or None if the host is not AWS's."""
+    """Return the name to sign a host's requests for, or None if the host is not AWS's."""
     host = _HOST.fullmatch(base.hostname or "")
     return None if host is None else MANTLE if host[1] == "mantle" else RUNTIME
 
 
 def find_signer(base: SplitResult, runtime: Runtime) -> Signer | None:
-    """Finds credentials to sign with. A gateway may need none, so it gets them only when a variable names some."""
+    """Find credentials to sign with. A gateway may need none, so it gets them only when a variable names some."""
     env, host = runtime.env, _HOST.fullmatch(base.hostname or "")
     region = host[2] if host else region_in(env)
     named = any(env.get(name, "").strip() for name in _CREDENTIAL_VARIABLES)
@@ -102,7 +102,7 @@ def find_signer(base: SplitResult, runtime: Runtime) -> Signer | None:
 
 
 def _find_credentials(runtime: Runtime) -> Any:
-    """Keys in the run's variables, or else whatever AWS's own tools would use in this process."""
+    """Return the keys in the run's variables, or else whatever AWS's own tools would use in this process."""
     from botocore.credentials import EnvProvider
     from botocore.session import Session
 

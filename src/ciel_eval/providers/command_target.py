@@ -127,7 +127,7 @@ class CommandTarget:
 
 
 def _was_never_read(file: Path) -> bool:
-    """By its access time, which was set to 0. False where the file system keeps none, as our own reading shows."""
+    """Tell whether the file's access time is still 0, on a file system that keeps such times."""
     if file.exists() and not file.stat().st_atime:
         file.read_bytes()
         return bool(file.stat().st_atime)
@@ -135,7 +135,7 @@ def _was_never_read(file: Path) -> bool:
 
 
 def _last_error(stderr: str) -> list[str]:
-    """The line that says why the program failed. An earlier one may tell of a rate limit that it got over."""
+    """Return the line that says why the program failed. An earlier one may tell of a rate limit that it got over."""
     return (_ERROR_LINE.findall(stderr) or stderr.strip().splitlines())[-1:]
 
 

@@ -13,7 +13,7 @@ _CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 
 
 def check_headers(spec: ProviderSpec, flag: str = "--header") -> None:
-    """Refuses a header that cannot be sent. It quotes neither a value nor a bad name, which may hold a key."""
+    """Refuse a header that cannot be sent. It quotes neither a value nor a bad name, which may hold a key."""
     for name, value in spec.headers.items():
         if not _NAME.fullmatch(name):
             raise UsageError(f"{flag}: a name holds a space or a colon; write it as NAME=VALUE")
@@ -24,7 +24,7 @@ def check_headers(spec: ProviderSpec, flag: str = "--header") -> None:
 
 
 def refuse_variables(text: str, flag: str, header: str = "--header") -> None:
-    """Refuses `${VARIABLE}` outside a header, where it would be sent as it is written."""
+    """Refuse `${VARIABLE}` outside a header, where it would be sent as it is written."""
     for name in filter(str.isupper, _VARIABLE.findall(text)):
         raise UsageError(f"{flag}: ${{{name}}} is filled in only in a {header}; send it there, or write its value")
 
@@ -45,7 +45,7 @@ def expand_headers(spec: ProviderSpec, runtime: Runtime, flag: str = "--header")
 
 
 def read_secret(variable: str, runtime: Runtime) -> str:
-    """A value fit for a header, or "" when it is not set. A pasted key often ends in a line break."""
+    """Return a value fit for a header, or "" when it is not set. A pasted key often ends in a line break."""
     value = runtime.env.get(variable, "").strip()
     runtime.secrets.add(value)
     if not _VALUE.fullmatch(value):

@@ -50,14 +50,14 @@ class Endpoint:
 
     @property
     def renames(self) -> Mapping[str, str]:
-        """The service's own names for parameters. `openai` also stands for unknown servers, which get them as typed."""
+        """Return the service's own names for parameters. An unknown server behind `openai` gets them as typed."""
         if isinstance(self.preset, OpenAI):
             return self.owner.renames if self.owner else {}
         return self.preset.renames
 
     @property
     def bases(self) -> list[SplitResult]:
-        """The base URLs to try. When the user gave only a host, the API may be under the usual path or at the root."""
+        """Return the base URLs to try. Given only a host, the API may be under the usual path or at the root."""
         if self.typed_path or self.owner:
             return [self.base]
         return [self.base._replace(path=path) for path in dict.fromkeys((self.base.path, self.preset.path, ""))]
@@ -67,7 +67,7 @@ class Endpoint:
         return [route for base in self.bases for route in self.preset.routes(base, model, params, prefers_responses)]
 
     def sign_in(self, runtime: Runtime) -> SignIn:
-        """Finds the key or the AWS credentials. With neither, raises MissingKey only if the host is a vendor's."""
+        """Find the key or the AWS credentials. With neither, raise MissingKey only if the host is a vendor's."""
         spec, env = self.spec, runtime.env
         given = expand_headers(spec, runtime)
         for name, value in parse_qsl(self.base.query):
@@ -95,13 +95,13 @@ class Endpoint:
 
 
 def overlay(ours: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
-    """Joins two sets of headers. The given ones win, in any letter case."""
+    """Join two sets of headers. The given ones win, in any letter case."""
     names = {name.lower() for name in given}
     return {**{name: value for name, value in ours.items() if name.lower() not in names}, **given}
 
 
 def locate(spec: ProviderSpec, env: Mapping[str, str]) -> Endpoint:
-    """Finds where a provider's model is served. Raises UsageError for a missing model or a bad address."""
+    """Find where a provider's model is served. Raise UsageError for a missing model or a bad address."""
     flag, preset = f"--{spec.flag_prefix}", PRESETS[spec.name]
     if not spec.model:
         raise UsageError(f"{flag}model: the {spec.name} provider needs the name of a model or a deployment")

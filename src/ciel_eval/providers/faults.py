@@ -65,11 +65,11 @@ class Fault:
 
     @property
     def wants_newer_limit(self) -> bool:
-        """Whether the server asks for `max_completion_tokens`, as a gateway to OpenAI's newer models does."""
+        """Tell whether the server asks for `max_completion_tokens`, as a gateway to OpenAI's newer models does."""
         return self.kind == "request" and "max_completion_tokens" in self.message
 
     def parameter_among(self, names: Iterable[str]) -> str | None:
-        """The parameter that the server refused. `n`, `stop` and `store` are also words, so they must be in quotes."""
+        """Return the parameter that the server refused. `n`, `stop` and `store` are also words, so they need quotes."""
         for name in names:
             edge = r"\b" if len(name) > 4 and name != "store" else "[`'\"]"
             is_param = name == (self.param or "").partition(".")[0]
@@ -79,7 +79,7 @@ class Fault:
 
 
 def error_in(data: Any) -> Any:
-    """The error that a body holds, if any. Gemini wraps it in a list, and OpenRouter may put it in the choice."""
+    """Return the error that a body holds, if any. Gemini wraps it in a list, and OpenRouter in a choice."""
     if isinstance(data, list) and data:
         data = data[0]
     if not isinstance(data, dict):
@@ -89,7 +89,7 @@ def error_in(data: Any) -> Any:
 
 
 def diagnose(response: Response, data: Any) -> Fault:
-    """Classifies an error response, or a 200 whose body holds an error. `data` is the parsed body, or None."""
+    """Classify an error response, or a 200 whose body holds an error. `data` is the parsed body, or None."""
     error = error_in(data) or data or response.text
     fields = error if isinstance(error, dict) else {"message": error}
     said = fields.get("message") or fields.get("Message") or fields.get("detail") or fields

@@ -45,7 +45,7 @@ class _FunctionTarget:
         return reply_from(returned, request)
 
     def _require_same_process(self, request: Request) -> None:
-        """An agent that lost its memory to another case's crash must not be blamed for forgetting."""
+        """Raise an outage if a dialogue's process was replaced, as the agent is not to blame for forgetting."""
         names, process = self._function.parameters, self._function.starts
         remembers = request.case and request.case.dialogue and "session_id" in names and "messages" not in names
         if remembers and self._process_of.setdefault(request.session_id, process) != process:

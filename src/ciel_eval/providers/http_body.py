@@ -42,14 +42,14 @@ class Body:
 
     @property
     def inputs(self) -> frozenset[str] | None:
-        """The variables that the template uses. With no template it is unknown what the service reads."""
+        """Return the variables that the template uses. With no template it is unknown what the service reads."""
         if self._shape is None:
             return None
         roots = {name.partition(".")[0] for name in self._names} & {"files"}
         return frozenset(self._names | roots | ({"context"} if "passages" in self._names else set()))
 
     def fill(self, request: Request) -> Any:
-        """Raises UsageError when the case lacks a variable."""
+        """Return the body for a request. Raise UsageError when the case lacks a variable."""
         offered, case = offered_by(request, self._tenant_id), request.case
         sends_files = self._shape is None or any(name.partition(".")[0] == "files" for name in self._names)
         offered["files"] = _encoded_files(request) if sends_files else []
@@ -123,12 +123,12 @@ def _fill(node: Any, values: Mapping[str, Any], place: str) -> Any:
 
 
 def _encoded_files(request: Request) -> list[dict[str, str]]:
-    """A service may be on another machine, so it gets each file's bytes and not its path."""
+    """Return the case's files with their bytes, as a service on another machine cannot open a path."""
     return [{"name": file.name, "media_type": file.media_type, "data": as_base64(file)} for file in files_of(request)]
 
 
 def _default(request: Request, offered: Mapping[str, Any]) -> Any:
-    """The body with no template: only what this case has, as a strict service refuses unknown fields."""
+    """Return the body with no template: only what this case has, as a strict service refuses unknown fields."""
     body = {name: offered[name] for name in ("context", "system", "tenant_id", "vars", "files") if offered[name]}
     if request.case and (request.case.turns or request.case.begun):
         body["messages"] = offered["messages"]

@@ -146,14 +146,14 @@ class HttpTarget:
         return CallFailed(message, "outage" if is_outage else "case", rate_limited=response.status == 429)
 
     def _raised(self, response: Response) -> CodeFailed:
-        """A 500 is the application raising on this case, and its body may quote a rate limit or a missing key."""
+        """Describe a 500 as the application raising on this case. Its body may quote a rate limit or a missing key."""
         return CodeFailed(self._describe(response), [response.text])
 
     def _describe(self, response: Response) -> str:
         return f"{self._name} answered HTTP {response.status}{quote(response.text, self._secrets)}"
 
     def _receive(self, response: Response, chunks: Iterator[Chunk]) -> Reply | Response:
-        """Reads a stream as it arrives, and gives any other reply back whole."""
+        """Read a stream as it arrives, and give any other reply back whole."""
         self._has_answered = True
         try:
             return read_streamed(response, chunks, self._spec.answer_path, self._spec.context_path) or response

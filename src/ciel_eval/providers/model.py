@@ -28,7 +28,7 @@ class Answered(NamedTuple, Generic[T]):
     latency_ms: float
 
 
-class Service:
+class Client:
     """The connection to one model service, with its own limiter."""
 
     def __init__(self, spec: ProviderSpec, runtime: Runtime) -> None:
@@ -50,7 +50,7 @@ class Service:
         *,
         has_schema: bool = False,
     ) -> Answered[T] | Fault:
-        """Sends a request, and again after a transient fault. A complaint about a schema is never transient."""
+        """Send a request, and again after a transient fault. A complaint about a schema is never transient."""
         results: list[T | Fault] = []
 
         def triage(response: Response) -> Retry | None:
@@ -111,13 +111,13 @@ class Model:
 
     @classmethod
     def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "Model":
-        return cls(Service(spec, runtime))
+        return cls(Client(spec, runtime))
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._endpoint = service.endpoint
-        self._states_cost = service.endpoint.traits.states_cost
-        self._renames = service.endpoint.renames
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._endpoint = client.endpoint
+        self._states_cost = client.endpoint.traits.states_cost
+        self._renames = client.endpoint.renames
         self._takes_schema = True
         self._routes: dict[tuple[str, ...], list[ApiRoute]] = {}  # the one that last answered comes first
 
@@ -141,7 +141,7 @@ class Model:
         return reply
 
     def close(self) -> None:
-        self._service.close()
+        self._client.close()
 
     def _ask(self, request: Request) -> Answered[Reply | UnusableReply]:
         model = request.model or self._endpoint.spec.model
@@ -159,10 +159,10 @@ class Model:
             answered = self._ask(replace(request, json_schema=None))
             self._takes_schema = False  # only now is it known that the schema was the cause
             return answered
-        raise self._service.error(result, model, [name for name in body if name not in _QUESTION_FIELDS])
+        raise self._client.error(result, model, [name for name in body if name not in _QUESTION_FIELDS])
 
     def _try_routes(self, request: Request) -> tuple[Answered[Reply | UnusableReply] | Fault, Json]:
-        """The answer, or else the refusal that says most, with the body that was sent."""
+        """Return the answer, or else the refusal that says most, with the body that was sent."""
         model = request.model or ""
         key = (model, *request.params)
         routes = self._routes.get(key) or self._routes.setdefault(key, self._endpoint.routes(model, request.params))
@@ -176,15 +176,15 @@ class Model:
             if route.wire is chat:
                 chat.rewrite_pdfs(body, self._endpoint.preset.pdf_part)
             read = partial(self._read, route, request)
-            result = self._service.post(route.url, body, read, route.headers, has_schema=bool(request.json_schema))
+            result = self._client.post(route.url, body, read, route.headers, has_schema=bool(request.json_schema))
             if not isinstance(result, Fault):
                 if refusals:
                     self._routes[key] = [route, *(other for other in routes if other is not route)]
                 return result, body
             advice = route.wire is chat and result.points_to_responses
             forbidden = route.wire is responses and result.status == 403  # a key may allow Chat Completions alone
-            misfit = route.is_guess and (result.kind in ("request", "model") or result.status == 200)
-            if not (advice or forbidden or misfit or result.kind == "address"):
+            is_wrong_guess = route.is_guess and (result.kind in ("request", "model") or result.status == 200)
+            if not (advice or forbidden or is_wrong_guess or result.kind == "address"):
                 return result, body
             advised |= advice
             refusals.append((result, body))
@@ -204,7 +204,7 @@ class Model:
 
 
 def _reply_to(request: Request, wire: WireFormat, data: Json) -> Reply:
-    """Reads a reply, and adds what only its request can tell."""
+    """Read a reply, and add what only its request can tell."""
     transcript = Transcript()
     wire.read(data, transcript)
     # A model that was offered no tools can call none, so a check that forbids a call could not fail.
@@ -224,24 +224,24 @@ class Embeddings:
 
     def __init__(self, spec: ProviderSpec, runtime: Runtime) -> None:
         self._model = spec.model
-        self._service = Service(spec, runtime)
-        self._urls = [url_under(base, "embeddings") for base in self._service.endpoint.bases]
+        self._client = Client(spec, runtime)
+        self._urls = [url_under(base, "embeddings") for base in self._client.endpoint.bases]
 
     def embed(self, texts: Sequence[str]) -> tuple[list[list[float]], Usage | None]:
         body, read = {"model": self._model, "input": list(texts)}, partial(_read_vectors, count=len(texts))
         faults = []
         for url in self._urls:
-            result = self._service.post(url, body, read)
+            result = self._client.post(url, body, read)
             if not isinstance(result, Fault):
                 self._urls = [url]
                 return result.value
             if result.kind != "address":
-                raise self._service.error(result, self._model)
+                raise self._client.error(result, self._model)
             faults.append(result)
-        raise self._service.error(faults[0], self._model)
+        raise self._client.error(faults[0], self._model)
 
     def close(self) -> None:
-        self._service.close()
+        self._client.close()
 
 
 def _read_vectors(data: Any, *, count: int) -> tuple[list[list[float]], Usage | None]:

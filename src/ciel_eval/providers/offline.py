@@ -12,8 +12,6 @@ from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, ToolC
 _SEPARATOR = re.compile(r"((?<!\\),|\n)")
 _EQUALS = re.compile(r"(?<!\\)=")
 _ESCAPE = re.compile(r"\\([,=])")
-_NO_TOKENS = Usage()
-
 _CURE = "give it an 'actual_output', or name the column with --column response=HEADER"
 
 
@@ -39,7 +37,6 @@ class Mock:
 
     @classmethod
     def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "Mock":
-        cls.describe(spec, runtime.env)
         if spec.mock_map:
             return cls("map", mapping=spec.mock_map)
         if spec.mock_response:
@@ -50,7 +47,7 @@ class Mock:
         last = request.messages[-1] if request.messages else Message("user", "")
         text = self.text_for(last.calls[-1].text or "" if last.calls else last.content)
         calls = _calls_in(text) if request.params.get("tools") else ()
-        return Reply("" if calls else text, None, calls, _NO_TOKENS, latency_ms=0.0, cost=0.0, reports_tools=True)
+        return Reply("" if calls else text, None, calls, Usage(), latency_ms=0.0, cost=0.0, reports_tools=True)
 
     def text_for(self, prompt: str) -> str:
         if self._mode == "fixed":
@@ -64,7 +61,7 @@ class Mock:
 
 
 def _calls_in(text: str) -> tuple[ToolCall, ...]:
-    """The calls that a mock answer such as {"tool_calls": [{"name": "refund", "arguments": {}}]} stands for."""
+    """Return the calls that a mock answer such as {"tool_calls": [{"name": "refund", "arguments": {}}]} stands for."""
     try:
         return tuple(ToolCall(call["name"], call.get("arguments", {})) for call in json.loads(text)["tool_calls"])
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
@@ -72,7 +69,7 @@ def _calls_in(text: str) -> tuple[ToolCall, ...]:
 
 
 def parse_mock_map(text: str) -> dict[str, str]:
-    r"""Reads `KEY=ANSWER,KEY=ANSWER`, or a JSON object.
+    r"""Read `KEY=ANSWER,KEY=ANSWER`, or a JSON object.
 
     A comma or a line break ends an answer only when another `KEY=` follows. `\,` and `\=` are plain characters.
     """
@@ -106,23 +103,19 @@ class Recorded:
 
     @classmethod
     def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "Recorded":
-        cls.describe(spec, runtime.env)
         return cls()
 
     def answer(self, request: Request) -> Reply:
-        if request.case is None or (request.case.recorded is None and request.case.recorded_steps is None):
+        case = request.case
+        if case is None or (case.recorded is None and case.recorded_steps is None):
             raise CallFailed(f"the case has no recorded answer; {_CURE}", "case")
-        return _reply(request.case)
-
-
-def _reply(case: Case) -> Reply:
-    # Beside expected passages, a recording's context is what was retrieved, unless one column gave both.
-    retrieved = case.context if case.expected_context and case.context is not case.expected_context else None
-    if case.recorded_steps is not None:
-        given = {} if case.recorded is None else {"text": case.recorded}
-        return Reply.from_steps(case.recorded_steps, cost=0.0, context=retrieved, **given)
-    calls = tuple(ToolCall(name, arguments) for name, arguments in case.recorded_tools or ())
-    return Reply(case.recorded or "", retrieved, calls, cost=0.0, reports_tools=case.recorded_tools is not None)
+        # Beside expected passages, a recording's context is what was retrieved, unless one column gave both.
+        retrieved = case.context if case.expected_context and case.context is not case.expected_context else None
+        if case.recorded_steps is not None:
+            given = {} if case.recorded is None else {"text": case.recorded}
+            return Reply.from_steps(case.recorded_steps, cost=0.0, context=retrieved, **given)
+        calls = tuple(ToolCall(name, arguments) for name, arguments in case.recorded_tools or ())
+        return Reply(case.recorded or "", retrieved, calls, cost=0.0, reports_tools=case.recorded_tools is not None)
 
 
 def require_answers(cases: Iterable[Case]) -> None:

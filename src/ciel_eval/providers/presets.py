@@ -54,7 +54,7 @@ class Preset:
         return self.base_url
 
     def api_base(self, typed: SplitResult, spec: ProviderSpec, env: Env) -> SplitResult:
-        """The URL that the paths of calls are added to. People often paste a call's whole URL."""
+        """Return the URL that the paths of calls are added to. People often paste a call's whole URL."""
         return typed._replace(path=_CALL_PATH.sub("", typed.path) if typed.path else self.path)
 
     def key_header(self, variable: str, key: str, base: SplitResult) -> dict[str, str]:
@@ -64,11 +64,11 @@ class Preset:
         return {}
 
     def signer(self, base: SplitResult, runtime: Runtime) -> aws.Signer | None:
-        """What signs requests when there is no key."""
+        """Return what signs requests when there is no key."""
         return None
 
     def routes(self, base: SplitResult, model: str, params: Params, prefers_responses: bool) -> Sequence[ApiRoute]:
-        """The ways to send a request for this model, in the order to try them."""
+        """Return the ways to send a request for this model, in the order to try them."""
         usual = route_under(base, self.wire)
         if self.wire is not chat or not (self.has_responses or prefers_responses):
             return [usual]
@@ -133,7 +133,7 @@ class Azure(Preset):
         return super().key_header(variable, key, base)
 
     def responses_route(self, base: SplitResult) -> ApiRoute:
-        """The route to Responses, which is under /v1, takes no dated version and is never under a deployment."""
+        """Return the route to Responses, which is under /v1, takes no dated version and is never under a deployment."""
         root, _, deployment = base.path.partition("/deployments/")
         query = urlencode([pair for pair in parse_qsl(base.query) if pair[0] != "api-version"])
         route = route_under(base._replace(path=f"{root}/v1" if deployment else root, query=query), responses)

@@ -50,7 +50,7 @@ class Tariff:
         return _listed_cost(self.listed_as, model, usage) if usage and model and self.listed_as else None
 
     def charge(self, reply: Reply, model: str | None) -> float | None:
-        """Sets the reply's cost: by the user's price, or as it was stated, or by the models that answered."""
+        """Set the reply's cost: by the user's price, or as it was stated, or by the models that answered."""
         if reply.usage and self.custom:
             reply.cost = self.custom.cost(reply.usage)
         elif reply.cost is None and any(step.kind == "model" for step in reply.steps):
@@ -62,7 +62,7 @@ class Tariff:
 
 
 def _priced(step: Step, model: str | None) -> Step:
-    """An agent's own model call, with its listed cost. The name may follow a provider's, as in openai:gpt-5."""
+    """Return an agent's own model call, with its listed cost. The name may follow a provider's, as in openai:gpt-5."""
     name = step.name or model
     if step.cost is not None or not (name and step.usage):
         return step
@@ -73,7 +73,7 @@ def _priced(step: Step, model: str | None) -> Step:
 
 
 def stated_cost(usage: Any) -> float | None:
-    """What OpenRouter says that a call cost. With the user's own key (BYOK) `cost` is only its fee."""
+    """Return what OpenRouter says that a call cost. With the user's own key (BYOK) `cost` is only its fee."""
     charged = _amount(usage, "cost")
     if charged is None:
         return None

@@ -19,7 +19,7 @@ _UNKNOWN_REPLY = "the target returned a reply or a stream in a format that we ca
 
 
 def fields_in(text: str, spec: ProviderSpec) -> dict[str, Any]:
-    """Reads a reply in JSON, by the user's paths or its usual fields. A ValueError's message ends "the reply ..."."""
+    """Read a reply in JSON, by the user's paths or its usual fields. A ValueError's message ends "the reply ..."."""
     try:
         data = json.loads(text)
     except (ValueError, RecursionError):
@@ -59,32 +59,32 @@ def _at_path(data: Any, path: str, flag: str) -> Any:
 
 
 def reply_from(fields: Mapping[str, Any], request: Request | None = None) -> Reply:
-    """`fields` are those of usercode.shapes.read_reply, and the latency. `request` shows where this turn began.
+    """Make a reply of the fields of `shapes.read_reply` and the latency. `request` shows where this turn began.
 
-    Raises CallFailed where they hold no answer to grade.
+    Raise CallFailed where they hold no answer to grade.
     """
     if streamed := fields.get("is_streamed") and read_bytes(fields["text"].encode()):
         streamed.latency_ms = fields["latency_ms"]
         return streamed
-    vendors = _vendors_reply(fields)
+    inner = _vendor_reply(fields)
     steps = _steps_in(fields, request)
     if not any(step.kind == "tool" for step in steps):
         steps[:0] = map(listed_call, fields.get("tool_calls", ()))
     kinds = {step.kind for step in steps}  # what the target says itself comes before what its last reply says
-    steps += [step for step in vendors.all_steps if step.kind not in kinds]
+    steps += [step for step in inner.all_steps if step.kind not in kinds]
     text = _expected_structure(fields, request) or fields["text"]
     if text is None:
-        text = vendors.text if "vendor" in fields else final_text(steps)
+        text = inner.text if "vendor" in fields else final_text(steps)
     if text != final_text(steps):
         steps.append(Step("assistant", text))
     context, ids, usage = fields.get("context"), fields.get("context_ids"), fields.get("usage")
-    says_calls = fields.get("reports_tools") or fields.get("is_whole") or vendors.reports_tools
+    says_calls = fields.get("reports_tools") or fields.get("is_whole") or inner.reports_tools
     return Reply.from_steps(
         steps,
         text=text,
-        context=vendors.context if context is None else tuple(context),
-        context_ids=vendors.context_ids if ids is None else tuple(ids),
-        finish=_finish(fields["finish_reason"]) if fields.get("finish_reason") else vendors.finish,
+        context=inner.context if context is None else tuple(context),
+        context_ids=inner.context_ids if ids is None else tuple(ids),
+        finish=_finish(fields["finish_reason"]) if fields.get("finish_reason") else inner.finish,
         latency_ms=fields["latency_ms"],
         cost=fields.get("cost"),
         reports_tools=bool(says_calls) or any(step.kind == "tool" for step in steps),
@@ -92,8 +92,8 @@ def reply_from(fields: Mapping[str, Any], request: Request | None = None) -> Rep
     )
 
 
-def _vendors_reply(fields: Mapping[str, Any]) -> Reply:
-    """The vendor's reply among the fields, or an empty one. It need not be readable if the target gave its own text."""
+def _vendor_reply(fields: Mapping[str, Any]) -> Reply:
+    """Return the vendor's reply among the fields, or an empty one. Beside the target's text, it may be unreadable."""
     if (data := fields.get("vendor")) is None:
         return Reply()
     if isinstance(data, dict) and data.get("role"):  # Anthropic's message, which an application may have trimmed
@@ -116,7 +116,7 @@ def _finish(reason: str) -> Finish:
 
 
 def _expected_structure(fields: Mapping[str, Any], request: Request | None) -> str | None:
-    """The whole result as JSON, if the case expects an object with one of its fields and the text is no such object."""
+    """Return the whole result as JSON, if the case expects an object with one of its fields and the text is none."""
     if not (fields.get("whole") and request and request.case) or "{" in fields["text"]:
         return None
     expected = map(parse_arguments, request.case.references)
@@ -125,7 +125,7 @@ def _expected_structure(fields: Mapping[str, Any], request: Request | None) -> s
 
 
 def _steps_in(fields: Mapping[str, Any], request: Request | None) -> list[Step]:
-    """The target's own model calls, and what its transcript shows of this turn."""
+    """Return the target's own model calls, and what its transcript shows of this turn."""
     messages = _this_turn(fields.get("transcript", []), request)
     try:
         steps = [step for step in steps_from_messages(messages) if step.kind != "user"]
@@ -141,7 +141,7 @@ def _steps_in(fields: Mapping[str, Any], request: Request | None) -> list[Step]:
 
 
 def _this_turn(messages: list[dict[str, Any]], request: Request | None) -> list[dict[str, Any]]:
-    """The messages after this turn's prompt. A target may return its whole history, and write as the user in it."""
+    """Return the messages after this turn's prompt. A target may return all its history, and write as the user."""
     said = {at: text for at, message in enumerate(messages) if (text := _said_by("user", message))}
     starts = list(said)
     if request:

@@ -47,7 +47,7 @@ class Service:
         self._changing = Lock()
 
     def url(self) -> str:
-        """Give the target's address once the service listens there. Raises RunAborted if it does not."""
+        """Give the target's address once the service listens there. Raise RunAborted if it does not."""
         with self._changing:
             if self._failure:
                 raise RunAborted(self._failure)

@@ -24,9 +24,9 @@ _SNIFFED = 10_000  # bytes
 def read_streamed(
     response: Response, chunks: Iterable[Chunk], answer_path: str | None = None, context_path: str | None = None
 ) -> Reply | None:
-    """Reads a reply that is a stream, with its times. For any other, fills in `response.body` and returns None.
+    """Read a reply that is a stream, with its times. For any other, fill in `response.body` and return None.
 
-    The paths are the user's, and are looked for in each event. Raises CallFailed for an error or half an answer.
+    The paths are the user's, and are looked for in each event. Raise CallFailed for an error or half an answer.
     """
     media_type = response.headers.get("content-type", "").lower()
     is_server_sent = media_type.startswith("text/event-stream")
@@ -52,7 +52,7 @@ def read_streamed(
 
 
 def read_bytes(body: bytes, media_type: str = "") -> Reply | None:
-    """Reads a body that has already arrived, so the reply has no times. None if it is not a stream."""
+    """Read a body that has already arrived, so the reply has no times. Return None if it is not a stream."""
     if reply := read_streamed(Response(200, {"content-type": media_type}, b""), [Chunk(body, 0.0)]):
         reply.first_token_ms = reply.latency_ms = None
     return reply
@@ -76,7 +76,7 @@ class _Body(io.RawIOBase):
 
 
 def _has_json_lines(body: bytes, media_type: str) -> bool:
-    """Whether a body is a stream of JSON lines. Labelled as text, such lines may also be the answer itself."""
+    """Tell whether a body is a stream of JSON lines. Labelled as text, such lines may also be the answer itself."""
     if _OLD_VERCEL_START.match(body[:_SNIFFED]):
         raise Unreadable("is in the data stream protocol of AI SDK 4; send server-sent events, or plain text")
     if _LINES_TYPE.search(media_type):
@@ -120,7 +120,7 @@ def _server_sent(lines: Iterable[str]) -> Iterator[Event]:
 
 
 def _events(name: str, lines: list[str]) -> list[Event]:
-    """The event with these lines of data, or an event for each when a server puts no blank line between them."""
+    """Return the event with these lines of data, or an event for each when a server puts no blank line between them."""
     data = _parsed("\n".join(lines))
     if isinstance(data, str) and len(lines) > 1 and isinstance(_parsed(lines[0]), dict):
         return [(name, _parsed(line)) for line in lines]
@@ -128,7 +128,7 @@ def _events(name: str, lines: list[str]) -> list[Event]:
 
 
 def _parsed(text: str) -> Any:
-    """Parses an object or a list of objects. A token that only looks like JSON, such as 42, [1] or {}, stays text."""
+    """Parse an object or a list of objects. A token that only looks like JSON, such as 42, [1] or {}, stays text."""
     if not _OBJECT_START.match(text):
         return DONE if text.strip() == DONE else text
     try:

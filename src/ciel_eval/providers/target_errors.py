@@ -17,7 +17,7 @@ class Attempts:
         self._has_answered = False
 
     def answer(self, attempt: Callable[[], Reply], request: Request) -> Reply:
-        """CodeFailed is the only error of `attempt` that may be retried."""
+        """Call `attempt` until it answers, retrying only a CodeFailed that a service may recover from."""
         failed = 0
 
         def once() -> Reply | CodeFailed:

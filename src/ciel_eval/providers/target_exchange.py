@@ -25,7 +25,7 @@ def required_target(spec: ProviderSpec, example: str) -> str:
 
 
 def prompt_of(request: Request, *, gets_messages: bool) -> str:
-    """The user's last message. A target that takes only text gets every turn in it, so that none is lost."""
+    """Return the user's last message. A target that takes only text gets every turn in it, so that none is lost."""
     turns = [message for message in request.messages if message.role != "system"]
     if gets_messages or len(turns) == 1:
         return last_said(request)
@@ -57,7 +57,7 @@ class Sessions:
 
 
 def offered_by(request: Request, tenant_id: str | None) -> dict[str, Any]:
-    """What a target can ask for by name, besides the prompt. The reference is never among it."""
+    """Return what a target can ask for by name, besides the prompt. The reference is never among it."""
     case = request.case
     system = "\n\n".join(message.content for message in request.messages if message.role == "system")
     tool_results = {name: as_text(result) for name, result in case.tool_results.items()} if case else None
@@ -78,12 +78,12 @@ def offered_by(request: Request, tenant_id: str | None) -> dict[str, Any]:
 
 
 def files_of(request: Request) -> tuple[CaseFile, ...]:
-    """The case's files or, for a judge, those that it is shown."""
+    """Return the case's files or, for a judge, those that it is shown."""
     return request.case.files if request.case else tuple(file for one in request.messages for file in one.files)
 
 
 def untaken_settings(requests: Iterable[Request], taken: Collection[str], runtime: Runtime) -> set[str]:
-    """The names of what the suite sets and the target does not take. Raises UsageError for a case's tool results."""
+    """Name what the suite sets and the target does not take. Raise UsageError for a case's tool results."""
     given: set[str] = set()
     for request in requests:
         case = request.case
@@ -99,17 +99,17 @@ def untaken_settings(requests: Iterable[Request], taken: Collection[str], runtim
 
 
 def without_taken(settings: set[str], taken: Collection[str]) -> set[str]:
-    """The messages hold the system prompt too, and the metadata the paths of a case's files."""
+    """Return the settings that are not taken. The messages carry the system prompt, and the metadata the files."""
     return settings - {*taken} - {name for name, holder in _ALSO_IN.items() if holder in taken}
 
 
 def unreachable(settings: Collection[str], target: str, cure: str) -> str:
-    """Why a run is refused: a change to such a setting would look tested. `{}` in the cure stands for its name."""
+    """Explain that a setting does not reach the target. `{}` in the cure stands for the setting's name."""
     name = min(settings)
     return f"{_SETTINGS[name]} does not reach {target}; {cure.replace('{}', name)}, or remove the setting"
 
 
 def quote(text: str, secrets: Secrets) -> str:
-    """The start of a reply, to follow a message about it."""
+    """Return the start of a reply, to follow a message about it."""
     said = one_line(secrets.mask(text), 200)
     return f" ({said})" if said else ""

@@ -18,7 +18,17 @@ const watched = new WeakSet();
 
 // Runs `work`, in which each tool that `results` names gives that result and does not run.
 export function recording(results, work) {
-  return answering.run({ results: new Map(Object.entries(results ?? {})), steps: [] }, work);
+  const mistakes = []; // the SDK passes a tool's error on to the model, so it is thrown again at the end
+  return answering.run({ results: new Map(Object.entries(results ?? {})), steps: [], mistakes }, work).finally(() => {
+    if (mistakes.length) throw mistakes[0];
+  });
+}
+
+// Tells whether a name is a misspelling of a tool's, as toolcalls.py does.
+function resembles(...names) {
+  const [written, tool] = names.map((name) => name.toLowerCase().replace(/[\s_.-]/g, ""));
+  const shortened = (name) => [name, ...[...name].map((_, at) => name.slice(0, at) + name.slice(at + 1))];
+  return tool.endsWith(written) || shortened(written).some((one) => shortened(tool).includes(one));
 }
 
 function watch(tools) {
@@ -30,6 +40,11 @@ function watch(tools) {
       const now = answering.getStore();
       const served = names.find((name) => now?.results.has(name));
       if (served) return parsed(now.results.get(served));
+      const misspelt = [...(now?.results.keys() ?? [])].find((name) => !(name in tools) && resembles(name, names[0]));
+      if (misspelt) {
+        now.mistakes.push(`tool_results: no tool is named '${misspelt}'; did you mean '${names[0]}'?`);
+        throw now.mistakes[0];
+      }
       return answering.run(now && { ...now, running: names[0] }, () => execute.apply(this, given));
     };
     watched.add(tool.execute);

@@ -71,7 +71,7 @@ class Caller:
         return result
 
     def signature(self) -> dict[str, Any]:
-        """The `names` of the parameters, those `required`, and whether it `takes_any_name`."""
+        """Return the `names` of the parameters, those `required`, and whether it `takes_any_name`."""
         parameters = {parameter.name: parameter for parameter in self._positional} | self.named
         required = [name for name, parameter in parameters.items() if parameter.default is _Parameter.empty]
         return {
@@ -91,14 +91,14 @@ class Caller:
             asyncio.set_event_loop(loops.shared())
 
     def ping(self) -> None:
-        """Returns once the event loop has had a turn, so never while a coroutine blocks it."""
+        """Return once the event loop has had a turn, and so never while a coroutine blocks it."""
         if self._loop is not None:
             import asyncio
 
             self._wait(asyncio.sleep(0))
 
     def _bind(self, values: Sequence[Any], offered: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """A parameter with an offered name gets that; `values` fill the others in order."""
+        """Return a call's arguments: a parameter with an offered name gets that, and `values` fill the others."""
         unset: tuple[object, ...] = (None, []) if self._is_target else (None,)  # these leave a default as it is
         keywords = {
             name: value

@@ -43,7 +43,7 @@ class CodeFailed(CallFailed):
 
     @classmethod
     def described(cls, fields: Mapping[str, Any], secrets: Secrets) -> "CodeFailed":
-        """From the fields of `raised.describe`, which worker.mjs sends too. Only `error` is required."""
+        """Make the error of the fields that `raised.describe` or worker.mjs gives. Only `error` is required."""
         message = one_line(secrets.mask(": ".join(filter(None, (fields.get("place"), fields["error"])))))
         causes = fields.get("causes") or [fields["error"]]
         return cls(message, causes, fields.get("status"), str(fields.get("retry_after") or ""))

@@ -13,6 +13,7 @@ from functools import reduce
 from itertools import groupby, zip_longest
 from typing import Any
 
+from .shapes import FINISH_FIELDS
 from .toolcalls import Call, Recording
 
 Json = dict[str, Any]
@@ -20,11 +21,10 @@ Json = dict[str, Any]
 _PYDANTIC_AI_OUTCOMES = {"success": "done", "denied": "denied", "skipped": "denied"}
 _LANGCHAIN_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 _LANGCHAIN_REJECTION = "User rejected the tool call"
-_LANGCHAIN_STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
 
 def read_result(result: Any, recorded: Recording) -> Json | None:
-    """A framework's result as the fields that a target may return. None for any other value."""
+    """Return a framework's result as the fields that a target may return, or None for any other value."""
     if is_of(result, "langgraph", "GraphOutput"):
         state = result.value
         result = {**state, "__interrupt__": result.interrupts} if isinstance(state, dict) else state
@@ -58,7 +58,7 @@ def read_result(result: Any, recorded: Recording) -> Json | None:
 
 
 def _require_served(transcript: list[Any], recorded: Recording) -> None:
-    """Raises if a tool that the case has a result for gave another, as when a graph calls a plain function."""
+    """Raise if a tool that the case has a result for gave another, as when a graph calls a plain function."""
     unserved = recorded.results.keys() - {call.name for call in recorded.calls}
     names = {}
     for message in transcript[_last_prompt(transcript) + 1 :]:
@@ -75,7 +75,7 @@ def _last_prompt(transcript: list[Any]) -> int:
 
 
 def is_of(value: Any, package: str, *names: str) -> bool:
-    """Whether the value is an instance of a class of that package with one of these names."""
+    """Tell whether the value is an instance of a class of that package with one of these names."""
     return any(kind.__name__ in names and kind.__module__.split(".")[0] == package for kind in type(value).__mro__)
 
 
@@ -88,7 +88,7 @@ def _result(call_id: str | None, content: Any, outcome: str) -> Json:
 
 
 def _with_unlisted(transcript: list[Any], calls: list[Call]) -> list[Any]:
-    """Adds the calls that ran and that the transcript lacks, such as a delegate's, each where it happened."""
+    """Add the calls that ran and that the transcript lacks, such as a delegate's, each where it happened."""
     # A call that was tried again, or that went on after an approval, was recorded twice.
     latest = {(call.parent, call.id, call.name): call for call in calls}
     calls = [c for c in calls if c.outcome == "done" or not c.id or latest[c.parent, c.id, c.name] is c]
@@ -112,7 +112,7 @@ def _with_unlisted(transcript: list[Any], calls: list[Call]) -> list[Any]:
 
 
 def _places_in(transcript: list[Any], calls: list[Call]) -> dict[Call, int]:
-    """For each call that the transcript lists, the place of its message. The search goes from the latest turn back."""
+    """Map each call that the transcript lists to the place of its message, searching from the latest turn back."""
     listed = [
         (place, call.get("name"), call.get("id"))
         for place, message in reversed(list(enumerate(transcript)))
@@ -140,7 +140,7 @@ def _messages_of(calls: list[Call]) -> Iterator[Json]:
 
 
 def _with_rest(calls: list[Json], whole: Any) -> list[Json]:
-    """Adds the tokens that the whole run used beyond these model calls: a delegate's, under no model's name."""
+    """Add the tokens that the whole run used beyond these model calls: a delegate's, under no model's name."""
     counts = ("input_tokens", "output_tokens")
     rest = {name: getattr(whole, name, 0) - sum(getattr(call["usage"], name, 0) for call in calls) for name in counts}
     return [*calls, {"model": None, "usage": rest}] if min(rest.values()) >= 0 < max(rest.values()) else calls
@@ -182,7 +182,7 @@ def _pydantic_ai_fields(result: Any) -> Json:
 
 
 def _agents_sdk_transcript(items: list[Json], recorded: Recording) -> list[Json]:
-    """The SDK's items, with each function's call given the outcome that was recorded for it."""
+    """Return the SDK's items, with each function's call given the outcome that was recorded for it."""
     ran: dict[str | None, list[Call]] = defaultdict(list)  # ids may repeat
     for call in recorded.calls:
         ran[None if call.parent else call.id].append(call)
@@ -218,7 +218,7 @@ def _agents_sdk_fields(result: Any, recorded: Recording) -> Json:
 
 
 def _agents_sdk_model(reply: Any, authors: Mapping[int, Any]) -> str | None:
-    """The model that wrote a reply. The reply does not say, and after a handoff each agent may have another."""
+    """Return the model that wrote a reply. The reply does not say, and after a handoff each agent may have another."""
     for output in reply.output:
         if stated := (getattr(output, "provider_data", None) or {}).get("model"):
             return str(stated)
@@ -262,7 +262,7 @@ def _langchain_message(message: Any) -> Any:
     calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
     about = message.response_metadata
     refusal = message.additional_kwargs.get("refusal")
-    stops = (about[name] for name in _LANGCHAIN_STOP_FIELDS if about.get(name))
+    stops = (about[name] for name in FINISH_FIELDS if about.get(name))
     return {
         "role": role,
         "content": text or refusal or "",

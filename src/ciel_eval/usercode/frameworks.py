@@ -19,7 +19,7 @@ Json = dict[str, Any]
 
 
 def as_function(subject: Any) -> Any:
-    """A framework's agent as a function of the conversation, in OpenAI's messages. Anything else as it is.
+    """Wrap a framework's agent as a function of OpenAI's messages. Return anything else as it is.
 
     Each such function takes `tool_results` only to say that they can be served to it, which `run` does.
     """
@@ -38,7 +38,7 @@ def as_function(subject: Any) -> Any:
 
 
 def run(target: Callable[[], Any], tool_results: Mapping[str, str] | None = None) -> Any:
-    """Calls the target. A framework's result comes back as the fields that a target may return, any other as it is."""
+    """Call the target. A framework's result comes back as the fields that a target may return, any other as it is."""
     with recording(tool_results) as recorded:
         result = target()
     fields = read_result(result, recorded)
@@ -93,7 +93,7 @@ async def _run_agents_sdk(agent: Any, messages: list[Json], tool_results: Any = 
 
 
 def _keeps_tracing(sdk: Any) -> bool:
-    """Whether the user set tracing up. The SDK's own export to OpenAI is removed, unless the user asked for that."""
+    """Tell whether the user set tracing up, and remove the SDK's export to OpenAI unless they asked for it."""
     if os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "").lower() in ("0", "false"):
         return True
     if not hasattr(sdk, "get_trace_processors"):  # an older SDK cannot say

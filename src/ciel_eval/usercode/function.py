@@ -82,7 +82,7 @@ class UserFunction:
             return worker.receive(worker.send({**call, "alone": self._one_at_a_time}))
 
     def _ask_beside_others(self, call: Message) -> Message | None:
-        """None when the call failed for what another may have done, and must be made again alone."""
+        """Make a call concurrently. Return None if another call may have made it fail, so that it is made alone."""
         try:
             with self._turn:
                 if self._one_at_a_time:
@@ -100,7 +100,7 @@ class UserFunction:
         return None
 
     def _usable_worker(self) -> Worker:
-        """The worker or its successor, never both: the module may lock an index, bind a port or fill the memory."""
+        """Return the worker, or end it and start another. Two never overlap: the module may hold a lock or a port."""
         self._refuse_if_closed()
         if not self._worker.usable:
             self._worker.wait_until_idle()

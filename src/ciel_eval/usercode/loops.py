@@ -27,10 +27,10 @@ class SharedLoop(asyncio.SelectorEventLoop):
         return threading.current_thread() is self._thread and super().is_running()
 
     async def shutdown_asyncgens(self) -> None:
-        """One call must not end the streams of the others."""
+        """Do nothing, as one call must not end the streams of the others."""
 
     def close(self) -> None:
-        """Nor the loop itself."""
+        """Do nothing, as other calls still use the loop."""
 
 
 _one_loop = cache(SharedLoop)
@@ -38,7 +38,7 @@ _starting = threading.Lock()
 
 
 def shared() -> SharedLoop:
-    """The process's shared loop, which starts when it is first needed."""
+    """Return the process's shared loop, which starts when it is first needed."""
     with _starting:
         return _one_loop()
 

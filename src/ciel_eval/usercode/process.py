@@ -28,7 +28,7 @@ _SHORTEST_INSIDE = 8
 
 
 def child_env(env: Mapping[str, str]) -> dict[str, str]:
-    """The environment without GitHub's and the runner's tokens, under their own names or any other."""
+    """Return the environment without GitHub's and the runner's tokens, under their own names or any other."""
     withheld = {name for name in env if _WITHHELD.fullmatch(name)}
     tokens = {env[name].strip() for name in withheld if name.upper().endswith("TOKEN")} - {""}
     return {
@@ -43,7 +43,7 @@ def _holds(value: str, token: str) -> bool:
 
 
 def find_program(name: str, runtime: Runtime) -> str | None:
-    """The absolute path of what a shell would run in the runtime's folder."""
+    """Return the absolute path of what a shell would run in the runtime's folder."""
     folder = runtime.folder.absolute()
     if "/" in name or os.sep in name:
         return shutil.which(folder / name)
@@ -114,18 +114,20 @@ class Child:
 
     @property
     def stderr(self) -> str:
-        """The end of what it printed there, not masked. Read it once the process has ended."""
+        """Return the end of what it printed there, not masked. Read it once the process has ended."""
         self._draining.join(1)
         return self._stderr.decode(errors="replace")
 
     def describe_exit(self) -> str:
-        """How it ended, and the end of its stderr: `exited with code 2: no such index`."""
+        """Say how it ended, with the end of its stderr: `exited with code 2: no such index`."""
         code = self._process.wait()
         how = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
-        said = one_line(self._secrets.mask(self.stderr), 2 * _KEPT_STDERR)
-        if len(said) > _SHOWN_STDERR:
-            said = f"…{said[-_SHOWN_STDERR:]}"
-        return f"{how}: {said}" if said else how
+        return f"{how}: {said}" if (said := self.last_output()) else how
+
+    def last_output(self) -> str:
+        """Return the end of its stderr as one masked line."""
+        said = one_line(self._secrets.mask(self.stderr), sys.maxsize)
+        return f"…{said[-_SHOWN_STDERR:]}" if len(said) > _SHOWN_STDERR else said
 
     def _drain(self) -> None:
         with cast(BufferedReader, self._process.stderr) as stream:
@@ -143,7 +145,7 @@ class Child:
 
 
 def _kill_on_hangup(pipe: int, group: int) -> None:
-    """Has the kernel kill the group when our end of the pipe closes, which happens even if we are killed."""
+    """Have the kernel kill the group when our end of the pipe closes, which happens even if we are killed."""
     if sys.platform == "linux":
         import fcntl
 

@@ -17,7 +17,7 @@ _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def describe(error: BaseException) -> dict[str, Any]:
-    """The `error` in words, its `place` in the user's code, its `causes`, a service's `status` and `retry_after`."""
+    """Return the `error` in words, its `place` in the user's code, its `causes`, an HTTP `status` and `retry_after`."""
     chain = _chain(error)
     found = {"error": _words(error), "place": _place(chain), "causes": [_words(cause) for cause in chain]}
     return {**found, **next(filter(None, map(_refusal, chain)), {})}
@@ -28,7 +28,7 @@ def _words(error: BaseException) -> str:
 
 
 def _chain(error: BaseException) -> list[BaseException]:
-    """The error and those behind it. An application often wraps its SDK's errors, and a task group gathers them."""
+    """Return the error and those behind it. Applications wrap their SDK's errors, and task groups gather them."""
     chain = [error]
     for link in chain:
         behind = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
@@ -40,7 +40,7 @@ def _chain(error: BaseException) -> list[BaseException]:
 
 
 def _place(chain: list[BaseException]) -> str | None:
-    """The innermost line of the user's own, as `app.py:12`."""
+    """Return the innermost line of the user's own, as `app.py:12`."""
     for error in chain:
         for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
             file = Path(frame.f_code.co_filename).absolute()
@@ -55,7 +55,7 @@ def _is_users(file: Path) -> bool:
 
 
 def _refusal(error: BaseException) -> dict[str, Any] | None:
-    """The HTTP status that a client's error holds, where the vendors' SDKs and the HTTP libraries keep it."""
+    """Return the HTTP status that a client's error holds, where the vendors' SDKs and the HTTP libraries keep it."""
     if any(kind.__name__ == "HTTPException" for kind in type(error).__mro__):  # a web application's own reply
         return None
     with suppress(Exception):  # any of these may be a property that raises

@@ -17,8 +17,8 @@ CONTEXT_FIELDS = ("context", "contexts", "retrieved_contexts", "retrieval_contex
 _CONTEXT_ID_FIELDS = ("context_ids", "retrieved_context_ids")
 _PASSAGE_ID_FIELDS = ("id", "id_", "chunk_id", "doc_id", "document_id")
 _CALL_FIELDS = ("tool_calls", "toolCalls")
-_FINISH_FIELDS = ("finish_reason", "finishReason", "stop_reason", "done_reason")
-_EXTRA_FIELDS = (*CONTEXT_FIELDS, *_CONTEXT_ID_FIELDS, *_CALL_FIELDS, *_FINISH_FIELDS, "usage", "cost", "model_calls")
+FINISH_FIELDS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
+_EXTRA_FIELDS = (*CONTEXT_FIELDS, *_CONTEXT_ID_FIELDS, *_CALL_FIELDS, *FINISH_FIELDS, "usage", "cost", "model_calls")
 _KNOWN_FIELDS = {*TEXT_FIELDS, *_EXTRA_FIELDS}
 _WRAPPING_FIELDS = ("raw", "response", "choice", "message")  # the way down to the message in a library's reply
 _STATUS_WORDS = ("ok", "success", "successful", "done")
@@ -35,7 +35,7 @@ _LISTS = (list, tuple, set, frozenset)
 
 
 def plain(value: Any) -> Any:
-    """The same data in JSON's types."""
+    """Return the same data in JSON's types."""
     if isinstance(value, Enum):
         return plain(value.value)
     if isinstance(value, _SCALARS):
@@ -58,25 +58,25 @@ def plain(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """Text as it is, nothing as empty text, and a structure as JSON."""
+    """Return text as it is, nothing as empty text, and a structure as JSON."""
     data = plain(value)
     return data if isinstance(data, str) else "" if data is None else json.dumps(data, ensure_ascii=False)
 
 
 def read_reply(value: Any) -> dict[str, Any]:
-    """The fields of what a target returned. A value with none of the usual ones is itself the answer, as JSON.
+    """Return the fields of what a target returned. A value with none of the usual ones is itself the answer, as JSON.
 
-    A stream comes as {"stream": pieces}. Raises TypeError for a value that must not be graded.
+    A stream comes as {"stream": pieces}. Raise TypeError for a value that must not be graded.
     """
     is_stream = isinstance(value, Mapping) and value.keys() - {"ResponseMetadata"} == {"stream"}  # as Converse's is
     if is_stream and not isinstance(value["stream"], (*_SCALARS, Mapping)):
         return _read_stream([piece for piece in value["stream"] if piece is not None])
     is_pair = type(value) is tuple and len(value) == 2 and isinstance(value[1], list)
-    if is_pair and (isinstance(value[0], str) or _is_vendors(value[0])):
+    if is_pair and (isinstance(value[0], str) or _is_vendor_reply(value[0])):
         value = {"text": value[0], "context": value[1]}
     if _are_messages(value) and _holds_reply(value):
         value = {"transcript": value}
-    if isinstance(value, list) and any(map(_is_vendors, value[:2])):  # Azure's first chunk has no choice
+    if isinstance(value, list) and any(map(_is_vendor_reply, value[:2])):  # Azure's first chunk has no choice
         return _read_stream(value)
     fields = read_envelope(value)
     if fields is None and isinstance(_field(value, CONTEXT_FIELDS), list):
@@ -95,7 +95,7 @@ def _read_stream(pieces: list[Any]) -> dict[str, Any]:
 
 
 def _answer_json(value: Any) -> str:
-    """A structure as its JSON. Raises TypeError for an object that is not yet an answer, or is an error."""
+    """Return a structure as its JSON. Raise TypeError for an object that is not yet an answer, or is an error."""
     inside = value.values() if isinstance(value, Mapping) else getattr(value, "__dict__", {}).values()
     is_open = hasattr(value, "__enter__") or hasattr(value, "__aenter__")
     if isinstance(value, BaseException):
@@ -106,7 +106,7 @@ def _answer_json(value: Any) -> str:
 
 
 def read_envelope(value: Any) -> dict[str, Any] | None:
-    """The fields of a mapping or an object that holds an answer, or None if it holds none.
+    """Return the fields of a mapping or an object that holds an answer, or None if it holds none.
 
     `text` is None where the answer is the last thing said, in the transcript or in the vendor's reply.
     """
@@ -124,7 +124,7 @@ def read_envelope(value: Any) -> dict[str, Any] | None:
 
 
 def _as_structure(value: Any) -> Any:
-    """A result with fields of its own beside an answer's, for a case that expects a structure. Otherwise None."""
+    """Return a result as plain data if it has fields of its own beside an answer's, and otherwise None."""
     with suppress(TypeError, ValueError):  # it is not data
         data = value.model_dump() if hasattr(value, "model_dump") else value
         data = vars(data) if hasattr(data, "__dataclass_fields__") else data
@@ -134,14 +134,14 @@ def _as_structure(value: Any) -> Any:
 
 
 def read_extras(value: Any) -> dict[str, Any]:
-    """Every field but the text."""
+    """Return every field but the text."""
     layers = _layers(value)
-    vendors = [part for part in (*layers, _data(value, TEXT_FIELDS)) if _is_vendors(part)]
-    layers = [layer for layer in layers if not _is_vendors(layer)]  # those have a reader of their own
+    vendors = [part for part in (*layers, _data(value, TEXT_FIELDS)) if _is_vendor_reply(part)]
+    layers = [layer for layer in layers if not _is_vendor_reply(layer)]  # those have a reader of their own
     reported = [calls for layer in layers if (calls := _field(layer, _CALL_FIELDS)) is not None]
     calls = next(filter(None, reported), ())
     usage = next(filter(None, (_field(layer, ["usage_metadata", "usage"]) for layer in layers)), None)
-    stops = ("refusal" if _data(layer, ["refusal"]) else _data(layer, _FINISH_FIELDS) for layer in reversed(layers))
+    stops = ("refusal" if _data(layer, ["refusal"]) else _data(layer, FINISH_FIELDS) for layer in reversed(layers))
     cost = _field(value, ["cost"])
     context, ids = _field(value, CONTEXT_FIELDS), _field(value, _CONTEXT_ID_FIELDS)
     return {
@@ -157,8 +157,8 @@ def read_extras(value: Any) -> dict[str, Any]:
     }
 
 
-def _is_vendors(value: Any) -> bool:
-    """Whether it is a reply of a vendor's API, or a chunk of one: Chat, Responses, Anthropic, Gemini or Converse."""
+def _is_vendor_reply(value: Any) -> bool:
+    """Tell whether it is a vendor's reply, or a chunk of one: Chat, Responses, Anthropic, Gemini or Converse."""
     if isinstance(value, (*_SCALARS, *_LISTS)):
         return False
     options = _data(value, ["choices", "candidates"])
@@ -178,7 +178,7 @@ def _has(value: Any, *names: str) -> bool:
 
 
 def _run_fields(value: Any) -> dict[str, Any]:
-    """An agent's messages and model calls. `is_whole` is False for `messages`, which may be a mere chat history."""
+    """Return an agent's messages and model calls. `is_whole` is False for `messages`, which may be only a chat."""
     fields: dict[str, Any] = {}
     for name in ("messages", "transcript"):
         messages = _data(value, [name])
@@ -198,7 +198,7 @@ def _holds_reply(messages: list[Any]) -> bool:
 
 
 def _is_item(item: Any) -> bool:
-    """Whether it is an item of OpenAI's Responses API, whose calls and results have no role."""
+    """Tell whether it is an item of OpenAI's Responses API, whose calls and results have no role."""
     kind = None if isinstance(item, _SCALARS) else _data(item, ["type"])
     is_known = isinstance(kind, str) and (kind.endswith(("_call", "_call_output")) or kind.startswith(_OTHER_ITEMS))
     return is_known and _field(item, ["call_id", "id", "summary"]) is not None
@@ -215,7 +215,7 @@ def read_model_call(call: Any) -> dict[str, Any]:
 
 
 def passage_ids(context: Any) -> list[str] | None:
-    """The passages' ids, with an empty one for a passage that has none. None when no passage has one."""
+    """Return the passages' ids, with an empty one for a passage that has none. None when no passage has one."""
     ids = []
     for item in context if isinstance(context, _LISTS) else [context]:
         places = (item, _data(item, ["metadata"]), _data(item, ["node"]))
@@ -232,7 +232,7 @@ def passages(context: Any) -> list[str] | None:
 
 
 def _field(value: Any, names: Sequence[str]) -> Any:
-    """The first of these keys or attributes that is set. A method is called."""
+    """Return the first of these keys or attributes that is set, calling it if it is a method."""
     for name in names:
         found = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
         if found is not None:
@@ -241,13 +241,13 @@ def _field(value: Any, names: Sequence[str]) -> Any:
 
 
 def _data(value: Any, names: Sequence[str]) -> Any:
-    """The first of these keys or attributes that is set and is no method, as one with a common name may do anything."""
+    """Return the first of these keys or attributes that is set, skipping methods, which may do anything."""
     found = (value.get(name) if isinstance(value, Mapping) else getattr(value, name, None) for name in names)
     return next((item for item in found if item is not None and not callable(item)), None)
 
 
 def _layers(value: Any) -> list[Any]:
-    """The value, and each object within it on the way down to a message."""
+    """Return the value, and each object within it on the way down to a message."""
     layers = [value]
     for name in _WRAPPING_FIELDS:
         if not isinstance(inner := _field(layers[-1], [name]), (*_SCALARS, *_LISTS)):
@@ -261,12 +261,12 @@ def _text(value: Any) -> str | None:
     has_data = any(not str(name).lower().endswith("id") for name in own)
     if has_data and str(value.get("message")).lower().strip(".!") in _STATUS_WORDS:
         names.remove("message")  # as in {"total": 10, "message": "ok"}
-    layers = (layer for layer in _layers(value) if isinstance(layer, Mapping) or not _is_vendors(layer))
+    layers = (layer for layer in _layers(value) if isinstance(layer, Mapping) or not _is_vendor_reply(layer))
     return next((text for layer in layers for name in names if isinstance(text := _field(layer, [name]), str)), None)
 
 
 def _tool_call(call: Any) -> dict[str, Any]:
-    """A listed call, in the form that wire.history.listed_call reads."""
+    """Return a listed call, in the form that wire.history.listed_call reads."""
     if isinstance(call, str):
         return {"name": call}
     function = _field(call, ["function"])

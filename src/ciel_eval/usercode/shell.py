@@ -3,15 +3,11 @@
 import os
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 
 from ciel_eval.core.errors import RunAborted
 from ciel_eval.core.provider import Runtime
-from ciel_eval.core.text import one_line
 from ciel_eval.usercode import supervisor
 from ciel_eval.usercode.process import Child
-
-_SHOWN_OUTPUT = 500
 
 
 class ShellCommand:
@@ -22,8 +18,7 @@ class ShellCommand:
         if sys.platform == "win32":
             arguments = [os.environ.get("COMSPEC", "cmd.exe"), "/c", f"({command}) 1>&2"]
         else:  # some servers end when their stdin does, and an installer must not wait for an answer there
-            script = str(Path(supervisor.__file__))
-            arguments = [sys.executable, "-I", "-S", script, command, "service" if is_service else "task"]
+            arguments = [sys.executable, "-I", "-S", supervisor.__file__, command, "service" if is_service else "task"]
         try:
             self._child = Child(arguments, runtime, {"PYTHONUNBUFFERED": "1", **variables}, shared=True)
         except (OSError, ValueError) as error:
@@ -42,12 +37,10 @@ class ShellCommand:
 
     @property
     def output(self) -> str:
-        """The end of what it printed, masked. Stop it first."""
+        """Return the end of what it printed, masked. Stop it first."""
         return self._secrets.mask(self._child.stderr)
 
     def last_output(self) -> str:
         """Give the end of what it printed, masked, to follow a message about it. Stop it first."""
-        said = one_line(self.output, sys.maxsize)
-        if len(said) > _SHOWN_OUTPUT:
-            said = f"…{said[-_SHOWN_OUTPUT:]}"
+        said = self._child.last_output()
         return f"; its last output: {said}" if said else "; it printed nothing"

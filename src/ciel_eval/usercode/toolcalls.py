@@ -9,10 +9,12 @@ The worker loads this file under the user's interpreter: standard library only, 
 
 from __future__ import annotations
 
+import gc
 import json
+import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -40,6 +42,7 @@ class Recording:
     results: Mapping[str, str]  # the case's, by the tool's name
     calls: list[Call] = field(default_factory=list)  # in the order in which they began
     watched: set[str] = field(default_factory=set)  # the Agents SDK's tools of which every run is recorded
+    mistake: LookupError | None = None  # why a tool was kept from running
 
 
 _recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
@@ -49,18 +52,24 @@ _wrapping = threading.RLock()
 
 @contextmanager
 def recording(results: Mapping[str, str] | None) -> Iterator[Recording]:
-    """Records the calls that are made in this context, and serves `results` to the tools that they name."""
+    """Record the calls that are made in this context, and serve `results` to the tools that they name."""
     _wrap_frameworks()
     token = _recording.set(current := Recording(results or {}))
     try:
         yield current
     finally:
         _recording.reset(token)
+        if current.mistake:  # a framework may have passed it on to the model, as a tool's failure
+            raise current.mistake from None
 
 
 @contextmanager
-def _recorded(current: Recording, call: Call) -> Iterator[str | None]:
-    """Holds while the call runs. Gives the case's result for it, or None if the tool itself is to run."""
+def _recorded(current: Recording, call: Call, list_tools: Callable[[], Collection[str]]) -> Iterator[str | None]:
+    """Record the call that runs in the block. Give the case's result for it, or None if the tool itself is to run."""
+    for written in () if call.name in current.results else current.results:
+        if _resembles(written, call.name) and written not in list_tools():
+            current.mistake = LookupError(f"tool_results: no tool is named '{written}'; did you mean '{call.name}'?")
+            raise current.mistake
     call.parent, call.outcome = _running.get(), "unknown"
     current.calls.append(call)
     token = _running.set(call)
@@ -74,6 +83,13 @@ def _recorded(current: Recording, call: Call) -> Iterator[str | None]:
         call.outcome = "done" if call.outcome == "unknown" else call.outcome
     finally:
         _running.reset(token)
+
+
+def _resembles(written: str, tool: str) -> bool:
+    """Tell whether two names differ only by a typo, letter case and separators, or a prefix such as a server's."""
+    written, tool = (re.sub(r"[\s_.-]", "", name.lower()) for name in (written, tool))
+    ours, theirs = ({name[:at] + name[at + 1 :] for at in range(len(name) + 1)} for name in (written, tool))
+    return tool.endswith(written) or not ours.isdisjoint(theirs)
 
 
 def _fail_running_call() -> None:
@@ -92,7 +108,8 @@ def _wrap_pydantic_ai(module: Any) -> None:
         if current is None or is_passed_on or tool.tool_def.kind == "output":
             return await call_tool(self, name, tool_args, ctx, tool, *more, **named)
         call = Call(ctx.tool_call_id, name, dict(tool_args), batch)
-        with _recorded(current, call) as served:
+        manager = getattr(ctx, "tool_manager", None)
+        with _recorded(current, call, lambda: getattr(manager, "tools", None) or ()) as served:
             call.result = (
                 await call_tool(self, name, tool_args, ctx, tool, *more, **named) if served is None else served
             )
@@ -147,13 +164,13 @@ class _AgentsSdkInvoker:
         if (current := _recording.get()) is None:
             return await self._invoke(context, arguments)
         call = Call(context.tool_call_id, context.tool_name, arguments, (id(context.usage), context.usage.requests))
-        with _recorded(current, call) as served:
+        with _recorded(current, call, lambda: current.watched) as served:
             call.result = await self._invoke(context, arguments) if served is None else served
         return call.result
 
 
 def _wrap_mcp_server(server: Any) -> None:
-    """The Agents SDK passes on an MCP tool's words, and drops the flag that says that they are an error."""
+    """Mark a call as failed when its MCP server says so, as the Agents SDK drops that flag."""
     call_tool = server.call_tool
 
     async def watched(*given: Any, **named: Any) -> Any:
@@ -170,7 +187,7 @@ def _wrap_langchain(module: Any) -> None:
     run, arun = module.BaseTool.run, module.BaseTool.arun
 
     def begin(tool: Any, given: Any, named: Mapping[str, Any]) -> Call | None:
-        """None for a call that is not recorded, as when one tool wraps another of the same name."""
+        """Return the call to record, or None where one tool wraps another of the same name."""
         call_id, outer = named.get("tool_call_id"), _running.get()
         if outer and outer.name == tool.name and call_id in (None, outer.id):
             return None
@@ -178,6 +195,10 @@ def _wrap_langchain(module: Any) -> None:
             given = {name: value for name, value in given.items() if name in tool.args or _is_plain(value)}
         graph = (named.get("config") or {}).get("metadata") or {}
         return Call(call_id, tool.name, given, graph.get("langgraph_step") if call_id else None)
+
+    def list_tools() -> set[str]:
+        """Name every tool in the process, as LangChain does not tell a tool which others its agent has."""
+        return {getattr(one, "name", "") for one in gc.get_objects() if issubclass(type(one), module.BaseTool)}
 
     def message(call: Call, text: str) -> Any:
         return module.ToolMessage(text, tool_call_id=call.id, name=call.name) if call.id else text
@@ -192,14 +213,14 @@ def _wrap_langchain(module: Any) -> None:
     def watched(self: Any, tool_input: Any, *more: Any, **named: Any) -> Any:
         if not ((current := _recording.get()) and (call := begin(self, tool_input, named))):
             return run(self, tool_input, *more, **named)
-        with _recorded(current, call) as served:
+        with _recorded(current, call, list_tools) as served:
             return end(call, run(self, tool_input, *more, **named) if served is None else message(call, served))
 
     @wraps(arun)
     async def awatched(self: Any, tool_input: Any, *more: Any, **named: Any) -> Any:
         if not ((current := _recording.get()) and (call := begin(self, tool_input, named))):
             return await arun(self, tool_input, *more, **named)
-        with _recorded(current, call) as served:
+        with _recorded(current, call, list_tools) as served:
             return end(call, await arun(self, tool_input, *more, **named) if served is None else message(call, served))
 
     module.BaseTool.run, module.BaseTool.arun = watched, awatched

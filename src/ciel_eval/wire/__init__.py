@@ -1,7 +1,8 @@
 """Wire formats: how a request is written as JSON, and how a reply is read. Each is a module that does no I/O.
 
 A vendor's module has one reader, `read`, for a whole reply. Its stream is folded into such a reply first.
-`replies.py` finds the reader for data in an unknown format. This module holds what the writers share.
+`replies.py` finds the reader for data in an unknown format, and `history.py` reads a list of messages with the same
+readers. This module holds what the writers share.
 """
 
 import base64
@@ -25,26 +26,26 @@ class WireFormat(Protocol):
     PATH: str  # under the API's base URL
 
     def write(self, request: Request) -> Json:
-        """The request's body. Fields whose value is None are left out when it is sent."""
+        """Return the request's body. Fields whose value is None are left out when it is sent."""
 
     def read(self, data: Json, transcript: Transcript) -> None:
-        """Writes a whole reply into the transcript."""
+        """Write a whole reply into the transcript."""
 
 
 def with_defaults(given: Any, defaults: Json) -> Any:
-    """Merges our fields into an object that the user may also set, such as `output_config`. The user's win."""
+    """Merge our fields into an object that the user may also set, such as `output_config`. The user's win."""
     if isinstance(given, Mapping):
         return {**defaults, **given}
     return (defaults or None) if given is None else given
 
 
 def strict_schema(schema: Mapping[str, Any]) -> Json:
-    """A schema as both of OpenAI's formats take it."""
+    """Return a schema as both of OpenAI's formats take it."""
     return {"name": "reply", "schema": schema, "strict": _is_closed(schema)}
 
 
 def _is_closed(schema: Any) -> bool:
-    """Whether no object in a schema has an optional or unlisted property, as OpenAI's strict mode requires."""
+    """Tell whether no object in a schema has an optional or unlisted property, as OpenAI's strict mode requires."""
     if not isinstance(schema, Mapping):
         return True
     properties = schema.get("properties", {})
@@ -55,7 +56,7 @@ def _is_closed(schema: Any) -> bool:
 
 
 def nested_fields(value: Any, *kinds: str) -> Mapping[str, Any] | None:
-    """The inner object of `{"type": KIND, KIND: {...}}`, which is how Chat Completions writes tools and formats."""
+    """Return the inner object of `{"type": KIND, KIND: {...}}`, as Chat Completions writes tools and formats."""
     inner = value.get(value["type"]) if isinstance(value, Mapping) and value.get("type") in kinds else None
     return inner if isinstance(inner, Mapping) else None
 
@@ -66,13 +67,13 @@ def native_of(message: Message, wire: str) -> Native | None:
 
 
 def calls_with_ids(message: Message, position: int, native: Native | None) -> list[tuple[str, Step]]:
-    """Pairs each call with the service's own id, or with a made one. Mistral wants nine letters or digits."""
+    """Pair each call with the service's own id, or with a made one. Mistral wants nine letters or digits."""
     made = [f"c{position:04}n{number:03}" for number in range(len(message.calls))]
     return list(zip(native.call_ids if native else made, message.calls, strict=True))
 
 
 def content_of(message: Message, file_part: Callable[[CaseFile], Json], text_type: str = "text") -> str | list[Json]:
-    """A message's text, or its parts if it has files. Those come first, where Anthropic and Google advise."""
+    """Return a message's text, or its parts if it has files. Those come first, where Anthropic and Google advise."""
     if not message.files:
         return message.content
     text = [{"type": text_type, "text": message.content}] if message.content else []  # an empty one is refused
@@ -88,7 +89,7 @@ def as_data_url(file: CaseFile) -> str:
 
 
 def openai_file(file: CaseFile) -> Json:
-    """A PDF's fields, as both of OpenAI's formats take them."""
+    """Return a PDF's fields, as both of OpenAI's formats take them."""
     return {"filename": PurePath(file.name).name, "file_data": as_data_url(file)}
 
 
@@ -98,7 +99,7 @@ def arguments_text(call: Step) -> str:
 
 
 def as_function(tool: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A tool in the form of Chat Completions, from that of Responses, Anthropic or MCP. A vendor's own tool stays."""
+    """Convert a tool of Responses, Anthropic or MCP to the form of Chat Completions. Leave a built-in one."""
     is_function = tool.get("type") in (None, "function") or "input_schema" in tool
     if "function" in tool or not is_function:
         return {"type": "function", **tool}

@@ -66,7 +66,7 @@ def _file_part(file: CaseFile) -> Json:
 
 
 def rewrite_pdfs(body: Json, kind: PdfPart) -> None:
-    """Puts a written request's PDFs in the kind of part that its vendor takes."""
+    """Put a written request's PDFs in the kind of part that its vendor takes."""
     for parts in (message["content"] for message in body["messages"] if message["role"] == "user"):
         for at, part in enumerate(parts if isinstance(parts, list) and kind != "file" else ()):
             if part["type"] == "file":
@@ -81,7 +81,7 @@ def is_reply(data: Json) -> bool:
 
 
 def _choice(data: Json) -> Json:
-    """The first choice, or an empty one. With `n` above 1, a chunk may hold only a later choice."""
+    """Return the first choice, or an empty one. With `n` above 1, a chunk may hold only a later choice."""
     choices = data["choices"] if isinstance(data.get("choices"), list) else []
     return next((choice for choice in choices if isinstance(choice, dict) and not choice.get("index")), {})
 
@@ -173,14 +173,14 @@ class ChatStream(Stream):
         return words
 
     def _forget_repeated(self, message: Json) -> None:
-        """Drops the pieces so far when the stream ends with the whole message again."""
+        """Drop the pieces so far when the stream ends with the whole message again."""
         if (content_text(message.get("content")) or "").startswith("".join(self._words["content"])):
             self._words["content"].clear()
         if message.get("tool_calls"):
             self._calls, self._by_index = [], {}
 
     def _add_to_call(self, index: Any, call_id: Any, inner: Json) -> None:
-        """Adds a piece of a call. Some servers repeat the id and name in each, and some give all calls index 0."""
+        """Add a piece of a call. Some servers repeat the id and name in each, and some give all calls index 0."""
         name, arguments = inner.get("name") or "", result_text(first(inner, "arguments", "input"))
         call = self._by_index.get(index)
         if call is None or (name and _is_another(call, call_id, name, arguments)):
@@ -208,7 +208,7 @@ def _delta(choice: Json) -> Json:
 
 
 def _is_another(call: Call, call_id: Any, name: str, arguments: str) -> bool:
-    """Whether a piece that names a tool begins a new call, though it has the index of `call`."""
+    """Tell whether a piece that names a tool begins a new call, though it has the index of `call`."""
     if (call_id and call.id and call_id != call.id) or (call.name and name != call.name):
         return True
     # In JSON, only commas and colons come between "}" and "{", unless both are inside a string.

@@ -33,14 +33,14 @@ def _label(name: str, data: Json) -> str:
 
 
 def is_tool_event(name: str, data: Any) -> bool:
-    """Whether an event's name or type says that it is about a tool call."""
+    """Tell whether an event's name or type says that it is about a tool call."""
     label = _label(name, data) if isinstance(data, dict) else ""
     # OpenAI's stream helper repeats each piece of a call, beside the chunk that holds it.
     return bool(re.search("tool|function_?call", label)) and "tool_calls.function.arguments" not in label
 
 
 def is_piece(data: Any) -> bool:
-    """Whether an object has a field that only the events of a stream have."""
+    """Tell whether an object has a field that only the events of a stream have."""
     return isinstance(data, dict) and (any(isinstance(data.get(name), str) for name in _PIECE_FIELDS) or "done" in data)
 
 
@@ -110,7 +110,7 @@ class CustomEvents:
             self._transcript.result(result, outcome, name=name)
 
     def _add_piece(self, name: str, data: Json, text: str) -> None:
-        """Adds a piece of the answer. A last event may hold the whole answer again, or only "Stream complete"."""
+        """Add a piece of the answer. A last event may hold the whole answer again, or only "Stream complete"."""
         label = _label(name, data)
         is_last = _ENDING.search(label) or data.get("done") is True
         if text and is_last:
@@ -145,12 +145,12 @@ class CustomEvents:
         self._end_message()
 
     def complete(self, reply: Reply) -> Reply:
-        """Adds the context, usage and cost that the events stated."""
+        """Add the context, usage and cost that the events stated."""
         return replace(reply, **self._fields)
 
 
 def _unquoted(tokens: list[str]) -> list[str]:
-    """Decodes tokens that were all sent as JSON strings. Among bare ones, a quoted token keeps its quotes."""
+    """Decode tokens that were all sent as JSON strings. Among bare ones, a quoted token keeps its quotes."""
     with suppress(ValueError):
         if all(token.startswith('"') for token in tokens if token):
             return [json.loads(token) for token in tokens if token]

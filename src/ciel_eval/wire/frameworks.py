@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ciel_eval.core.steps import Outcome, Usage, stated_outcome
-from ciel_eval.usercode.shapes import read_usage
+from ciel_eval.usercode.shapes import FINISH_FIELDS, read_usage
 from ciel_eval.wire import chat, gemini
 from ciel_eval.wire.transcript import (
     Call,
@@ -176,7 +176,7 @@ class LangGraphStream(Stream):
         return any(_speaker(message) == "ai" and content_text(message.get("content")) for message in messages[-1:])
 
     def _messages(self) -> Iterator[Json]:
-        """The messages in order. Of those that the graph's state lacks, such as a subgraph's, only the calls count."""
+        """Yield the messages in order. Of those outside the graph's state, such as a subgraph's, only the calls count."""
         in_state = {call.get("id") for message in self._state.values() for call in message.get("tool_calls") or ()}
         for key, whole in self._whole.items():
             message = whole or _joined(self._chunks[key])
@@ -209,7 +209,7 @@ def _key(message: Json, position: int) -> Any:
 
 
 def _is_chunk(message: Json) -> bool:
-    """LangGraph for JavaScript gives a chunk the type of a whole message."""
+    """Tell whether a message is a chunk. LangGraph for JavaScript gives one the type of a whole message."""
     return message.get("type") == "AIMessageChunk" or "tool_call_chunks" in message
 
 
@@ -219,7 +219,7 @@ def _speaker(message: Json) -> str:
 
 
 def _joined(chunks: list[Json]) -> Json:
-    """The message that LangChain's chunks add up to."""
+    """Return the message that LangChain's chunks add up to."""
     calls: dict[Any, list[Json]] = {}
     for piece in (piece for chunk in chunks for piece in chunk.get("tool_call_chunks") or ()):
         calls.setdefault(first(piece, "index", "id"), []).append(piece)
@@ -241,6 +241,6 @@ def _read_ai_message(message: Json, transcript: Transcript) -> None:
     usage = sum((Usage(**one) for one in usages), Usage())
     transcript.end_message()
     transcript.begin_reply(first(about, "model_name", "model"), usage if usage.total else None)
-    transcript.stop(first(about, "finish_reason", "stop_reason", "stopReason"))
+    transcript.stop(first(about, *FINISH_FIELDS))
     transcript.say(content_text(message.get("content")))
     chat.read_calls(message, transcript)

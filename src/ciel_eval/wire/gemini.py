@@ -12,7 +12,7 @@ _HISTORY = "automatic_function_calling_history"
 
 
 def field(data: Any, name: str) -> Any:
-    """A field in either spelling, or None."""
+    """Return a field in either spelling, or None."""
     if not isinstance(data, Mapping):
         return None
     return data[name] if name in data else data.get(_camel_case(name))
@@ -39,7 +39,7 @@ def _block_reason(data: Json) -> Any:
 
 
 def parts_of(holder: Json) -> list[Json]:
-    """The parts of a candidate, or of anything else with a `content`."""
+    """Return the parts of a candidate, or of anything else with a `content`."""
     return field(holder.get("content"), "parts") or []
 
 
@@ -58,7 +58,7 @@ def read(data: Json, transcript: Transcript) -> None:
 
 
 def _read_history(history: list[Json], transcript: Transcript) -> None:
-    """Reads the calls that the SDK ran after the user's last words, in place of any that were streamed."""
+    """Read the calls that the SDK ran after the user's last words, in place of any that were streamed."""
     results = {at for at, turn in enumerate(history) if any(field(part, "function_response") for part in turn["parts"])}
     asked = [at for at, turn in enumerate(history) if turn.get("role") != "model" and at not in results]
     start = max(asked, default=-1) + 1

@@ -74,7 +74,7 @@ def _room_to_think(model: str, thinking: Any) -> int:
 
 
 def _tool(tool: Any) -> Any:
-    """A tool in Anthropic's form, from that or OpenAI's, so that one file of tools serves every model."""
+    """Return a tool in Anthropic's form, from that or OpenAI's, so that one file of tools serves every model."""
     if (function := nested_fields(tool, "function")) is None:
         return tool
     kept = {name: function[name] for name in ("name", "description", "strict") if function.get(name) is not None}
@@ -122,7 +122,7 @@ def read_tool_block(block: Mapping[str, Any], transcript: Transcript) -> bool:
 
 
 def thought_past_default_limit(data: Json, params: Mapping[str, Any]) -> bool:
-    """Whether thinking used up a token limit that we chose, and the user did not."""
+    """Tell whether thinking used up a token limit that we chose, and the user did not."""
     if data.get("stop_reason") != "max_tokens" or params.keys() & {"max_tokens", "max_completion_tokens"}:
         return False
     blocks = data["content"] if isinstance(data["content"], list) else []

@@ -31,9 +31,9 @@ _WRAPPERS = {"chunk": "chunk", "raw_response_event": "data", "stream_event": "ev
 
 
 def read_vendor_reply(data: Any) -> Reply | None:
-    """Reads plain JSON data: one whole reply, or the list of a stream's events. None if it is in no known format.
+    """Read one whole reply or the list of a stream's events. Return None if it is in no known format.
 
-    Raises CallFailed for an error or an unfinished reply, and UnusableReply for one with no answer to grade.
+    Raise CallFailed for an error or an unfinished reply, and UnusableReply for one with no answer to grade.
     """
     if isinstance(data, dict) and data.keys() & {"ResponseMetadata", "$metadata"} and "stream" in data:
         data = data["stream"]  # of Converse
@@ -66,7 +66,7 @@ def is_known_event(event: Any) -> bool:
 
 
 def _recognise(name: str, data: Any, current: Stream | None = None) -> tuple[type[Stream], Json] | None:
-    """The format of an event, and the event as that format takes it."""
+    """Return the format of an event, and the event as that format takes it."""
     events = [data.get(_WRAPPERS.get(str(data.get("type")))), data] if isinstance(data, dict) else []
     if name:
         events.append({"event": name, "data": data})
@@ -91,11 +91,11 @@ class EventReader:
 
     @property
     def has_words(self) -> bool:
-        """Whether the answer has begun."""
+        """Tell whether the answer has begun."""
         return self._has_words or self._custom.has_words
 
     def add(self, name: str, data: Any) -> None:
-        """`name` is that of a server-sent event, or empty. `data` is an object, a list, or text as it was sent."""
+        """Take an event: its server-sent name or "", and an object, a list, or text as it was sent."""
         if data == DONE:
             self._close_stream()
             self._is_cut = False
@@ -123,7 +123,7 @@ class EventReader:
         self._has_words |= bool(self._stream.add(event))
 
     def _end_before_tool(self) -> None:
-        """Closes a vendor's reply before an application's own tool event, which may hold the result of its call."""
+        """Close a vendor's reply before an application's own tool event, which may hold the result of its call."""
         if self._stream and (self._stream.is_finished or isinstance(self._stream, chat.ChatStream)):
             self._is_cut = not self._stream.is_finished
             self._close_stream()

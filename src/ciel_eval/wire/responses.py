@@ -43,12 +43,12 @@ _CALLERS_TOOLS = ("function_call", "custom_tool_call")
 
 
 def is_openai_model(model: str) -> bool:
-    """Whether a model is one that OpenAI hosts, which its open models are not."""
+    """Tell whether a model is one that OpenAI hosts, which its open models are not."""
     return _OPENAI_MODEL.match(model) is not None
 
 
 def is_needed(model: str, params: Mapping[str, Any]) -> bool:
-    """Whether OpenAI would refuse this request on Chat Completions."""
+    """Tell whether OpenAI would refuse this request on Chat Completions."""
     if not (named := _OPENAI_MODEL.match(model)):
         return False
     if _ONLY_HERE.search(model) or not _OWN_PARAMETERS.isdisjoint(params):
@@ -96,7 +96,7 @@ def _file_part(file: CaseFile) -> Json:
 
 
 def _items(message: Message, position: int) -> list[Json]:
-    """A message as input items. Nothing is stored, so the model's own go back, with its encrypted reasoning."""
+    """Return a message as input items. Nothing is stored, so the model's own go back, with its encrypted reasoning."""
     native = native_of(message, PATH)
     calls = calls_with_ids(message, position, native)
     if native:
@@ -117,7 +117,7 @@ def _items(message: Message, position: int) -> list[Json]:
 
 
 def _flat(value: Any) -> Any:
-    """Lifts the fields of `{"type": KIND, KIND: {...}}` to the top, in a tool's grammar and in allowed tools too."""
+    """Lift the fields of `{"type": KIND, KIND: {...}}` to the top, in a tool's grammar and in allowed tools too."""
     inner = nested_fields(value, "function", "custom", "json_schema", "allowed_tools", "grammar")
     if inner is None:
         return value
@@ -130,7 +130,7 @@ def _flat(value: Any) -> Any:
 
 
 def _tool(tool: Any) -> Any:
-    """A tool in this format. A function written for Chat Completions keeps that format's default of not strict."""
+    """Return a tool in this format. A function written for Chat Completions is not strict by default."""
     return {"parameters": None, "strict": False, **_flat(tool)} if nested_fields(tool, "function") else _flat(tool)
 
 
@@ -201,7 +201,7 @@ def _read_call(item: Mapping[str, Any], transcript: Transcript) -> None:
 
 
 def met_limit(usage: Usage | None, params: Mapping[str, Any]) -> bool:
-    """Whether a response used all its tokens. llama.cpp calls one completed even when it was cut off."""
+    """Tell whether a response used all its tokens. llama.cpp calls one completed even when it was cut off."""
     return usage is not None and 0 < max(tokens(params, name) for name in _LIMITS) <= usage.output_tokens
 
 

@@ -67,7 +67,7 @@ class Transcript:
         self.parts: list[list[str] | Call | Step] = []  # a list holds the pieces of one message of the assistant
         self.models: list[Step] = []
         self.waiting: list[Call] = []  # the calls that the last model reply left for its caller to run
-        self.approvals: dict[Any, Call] = {}  # the calls that a model asked leave to make, by the request's id
+        self.approvals: dict[Any, Call] = {}  # the calls that wait for approval, by the request's id
         self.delegate: str | None = None  # the tool whose agent makes the next calls
         self.finish: Finish = "stop"
         self.discarded: str | None = None  # why the reply must not be graded
@@ -199,27 +199,27 @@ class Stream(ABC):
     @staticmethod
     @abstractmethod
     def takes(event: Json) -> bool:
-        """Whether an event is in this format."""
+        """Tell whether an event is in this format."""
 
     @property
     def may_end(self) -> bool:
-        """Whether `[DONE]` or another reply may follow. Applications that pass on only the text leave out the rest."""
+        """Tell whether `[DONE]` or another reply may follow. Some applications pass on only the text's events."""
         return self.is_finished or not self.is_opened
 
     def keeps(self, event: Json) -> bool:
-        """Whether an event, too plain to tell its format from, is this stream's."""
+        """Tell whether an event, too plain to tell its format from, is this stream's."""
         return False
 
     def is_followed_by(self, event: Json) -> bool:
-        """Whether an event belongs to another reply, which follows this one."""
+        """Tell whether an event belongs to another reply, which follows this one."""
         return False
 
     @abstractmethod
     def add(self, event: Json) -> Any:
-        """Takes the next event, and returns something true if it holds words of the answer."""
+        """Take the next event, and return something true if it holds words of the answer."""
 
     def close(self) -> None:  # noqa: B027
-        """Writes what was held back. A vendor's stream holds all back, and hands it to the reader of whole replies."""
+        """Write what was held back. A vendor's stream holds all back, and hands it to the reader of whole replies."""
 
 
 def _without_reasoning(steps: Iterator[Step]) -> Iterator[Step]:
@@ -254,18 +254,18 @@ def _is_text_block(block: Any) -> bool:
 
 
 def first(fields: Mapping[str, Any], *names: str) -> Any:
-    """The value of the first of these fields that is not null."""
+    """Return the value of the first of these fields that is not null."""
     return next((fields[name] for name in names if fields.get(name) is not None), None)
 
 
 def tokens(counts: Any, name: str) -> int:
-    """One count of tokens, or 0 where a server left it out or sent null."""
+    """Return one count of tokens, or 0 where a server left it out or sent null."""
     count = counts.get(name) if isinstance(counts, Mapping) else None
     return int(count) if isinstance(count, int | float) and 0 < count < 1e12 else 0
 
 
 def openai_usage(counts: Any, input_name: str, output_name: str) -> Usage | None:
-    """Reads the counts of either of OpenAI's formats, in which cached tokens are part of the input."""
+    """Read the counts of either of OpenAI's formats, in which cached tokens are part of the input."""
     sent = tokens(counts, input_name)
     written = max(tokens(counts, output_name), tokens(counts, "total_tokens") - sent)  # Gemini adds thinking only there
     if not sent and not written:
@@ -276,7 +276,7 @@ def openai_usage(counts: Any, input_name: str, output_name: str) -> Usage | None
 
 
 def claude_usage(counts: Any, *names: str) -> Usage | None:
-    """Reads counts whose input leaves out the cache. `names` are those of input, output, cache reads and writes."""
+    """Read counts whose input leaves out the cache. `names` are those of input, output, cache reads and writes."""
     sent, written, cached, stored = (tokens(counts, name) for name in names)
     usage = Usage(sent + cached + stored, written, cached, stored)
     return usage if usage.total else None

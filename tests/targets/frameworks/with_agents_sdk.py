@@ -44,6 +44,7 @@ def stop(data):
 billing = agents.Agent("Billing", model="gpt-4o-mini", tools=[agents.function_tool(refund)])
 tools = [
     agents.function_tool(refund),
+    agents.function_tool(refund, name_override="partial_refund"),
     agents.function_tool(verify),
     agents.function_tool(slow, timeout=0.1),
     agents.function_tool(refund, name_override="wire", needs_approval=True),

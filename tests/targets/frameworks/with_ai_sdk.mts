@@ -17,6 +17,7 @@ async function execute({ order }: { order: number }) {
 
 const tools = {
   refund: tool({ inputSchema, execute }),
+  partial_refund: tool({ inputSchema, execute }),
   wire: tool({ inputSchema, execute, needsApproval: true }),
   blocked: tool({ inputSchema, execute }),
   verify: tool({ inputSchema, execute: async ({ order }) => ({ success: order !== 13 }) }),

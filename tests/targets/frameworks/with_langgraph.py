@@ -34,7 +34,7 @@ def ask_billing(input: str):
 
 parts = {
     "model": model,
-    "tools": [*map(paying, ["refund", "wire"]), verify, ask_billing],
+    "tools": [*map(paying, ["refund", "partial_refund", "wire"]), verify, ask_billing],
     "system_prompt": "Be kind.",
     "middleware": [HumanInTheLoopMiddleware({"wire": True})],
 }

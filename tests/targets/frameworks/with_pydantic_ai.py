@@ -27,7 +27,7 @@ guarded = [Tool(refund, name=name, requires_approval=True) for name in ("wire", 
 agent = Agent(
     MODEL,
     system_prompt="Be kind.",
-    tools=[refund, verify, ask_billing, *guarded],
+    tools=[refund, Tool(refund, name="partial_refund"), verify, ask_billing, *guarded],
     output_type=[str, DeferredToolRequests],
     capabilities=[HandleDeferredToolCalls(handler=decide)],
 )

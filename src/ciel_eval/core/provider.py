@@ -29,7 +29,7 @@ class Request:
     model: str | None = None
     params: Mapping[str, Any] = field(default_factory=dict)  # passed through to the provider
     case: Case | None = None  # None for a judge's request
-    json_schema: Mapping[str, Any] | None = None  # a wish: providers that can enforce it do
+    json_schema: Mapping[str, Any] | None = None  # with no optional key; providers that can enforce it do
     session_id: str | None = None  # the same through one conversation, and new for each try
     instructions: Mapping[str, str] = field(default_factory=dict)  # as in `Setup`
 

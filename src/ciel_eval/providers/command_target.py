@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import threading
 import time
@@ -34,7 +33,6 @@ _LARGEST_ANSWER = 16 * MEGABYTE
 _SHELL_OPERATORS = {"|", "||", "&&", ";", "&", "<", ">", ">>", "2>&1"}
 _DYING_SECONDS = 2
 _TRY_AGAIN = 75  # EX_TEMPFAIL of sysexits.h
-_ERROR_LINE = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
 
 
 class CommandTarget:
@@ -105,7 +103,7 @@ class CommandTarget:
         if child.exit_code != 0:
             self._refuse_if_closed()
             status = 503 if child.exit_code == _TRY_AGAIN else None
-            raise CodeFailed(f"{self._name} {child.describe_exit()}", _last_error(child.stderr), status)
+            raise CodeFailed(f"{self._name} {child.describe_exit()}", [child.last_error()], status)
         return output
 
     def _exchange(self, child: Child, prompt: str) -> bytes:
@@ -132,11 +130,6 @@ def _was_never_read(file: Path) -> bool:
         file.read_bytes()
         return bool(file.stat().st_atime)
     return False
-
-
-def _last_error(stderr: str) -> list[str]:
-    """Return the line that says why the program failed. An earlier one may tell of a rate limit that it got over."""
-    return (_ERROR_LINE.findall(stderr) or stderr.strip().splitlines())[-1:]
 
 
 def _feed(child: Child, prompt: str) -> None:

@@ -9,7 +9,7 @@ from ciel_eval.core.errors import CallFailed, CielEvalError, RunAborted, UsageEr
 from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, Traits, UnusableReply, Usage
 from ciel_eval.core.text import one_line
 from ciel_eval.files import MEGABYTE
-from ciel_eval.http import Http, Limiter, Response, Retry, TooLarge, Unreachable, origin
+from ciel_eval.http import Http, Limiter, Response, Retry, Unreachable, origin
 from ciel_eval.providers.endpoint import locate, overlay
 from ciel_eval.providers.faults import Fault, diagnose, error_in
 from ciel_eval.providers.presets import ApiRoute, url_under
@@ -63,7 +63,7 @@ class Client:
                 "POST", url, headers=sent, json=body, triage=triage, sign=self._sign_in.signer
             )
         except Unreachable as error:
-            raise CallFailed(str(error), "case" if isinstance(error, TooLarge) else "outage") from None
+            raise CallFailed(str(error), "case" if error.cause == "size" else "outage") from None
         return last if isinstance(last := results[-1], Fault) else Answered(last, response.elapsed_ms)
 
     def error(self, fault: Fault, model: str | None, params: Iterable[str] = ()) -> CielEvalError:

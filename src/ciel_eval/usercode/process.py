@@ -19,6 +19,7 @@ from ciel_eval.usercode.tagging import with_current_tag
 _KEPT_STDERR = 64 * 1024
 _SHOWN_STDERR = 500
 _LONGEST_LINE = 1024 * 1024
+_ERROR_LINE = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
 # The runner's files count as tokens: whoever writes to them sets the job's outputs and later steps' environment.
 _WITHHELD = re.compile(
     r"(INPUT|ACTIONS)_.*|(GITHUB|GH)_(ENTERPRISE_)?TOKEN|GITHUB_(OUTPUT|ENV|PATH|STATE|STEP_SUMMARY)", re.IGNORECASE
@@ -122,7 +123,15 @@ class Child:
         """Say how it ended, with the end of its stderr: `exited with code 2: no such index`."""
         code = self._process.wait()
         how = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
-        return f"{how}: {said}" if (said := self.last_output()) else how
+        error, output = one_line(self.last_error(), _SHOWN_STDERR), self.last_output()
+        if error != output:  # the error comes first, because reports shorten a long message
+            return f"{how}: {error}; its last output: {output}"
+        return f"{how}: {error}" if error else how
+
+    def last_error(self) -> str:
+        """Return the masked line that says why it failed. An earlier one may tell of a rate limit that it got over."""
+        said = self._secrets.mask(self.stderr)
+        return "".join((_ERROR_LINE.findall(said) or said.strip().splitlines())[-1:])
 
     def last_output(self) -> str:
         """Return the end of its stderr as one masked line."""

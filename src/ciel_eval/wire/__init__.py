@@ -41,18 +41,7 @@ def with_defaults(given: Any, defaults: Json) -> Any:
 
 def strict_schema(schema: Mapping[str, Any]) -> Json:
     """Return a schema as both of OpenAI's formats take it."""
-    return {"name": "reply", "schema": schema, "strict": _is_closed(schema)}
-
-
-def _is_closed(schema: Any) -> bool:
-    """Tell whether no object in a schema has an optional or unlisted property, as OpenAI's strict mode requires."""
-    if not isinstance(schema, Mapping):
-        return True
-    properties = schema.get("properties", {})
-    is_open = schema.get("additionalProperties") is not False or set(schema.get("required", ())) != set(properties)
-    if schema.get("type") == "object" and is_open:
-        return False
-    return all(map(_is_closed, [schema.get("items"), *properties.values()]))
+    return {"name": "reply", "schema": schema, "strict": True}
 
 
 def nested_fields(value: Any, *kinds: str) -> Mapping[str, Any] | None:

@@ -176,7 +176,7 @@ class LangGraphStream(Stream):
         return any(_speaker(message) == "ai" and content_text(message.get("content")) for message in messages[-1:])
 
     def _messages(self) -> Iterator[Json]:
-        """Yield the messages in order. Of those outside the graph's state, such as a subgraph's, only the calls count."""
+        """Yield the messages in order. Of those outside the graph's state, as a subgraph's are, only calls count."""
         in_state = {call.get("id") for message in self._state.values() for call in message.get("tool_calls") or ()}
         for key, whole in self._whole.items():
             message = whole or _joined(self._chunks[key])

@@ -4,12 +4,15 @@ import json
 
 import pytest
 
-from ciel_eval.core.steps import Step
-from ciel_eval.runner.conversation import MOST_TOOL_ROUNDS, STOP
-from ciel_eval.wire.history import steps_from_messages
-from tests.support.calling import CLOSED, TOOL, api_error, output
+from tests.support.calling import (
+    CLOSED,
+    TOOL,
+    api_error,
+    output,
+)
 from tests.support.loopback import Respond, completion
 
+STOP = "###STOP###"  # with which a simulated user ends
 USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "input_tokens": 10, "output_tokens": 5}
 REFUNDED = {"id": "refund", "query": "Refund 42", "tool_results": {"refund": {"paid": 5}}, "checks": ["regex:Done"]}
 CHAT_CALL = {
@@ -35,17 +38,22 @@ CALLS = Respond({"choices": [{"finish_reason": "tool_calls", "message": CHAT_CAL
 
 
 def history(call):
-    return steps_from_messages(call.json.get("input") or call.json["messages"])
+    return call.json.get("input") or call.json["messages"]
+
+
+def has_result(call):
+    return any(mark in call.body for mark in (b"tool_call_id", b"function_call_output", b"tool_result"))
 
 
 def refunding(call):
     """A model that calls `refund` and then says that it is done, in whichever format it is asked."""
-    has_result = history(call)[-1].kind == "tool"
     if call.path.endswith("/responses"):
-        return output(*(["Done."] if has_result else RESPONSES_CALL), usage=USAGE)
+        return output(*(["Done."] if has_result(call) else RESPONSES_CALL), usage=USAGE)
     if call.path.endswith("/messages"):
-        return Respond({"content": [{"type": "text", "text": "Done."}] if has_result else CLAUDE_CALL, "usage": USAGE})
-    return completion("Done.") if has_result else CALLS
+        return Respond(
+            {"content": [{"type": "text", "text": "Done."}] if has_result(call) else CLAUDE_CALL, "usage": USAGE}
+        )
+    return completion("Done.") if has_result(call) else CALLS
 
 
 @pytest.fixture
@@ -75,10 +83,9 @@ def test_a_model_gets_its_tools_results_with_its_own_signed_message(run, workspa
     flags = ("--tools", "tools.json", "--param", "tool_choice=required", "--price", "1000,0")
     result = run([REFUNDED], server, *flags, provider=provider, model=model)
     first, second = server.calls
-    assert history(second) == (
-        Step("user", "Refund 42"),
-        Step("tool", '{"paid": 5}', "refund", {"a": "42"}, outcome="done"),
-    )
+    asked, *_, answered = history(second)
+    assert asked == {"role": "user", "content": "Refund 42"}
+    assert '{"paid": 5}' in (answered["content"][0] if provider == "anthropic" else answered).values()
     assert (second.body.count(b"signed"), second.body.count(b"call-1")) == (1, 2)
     assert ("tool_choice" in first.json, "tool_choice" in second.json) == (True, False)
     assert steps_of(result, "tool", "assistant") == [("tool", '{"paid": 5}'), ("assistant", "Done.")]
@@ -125,7 +132,7 @@ def test_a_models_calls_in_one_reply_were_sent_together(run, results):
 def test_a_model_that_never_stops_calling_is_stopped(run, serve):
     server = serve(lambda call: CALLS)
     assert run([REFUNDED], server, "--tools", "tools.json", expect=None)["error_kind"] == "case"
-    assert len(server.calls) == MOST_TOOL_ROUNDS
+    assert len(server.calls) == 25
 
 
 @pytest.mark.parametrize(
@@ -146,7 +153,7 @@ def test_the_baselines_request_is_sent_again_with_the_baselines_tools(run, works
     server.calls.clear()
     run([REFUNDED], server, "--tools", "vague.json", "--baseline", "main.json", command="regression", expect=1)
     assert workspace.json()["comparison"]["broken"] == ["refund"]
-    assert any(history(call)[-1].kind == "tool" for call in server.calls)
+    assert any(map(has_result, server.calls))
 
 
 def test_the_mock_can_call_a_tool(run):
@@ -159,13 +166,13 @@ DIALOGUE = {"dialogue": [{"say": "one"}, {"say": "two"}, {"say": "three"}], "che
 
 
 def counting(call):
-    return completion(str(sum(step.kind == "user" for step in history(call))))
+    return completion(str(sum(message["role"] == "user" for message in history(call))))
 
 
 def test_a_dialogue_is_played_with_its_history_and_the_prompt_once(run, workspace, serve):
     server = serve(counting)
     result = run([DIALOGUE], server, "--prompt", workspace.write("prompt.txt", "Q: {input}"))
-    assert [step.text for step in history(server.calls[-1])] == ["Q: one", "1", "two", "2", "three"]
+    assert [message["content"] for message in history(server.calls[-1])] == ["Q: one", "1", "two", "2", "three"]
     assert [text for _, text in steps_of(result, "user", "assistant")] == ["one", "1", "two", "2", "three", "3"]
 
 

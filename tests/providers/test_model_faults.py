@@ -1,9 +1,14 @@
+import json
+import re
+
 import pytest
 
-from ciel_eval.core.errors import CallFailed, CielEvalError, RunAborted
-from ciel_eval.core.provider import ProviderSpec
-from ciel_eval.providers import connect
-from tests.support.calling import api_error, in_turn, provider_at, question, runtime
+from tests.support.asking import model_at
+from tests.support.calling import (
+    any_format,
+    api_error,
+    in_turn,
+)
 from tests.support.loopback import Respond, completion
 
 
@@ -32,34 +37,33 @@ from tests.support.loopback import Respond, completion
         (api_error(400, "`temperature` is deprecated for this model"), "'temperature'"),
     ],
 )
-def test_what_no_call_can_survive_stops_the_run_at_the_first(serve, reply, cure):
+def test_what_no_call_can_survive_stops_the_run_at_the_first(ask, serve, reply, cure):
     server = serve(lambda call: reply)
-    with pytest.raises(RunAborted, match=cure):
-        provider_at(server).answer(question(params={"temperature": 0}))
+    ask.all("ab", param={"temperature": 0}, concurrency=1, retries=2, **model_at(server))
+    assert re.search(cure, ask.file["aborted"])
     assert len(server.calls) == 1
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        api_error(400, "Too long with max_tokens", code="context_length_exceeded"),
-        api_error(400, "request (5031 tokens) is over", type="exceed_context_size_error", code=400),
-        api_error(400, "prompt is too long: 300000 tokens"),
-        api_error(500, "the input exceeds the context length"),
-        api_error(429, "Request too large for a-model on tokens per min", code="rate_limit_exceeded"),
-        api_error(400, "The response was filtered", code="content_filter"),
-        api_error(403, "a-model requires moderation. Your input was flagged"),
-        api_error(400, "messages.0: text must not be empty, so stop"),
-        Respond(b"", 413),
-        api_error(400, "input length and `max_tokens` exceed context limit"),
-        Respond({"detail": [{"msg": "bad", "input": "Why do I have insufficient credits?"}]}, 422),
-    ],
-)
-def test_a_request_refused_for_what_it_holds_fails_its_case_and_is_not_retried(serve, reply):
-    server = serve(lambda call: reply)
-    with pytest.raises(CallFailed) as failure:
-        provider_at(server).answer(question(params={"max_tokens": 9, "stop": "x"}))
-    assert (failure.value.kind, len(server.calls)) == ("case", 1)
+REFUSALS = [
+    api_error(400, "Too long with max_tokens", code="context_length_exceeded"),
+    api_error(400, "request (5031 tokens) is over", type="exceed_context_size_error", code=400),
+    api_error(400, "prompt is too long: 300000 tokens"),
+    api_error(500, "the input exceeds the context length"),
+    api_error(429, "Request too large for a-model on tokens per min", code="rate_limit_exceeded"),
+    api_error(400, "The response was filtered", code="content_filter"),
+    api_error(403, "a-model requires moderation. Your input was flagged"),
+    api_error(400, "messages.0: text must not be empty, so stop"),
+    Respond(b"", 413),
+    api_error(400, "input length and `max_tokens` exceed context limit"),
+    Respond({"detail": [{"msg": "bad", "input": "Why do I have insufficient credits?"}]}, 422),
+]
+
+
+def test_a_request_refused_for_what_it_holds_fails_its_case_and_is_not_retried(ask, serve):
+    server = serve(lambda call: REFUSALS[int(call.prompt)])
+    cases = list(map(str, range(len(REFUSALS))))
+    results = ask.all(cases, param={"max_tokens": 9, "stop": "x"}, retries=2, **model_at(server))
+    assert ([result.error_kind for result in results], len(server.calls)) == (["case"] * len(cases), len(cases))
 
 
 @pytest.mark.parametrize(
@@ -74,46 +78,43 @@ def test_a_request_refused_for_what_it_holds_fails_its_case_and_is_not_retried(s
         api_error(200, "Slow down", code=429),
     ],
 )
-def test_what_is_transient_is_retried(serve, reply):
-    assert provider_at(serve(in_turn(reply, completion("hi")))).answer(question()).text == "hi"
+def test_what_is_transient_is_retried(ask, serve, reply):
+    assert ask(retries=1, **model_at(serve(in_turn(reply, completion("hi"))))).response == "hi"
 
 
-def test_a_wait_named_only_in_the_message_is_obeyed(serve):
+def test_a_wait_named_only_in_the_message_is_obeyed(ask, serve):
     server = serve(lambda call: Respond({"error": {"message": "Quota exceeded. Please retry in 900.5s."}}, 429))
-    with pytest.raises(RunAborted, match="wait of 900 s"):
-        provider_at(server).answer(question())
+    ask(retries=1, **model_at(server))
+    assert "900 s" in ask.file["aborted"]
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        b"",
-        b"<html>Sign in</html>",
-        b"data: {}\n\n",
-        [],
-        {"choices": []},
-        {"choices": [{"message": None}]},
-        {"choices": [{"message": {}, "finish_reason": "error"}]},
-        {"choices": [{"message": {"content": 7}}]},
-        {"choices": [{"message": {"content": "Par"}, "error": {"code": 502, "message": "lost"}}]},
-        {"error": "something broke"},
-    ],
-)
+NO_ANSWERS = [
+    b"",
+    b"<html>Sign in</html>",
+    b"data: {}\n\n",
+    [],
+    {"choices": []},
+    {"choices": [{"message": None}]},
+    {"choices": [{"message": {}, "finish_reason": "error"}]},
+    {"choices": [{"message": {"content": 7}}]},
+    {"choices": [{"message": {"content": "Par"}, "error": {"code": 502, "message": "lost"}}]},
+    {"error": "something broke"},
+]
+
+
 @pytest.mark.parametrize("name", ["openai", "anthropic"])
-def test_a_success_that_holds_no_answer_is_an_outage_and_never_an_empty_answer(serve, name, body):
-    provider = connect(ProviderSpec(name, "m", serve(lambda call: Respond(body)).url), runtime(retries=0))
-    with pytest.raises(CallFailed) as failure:
-        provider.answer(question())
-    assert failure.value.kind == "outage"
+def test_a_success_that_holds_no_answer_is_an_outage_and_never_an_empty_answer(ask, serve, name):
+    server = serve(lambda call: Respond(NO_ANSWERS[int(call.prompt)]) if call.prompt.isdigit() else any_format(call))
+    cases = [query for at in range(len(NO_ANSWERS)) for query in (str(at), f"so that the service is up {at}")]
+    results = ask.all(cases, concurrency=1, **model_at(server, name))
+    assert [result.error_kind for result in results] == ["outage", None] * len(NO_ANSWERS)
 
 
 @pytest.mark.parametrize("status", [200, 400, 401, 429, 500])
 @pytest.mark.parametrize("padding", [0, 150, 280])
-def test_a_key_that_the_server_quotes_reaches_no_message_even_in_part(serve, status, padding):
+def test_a_key_that_the_server_quotes_reaches_no_message_even_in_part(ask, serve, status, padding):
     server = serve(lambda call: api_error(status, "x" * padding + call.headers["Authorization"] + "\n::error::"))
-    server_key = {"MINE": "s3cr3t-" + "0" * 40}
-    provider = provider_at(server, env=server_key, api_key_env="MINE")
-    with pytest.raises(CielEvalError) as failure:
-        provider.answer(question())
-    assert "s3cr3t" not in str(failure.value)
-    assert "\n" not in str(failure.value)
+    result = ask(env={"MINE": "s3cr3t-" + "0" * 40}, api_key_env="MINE", **model_at(server))
+    said = ask.file["aborted"] or result.error
+    assert "HTTP" in said and "\n" not in said
+    assert "s3cr3t" not in json.dumps(ask.file)

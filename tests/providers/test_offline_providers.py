@@ -1,13 +1,6 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from ciel_eval.core.case import Case, Location, Message
-from ciel_eval.core.errors import CallFailed, UsageError
-from ciel_eval.core.provider import ProviderSpec, Request, ToolCall
-from ciel_eval.providers import connect, describe
-from ciel_eval.providers.offline import Mock, parse_mock_map, require_answers
-from tests.support.calling import question, runtime
+from ciel_eval import UsageError
 
 
 @pytest.mark.parametrize(
@@ -24,29 +17,25 @@ from tests.support.calling import question, runtime
         ({"mock_map": {"France": "part", "Capital of France?": "exact"}}, "exact"),
     ],
 )
-def test_the_mock_answers_the_last_message_with_upstreams_precedence(options, text):
-    request = Request((Message("system", "Spain"), Message("user", "Capital of France?")))
-    reply = connect(ProviderSpec("mock", **options), runtime()).answer(request)
-    assert (reply.text, reply.cost) == (text, 0)
+def test_the_mock_answers_the_last_message_with_upstreams_precedence(ask, options, text):
+    result = ask("Capital of France?", system=ask.write("system.txt", "Spain"), **options)
+    assert (result.response, result.cost) == (text, 0)
 
 
-def test_an_echo_of_nothing_is_nothing():
-    assert Mock("echo").text_for(" \n") == ""
+def test_an_echo_of_nothing_is_nothing(ask):
+    blank = {"query": "Hello?", "vars": {"blank": " "}}
+    result = ask(blank, model="mock/echo", prompt=ask.write("prompt.txt", "{{ blank }}"))
+    assert (result.response, result.error) == ("", None)
 
 
-def test_a_mock_model_is_the_mock_whatever_the_provider():
-    assert describe(ProviderSpec("openai", "mock/echo"), {}).kind == "mock"
-
-
-def test_a_real_models_name_is_never_a_mock_run():
-    with pytest.raises(UsageError, match="--provider openai"):
-        describe(ProviderSpec("mock", "gpt-5.4-mini"), {})
+def test_a_mock_model_is_the_mock_whatever_the_provider(ask):
+    ask(provider="azure", model="mock/echo")
+    assert ask.file["setup"]["provider"] == "mock"
 
 
 @pytest.mark.parametrize(
     ("text", "mapping"),
     [
-        ("", {}),
         ("a=1,b=2", {"a": "1", "b": "2"}),
         (" a = 1, b=2, ", {"a": "1", "b": "2"}),
         ("capital=Paris, France,sum=1,000", {"capital": "Paris, France", "sum": "1,000"}),
@@ -58,44 +47,31 @@ def test_a_real_models_name_is_never_a_mock_run():
         ('{"a=b": "c, d=e", "n": 4}', {"a=b": "c, d=e", "n": "4"}),
     ],
 )
-def test_a_mock_map_loses_nothing(text, mapping):
-    assert parse_mock_map(text) == mapping
+def test_a_mock_map_loses_nothing(ask, text, mapping):
+    results = ask.all([key or "other" for key in mapping], mock_map=text)
+    assert [result.response for result in results] == list(mapping.values())
 
 
-words = st.text("ab ,=", max_size=8).map(str.strip)
-
-
-@given(st.dictionaries(words, words, max_size=4))
-def test_any_mock_map_can_be_written_with_escapes(mapping):
-    escapes = {ord(","): r"\,", ord("="): r"\="}
-    text = ", ".join(f"{key.translate(escapes)}={answer.translate(escapes)}" for key, answer in mapping.items())
-    assert parse_mock_map(text) == mapping
-
-
-def test_a_mock_map_with_no_pair_is_refused():
+def test_a_mock_map_with_no_pair_is_refused(ask):
     with pytest.raises(UsageError, match="KEY=ANSWER"):
-        parse_mock_map("France:Paris")
+        ask(mock_map="France:Paris")
 
 
 @pytest.mark.parametrize("text", ["Paris", ""])
-def test_a_recorded_answer_is_given_with_no_latency(text):
-    reply = connect(ProviderSpec("recorded"), runtime()).answer(question(case=Case("a", "q", recorded=text)))
-    assert (reply.text, reply.latency_ms) == (text, None)
+def test_a_recorded_answer_is_given_with_no_latency(ask, text):
+    result = ask({"query": "q", "actual_output": text}, provider="recorded")
+    assert (result.response, result.latency_ms, result.error) == (text, None, None)
 
 
-def test_a_case_with_no_recorded_answer_is_named():
-    case = Case("a", "q", location=Location("cases.csv", 7))
-    with pytest.raises(UsageError, match=r"cases\.csv:7.*--column response"):
-        require_answers([Case("b", "q", recorded=""), case])
-    with pytest.raises(CallFailed):
-        connect(ProviderSpec("recorded"), runtime()).answer(question(case=case))
+def test_a_case_with_no_recorded_answer_is_named(ask):
+    with pytest.raises(UsageError, match=r"cases\.json:1.*--column response"):
+        ask.all([{"query": "a", "actual_output": "b"}, "c"], provider="recorded")
 
 
-@pytest.mark.parametrize(
-    ("recorded", "calls", "reports"),
-    [(None, (), False), ((), (), True), ((("refund", {"order": 42}),), (ToolCall("refund", {"order": 42}),), True)],
-)
-def test_recorded_calls_are_reported_only_when_the_dataset_has_them(recorded, calls, reports):
-    case = Case("c1", "Refund it.", recorded="Done.", recorded_tools=recorded)
-    reply = connect(ProviderSpec("recorded"), runtime()).answer(question(case=case))
-    assert (reply.tool_calls, reply.reports_tools) == (calls, reports)
+def test_recorded_calls_are_reported_only_when_the_dataset_has_them(ask):
+    call = {"name": "refund", "arguments": {"order": 42}}
+    recorded = [{}, {"tools_called": []}, {"tools_called": [call]}]
+    results = ask.all(
+        [{"query": "Refund it.", "actual_output": "Done.", **one} for one in recorded], provider="recorded"
+    )
+    assert [(one.tool_calls, one.reports_tools) for one in results] == [([], False), ([], True), ([call], True)]

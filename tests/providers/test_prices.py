@@ -3,54 +3,59 @@ import sys
 
 import genai_prices
 import pytest
-from genai_prices.data import providers
 
-from ciel_eval.core.provider import Reply, Usage
-from ciel_eval.core.steps import Step
-from ciel_eval.providers.presets import PRESETS
-from ciel_eval.providers.prices import Price, Tariff
+from tests.support.asking import model_at
+from tests.support.calling import (
+    any_format,
+)
 from tests.support.loopback import Respond, completion
 
 MILLION = 1_000_000
 
 
-def test_every_preset_names_a_provider_that_genai_prices_lists():
-    assert {preset.price_source for preset in PRESETS.values()} - {None} <= {provider.id for provider in providers}
+def listed(model, vendor, **counts):
+    usage = genai_prices.Usage(input_tokens=900, output_tokens=70, **counts)
+    return float(genai_prices.calc_price(usage, model, provider_id=vendor).total_price)
+
+
+def counting(call):
+    """Reads 900 tokens, of which 300 are cached and 200 are written to the cache, and writes 70."""
+    usage = {"prompt_tokens": 900, "completion_tokens": 70, "input_tokens": 400, "output_tokens": 70}
+    usage |= {"prompt_tokens_details": {"cached_tokens": 300, "cache_write_tokens": 200}}
+    usage |= {"cache_read_input_tokens": 300, "cache_creation_input_tokens": 200}
+    return Respond({**any_format(call).body, "usage": usage})
 
 
 @pytest.mark.parametrize(
-    ("model", "listed_as", "vendor"),
+    ("model", "provider", "vendor"),
     [
         ("gpt-5.4-mini", "azure", "azure"),
         ("claude-haiku-4-5", "openai", "anthropic"),
         ("gpt-5.4", "anthropic", "openai"),
     ],
 )
-def test_a_listed_model_has_its_vendors_price_behind_any_gateway(model, listed_as, vendor):
-    counts = genai_prices.Usage(input_tokens=900, output_tokens=70, cache_read_tokens=300, cache_write_tokens=200)
-    listed = float(genai_prices.calc_price(counts, model, provider_id=vendor).total_price)
-    assert 0 < Tariff(listed_as).cost(model, Usage(900, 70, 300, 200)) == listed
-    assert Tariff(listed_as).source == f"genai-prices {genai_prices.__version__}"
+def test_a_listed_model_has_its_vendors_price_behind_any_gateway(ask, serve, model, provider, vendor):
+    cost = ask(**model_at(serve(counting), provider, model=model)).cost
+    assert 0 < cost == pytest.approx(listed(model, vendor, cache_read_tokens=300, cache_write_tokens=200))
+    assert ask.file["setup"]["prices"] == f"genai-prices {genai_prices.__version__}"
 
 
-@pytest.mark.parametrize(
-    ("model", "listed_as", "usage"),
-    [
-        ("a-model", "openai", Usage(10, 10)),
-        ("gpt-5.4", None, Usage(10, 10)),
-        (None, "openai", Usage(10, 10)),
-        ("whisper-1", "openai", Usage(10, 10)),
-        ("gpt-5.4", "openai", None),
-        ("gpt-5.4", "openai", Usage(10, 10, cached_tokens=11)),
-    ],
-)
-def test_an_unknown_price_is_not_zero(model, listed_as, usage):
-    assert Tariff(listed_as).cost(model, usage) is None
+@pytest.mark.parametrize(("model", "provider"), [("a-model", "openai"), ("gpt-5.4", "vllm"), ("whisper-1", "openai")])
+def test_an_unknown_price_is_not_zero(ask, serve, model, provider):
+    result = ask(**model_at(serve(counting), provider, model=model))
+    assert (result.cost, result.error) == (None, None)
 
 
-@pytest.mark.parametrize(("price", "cost"), [(Price(2, 10), 3), (Price(2, 10, 0), 2), (Price(0, 0), 0)])
-def test_the_users_price_wins(price, cost):
-    assert Tariff("openai", price).cost("gpt-5.4", Usage(MILLION, MILLION // 10, MILLION // 2)) == cost
+def test_counts_that_are_missing_or_do_not_add_up_have_no_price(ask):
+    counts = {"input_tokens": 10, "output_tokens": 10}
+    calls = [("gpt-5.4", None), (None, counts), ("gpt-5.4", counts | {"cached_tokens": 11}), ("gpt-5.4", counts)]
+    results = ask.returning([{"text": "a", "model_calls": [{"model": name, "usage": used}]} for name, used in calls])
+    assert [result.cost is None for result in results] == [True, True, True, False]
+
+
+@pytest.mark.parametrize(("price", "millionths"), [("2,10", 2500), ("2,10,0", 1900), ("0,0", 0)])
+def test_the_users_price_wins(ask, serve, price, millionths):
+    assert ask(price=price, **model_at(serve(counting), model="gpt-5.4")).cost == pytest.approx(millionths / MILLION)
 
 
 def test_a_plain_run_imports_nothing_heavy():
@@ -93,9 +98,9 @@ def test_replies_that_went_wholly_on_thinking_use_up_the_budget(workspace, serve
         (("gpt-5.4", "my-own-model"), None),
     ],
 )
-def test_an_agent_costs_what_its_own_model_calls_do(names, known):
-    usage = Usage(900, 70)
-    reply = Reply.from_steps(Step("model", name=name, usage=usage) for name in names)
-    listed = known and Tariff("openai").cost("gpt-5.4", usage) + Tariff("anthropic").cost("claude-haiku-4-5", usage)
-    assert Tariff(None).charge(reply, None) == reply.cost == pytest.approx(listed)
-    assert Tariff(None, Price(MILLION, 0)).charge(reply, None) == 1800
+def test_an_agent_costs_what_its_own_model_calls_do(ask, names, known):
+    usage = {"input_tokens": 900, "output_tokens": 70}
+    returned = [{"text": "a", "model_calls": [{"model": name, "usage": usage} for name in names]}]
+    cost = known and listed("gpt-5.4", "openai") + listed("claude-haiku-4-5", "anthropic")
+    assert ask.returning(returned)[0].cost == pytest.approx(cost)
+    assert ask.returning(returned, price=f"{MILLION},0")[0].cost == 1800

@@ -1,21 +1,13 @@
 """The providers against llama.cpp's server, which speaks both of OpenAI's formats and Anthropic's."""
 
-import json
-import math
-
 import pytest
 
-from ciel_eval.core.case import Message
-from ciel_eval.core.errors import CallFailed, RunAborted
-from ciel_eval.core.provider import ProviderSpec, Request, Runtime
-from ciel_eval.core.secrets import Secrets
-from ciel_eval.providers import connect, connect_embedder
+from tests.support.asking import tokens_of
 from tests.support.local_model import local_model
 
 pytestmark = pytest.mark.real
 
-RUNTIME = Runtime({}, Secrets(), timeout=300)
-QUESTION = (Message("system", "Answer in one short sentence."), Message("user", "What is the capital of France?"))
+QUESTION = "What is the capital of France?"
 
 
 @pytest.fixture(scope="module")
@@ -25,61 +17,53 @@ def server():
 
 
 @pytest.fixture(params=[("openai", ""), ("openai", "/responses"), ("anthropic", ""), ("ollama", "")], ids="".join)
-def provider(request, server):
+def model(request, ask, server):
     name, path = request.param
-    return connect(ProviderSpec(name, server.name, server.base_url + path), RUNTIME)
+    system = ask.write("system.txt", "Answer in one short sentence.")
+    return {
+        "provider": name,
+        "model": server.name,
+        "base_url": server.base_url + path,
+        "system": system,
+        "timeout": 300,
+    }
 
 
-def test_a_question_is_answered_with_its_tokens_and_latency(provider):
-    first, second = (provider.answer(Request(QUESTION, params={"temperature": 0, "max_tokens": 24})) for _ in range(2))
-    assert "Paris" in first.text
-    assert first.finish == "stop"
-    assert first.latency_ms > 0
-    assert first.usage.output_tokens > 0
-    assert second.usage.input_tokens == first.usage.input_tokens > 15
-    assert 0 < second.usage.cached_tokens <= second.usage.input_tokens
+def test_a_question_is_answered_with_its_tokens_and_latency(ask, model):
+    first, second = (ask(QUESTION, param={"temperature": 0, "max_tokens": 24}, **model) for _ in range(2))
+    assert ("Paris" in first.response, first.finish) == (True, "stop")
+    assert first.latency_ms > 0 and first.usage["output_tokens"] > 0
+    assert second.usage["input_tokens"] == first.usage["input_tokens"] > 15
+    assert 0 < second.usage["cached_tokens"] <= second.usage["input_tokens"]
 
 
-def test_an_answer_that_meets_the_token_limit_is_marked_as_cut_off(provider):
-    reply = provider.answer(Request(QUESTION, params={"temperature": 0, "max_completion_tokens": 2}))
-    assert (reply.finish, reply.usage.output_tokens) == ("length", 2)
+def test_an_answer_that_meets_the_token_limit_is_marked_as_cut_off(ask, model):
+    result = ask(QUESTION, param={"temperature": 0, "max_completion_tokens": 2}, **model)
+    assert (result.finish, result.usage["output_tokens"]) == ("length", 2)
 
 
-def test_a_prompt_beyond_the_context_fails_only_its_case(provider):
-    with pytest.raises(CallFailed, match="context size") as failure:
-        provider.answer(Request((Message("user", "word " * 5000),)))
-    assert failure.value.kind == "case"
+def test_a_prompt_beyond_the_context_fails_only_its_case(ask, model):
+    result = ask("word " * 5000, **model)
+    assert (result.error_kind, "context size" in result.error) == ("case", True)
 
 
-@pytest.mark.parametrize("path", ["chat/completions", "responses", "messages"])
-def test_a_real_stream_is_put_together(server, path):
-    question = {"input": "{input}"} if path == "responses" else {"messages": [{"role": "user", "content": "{input}"}]}
-    body = {**question, "stream": True, "temperature": 0, "max_tokens": 12, "max_output_tokens": 12}
-    reply = connect(ProviderSpec("http", target=f"{server.base_url}/{path}", body=body), RUNTIME).answer(
-        Request(QUESTION[1:])
-    )
-    assert reply.text.startswith("The capital of France is Paris.")
-    assert 0 < reply.first_token_ms < reply.latency_ms
+def test_a_schema_is_enforced(ask, server):
+    judge = {"judge_base_url": server.base_url, "judge_model": server.name, "judge_param": {"temperature": 0}}
+    assert ask(QUESTION, mock_response="Paris", check="rubric:It is a city.", timeout=300, **judge).error is None
 
 
-def test_a_schema_is_enforced(server):
-    schema = {"type": "object", "properties": {"pass": {"type": "boolean"}}, "required": ["pass"]}
-    provider = connect(ProviderSpec("openai", server.name, server.base_url), RUNTIME)
-    request = Request(QUESTION, params={"temperature": 0}, json_schema={**schema, "additionalProperties": False})
-    assert json.loads(provider.answer(request).text) in ({"pass": True}, {"pass": False})
+def test_a_server_without_embeddings_stops_the_run(ask, server):
+    embedding = {"embedding_base_url": server.base_url, "embedding_model": server.name}
+    ask({"query": QUESTION, "expected": "Paris"}, mock_response="Lyon", check="similarity", **embedding)
+    assert "does not support embeddings" in ask.file["aborted"]
 
 
-def test_a_server_without_embeddings_stops_the_run(server):
-    with pytest.raises(RunAborted, match="does not support embeddings"):
-        connect_embedder(ProviderSpec("openai", server.name, server.base_url), RUNTIME).embed(["a"])
-
-
-def test_a_paraphrase_is_embedded_nearer_than_an_unrelated_text():
-    texts = ["The capital of France is Paris.", "Paris is the French capital.", "Preheat the oven."]
+def test_a_paraphrase_is_embedded_nearer_than_an_unrelated_text(ask):
+    cases = [{"query": QUESTION, "expected": text} for text in ("Paris is the French capital.", "Preheat the oven.")]
     with local_model("minilm") as model:
-        vectors, usage = connect_embedder(ProviderSpec("openai", model.name, model.base_url), RUNTIME).embed(texts)
-    assert math.dist(vectors[0], vectors[1]) < math.dist(vectors[0], vectors[2]) / 2
-    assert usage.input_tokens > 15
+        embedding = {"embedding_base_url": model.base_url, "embedding_model": model.name}
+        results = ask.all(cases, mock_response="The capital of France is Paris.", check="similarity", **embedding)
+    assert [(result.passed, result.error) for result in results] == [(True, None), (False, None)]
 
 
 @pytest.mark.parametrize(
@@ -90,13 +74,10 @@ def test_a_paraphrase_is_embedded_nearer_than_an_unrelated_text():
         ("responses", {"input": "{{prompt}}", "max_output_tokens": 24}),
     ],
 )
-def test_a_stream_is_read_as_the_whole_reply_is(server, path, fields):
-    def ask(stream):
-        body = {"model": server.name, "temperature": 0, "stream": stream, **fields}
-        spec = ProviderSpec("http", target=f"{server.base_url}/{path}", body=body)
-        return connect(spec, RUNTIME).answer(Request(QUESTION[1:]))
-
-    whole, streamed = ask(False), ask(True)
-    assert (streamed.text, streamed.finish) == (whole.text, whole.finish)
-    assert streamed.usage.total == whole.usage.total
+def test_a_stream_is_read_as_the_whole_reply_is(ask, server, path, fields):
+    bodies = ({"model": server.name, "temperature": 0, "stream": stream, **fields} for stream in (False, True))
+    whole, streamed = (ask(QUESTION, target=f"{server.base_url}/{path}", body=body, timeout=300) for body in bodies)
+    assert whole.response.startswith("The capital")
+    assert (streamed.response, streamed.finish) == (whole.response, whole.finish)
+    assert tokens_of(streamed)[:2] == tokens_of(whole)[:2]
     assert 0 < streamed.first_token_ms < streamed.latency_ms

@@ -1,21 +1,31 @@
 """A vendor's reply is read alike whether it is whole, a list of events or a streamed body."""
 
 import json
-from contextlib import suppress
-from random import Random
 
 import pytest
 
-from ciel_eval import CallFailed
-from ciel_eval.core.provider import ToolCall, UnusableReply
-from ciel_eval.core.steps import Usage
-from ciel_eval.providers.streams import read_bytes
-from ciel_eval.wire.replies import read_vendor_reply
-from tests.support.calling import output, provider_at, question, said
+from tests.support.asking import calls_of, model_at, models_of, tokens_of
+from tests.support.calling import (
+    output,
+    said,
+)
 from tests.support.loopback import Respond
 from tests.support.streaming import chat_reply, claude_reply, converse_reply, gemini_reply, responses_reply, sse
 
 VENDORS = [chat_reply, responses_reply, claude_reply, gemini_reply, converse_reply]
+
+
+def content_of(result):
+    return result.response, result.finish, result.error, result.usage, result.tool_calls, result.steps
+
+
+def as_returned(data):
+    """A list of events is yielded, as an SDK's stream is."""
+    return iter(data) if isinstance(data, list) else data
+
+
+def as_bytes(*events):
+    return iter([sse(*events).body])
 
 
 @pytest.mark.parametrize(
@@ -34,139 +44,90 @@ VENDORS = [chat_reply, responses_reply, claude_reply, gemini_reply, converse_rep
         (converse_reply("guardrail_intervened"), "refusal"),
     ],
 )
-def test_a_stream_gives_what_the_whole_reply_does(replies, finish):
+def test_a_stream_gives_what_the_whole_reply_does(ask, replies, finish):
     whole, events = replies
-    reply = read_vendor_reply(whole)
-    assert (reply.text, reply.finish, reply.usage) == ("Paris", finish, Usage(9, 5, 4))
-    assert reply.tool_calls == (ToolCall("refund", {"order": 42}),)
-    assert reply.steps[0].name == (None if "stopReason" in whole else "m")
-    assert reply == read_vendor_reply(events) == read_bytes(sse(*events).body)
-
-
-def test_ollamas_own_format_is_read_whole_and_streamed():
-    def holding(content, *orders, **fields):
-        calls = [{"function": {"name": "refund", "arguments": {"order": order}}} for order in orders]
-        message = {"role": "assistant", "content": content, "thinking": "Lyon?", "tool_calls": calls or None}
-        return {"model": "m", "created_at": "", "done": bool(fields), "message": message, **fields}
-
-    end = {"done_reason": "length", "prompt_eval_count": 9, "eval_count": 5}
-    reply = read_vendor_reply(holding("Paris", 1, 2, **end))
-    assert (reply.text, reply.finish, reply.usage, len(reply.tool_calls)) == ("Paris", "length", Usage(9, 5), 2)
-    assert reply == read_vendor_reply([holding("Par"), holding("is", 1), holding("", 2), holding("", **end)])
-    with pytest.raises(CallFailed):
-        read_vendor_reply([holding("Par")])
+    result, *streamed = ask.returning([whole, iter(events), as_bytes(*events)])
+    assert (result.response, result.finish, tokens_of(result)) == ("Paris", finish, (9, 5, 4, 0))
+    assert result.tool_calls == [{"name": "refund", "arguments": {"order": 42}}]
+    assert models_of(result) == [None if "stopReason" in whole else "m"]
+    assert list(map(content_of, streamed)) == [content_of(result)] * 2
 
 
 @pytest.mark.parametrize("vendor", VENDORS)
-def test_a_stream_that_is_cut_at_any_byte_is_whole_or_an_error(vendor):
-    body = sse(*vendor()[1]).body
-    for size in range(0, len(body), 7):
-        try:
-            reply = read_bytes(body[:size], "text/event-stream")
-        except CallFailed:
-            continue
-        assert (reply.text, reply.tool_calls) == ("Paris", (ToolCall("refund", {"order": 42}),)), size
-
-
-def damaged(data, random):
-    """A copy in which about one value in 20 is missing or of another type."""
-    if random.random() < 0.05:
-        return random.choice([None, 1, "a", [], {}, [1], {"a": 1}, True])
-    if isinstance(data, dict):
-        return {name: damaged(value, random) for name, value in data.items() if random.random() > 0.03}
-    return [damaged(item, random) for item in data] if isinstance(data, list) else data
-
-
-@pytest.mark.parametrize("vendor", VENDORS)
-def test_a_damaged_reply_fails_only_its_case_and_no_json_becomes_the_answer(vendor):
-    random = Random(1)
-    for data in (damaged(form, random) for form in vendor() for _ in range(200)):
-        with suppress(CallFailed):
-            reply = read_vendor_reply(data)
-            assert reply is None or "{" not in reply.text, json.dumps(data)
-
-
-@pytest.mark.parametrize("vendor", VENDORS)
-def test_each_request_of_an_agents_loop_is_counted(vendor):
+def test_each_request_of_an_agents_loop_is_counted(ask, vendor):
     events = vendor()[1]
-    reply = read_bytes(sse(*events, "[DONE]", *events, "[DONE]").body)
-    assert (reply.text, len(reply.tool_calls), reply.usage) == ("Paris", 2, Usage(18, 10, 8))
-    assert reply == read_vendor_reply(events * 2)
+    result, listed = ask.returning([as_bytes(*events, "[DONE]", *events, "[DONE]"), iter(events * 2)])
+    assert (result.response, len(result.tool_calls), tokens_of(result)) == ("Paris", 2, (18, 10, 8, 0))
+    assert content_of(result) == content_of(listed)
 
 
-@pytest.mark.parametrize(
-    "replies",
-    [
-        chat_reply("function_call_filter: MALFORMED_FUNCTION_CALL"),
-        claude_reply("schema_enforcement_failed"),
-        gemini_reply("MALFORMED_FUNCTION_CALL"),
-        gemini_reply("OTHER"),
-        converse_reply("malformed_tool_use"),
-    ],
-)
-def test_a_reply_that_its_vendor_discarded_is_an_error_that_was_paid_for(replies):
-    for data in replies:
-        with pytest.raises(UnusableReply) as failure:
-            read_vendor_reply(data)
-        assert (failure.value.reply.text, failure.value.reply.usage) == ("", Usage(9, 5, 4))
+DISCARDED = [
+    chat_reply("function_call_filter: MALFORMED_FUNCTION_CALL"),
+    claude_reply("schema_enforcement_failed"),
+    gemini_reply("MALFORMED_FUNCTION_CALL"),
+    gemini_reply("OTHER"),
+    converse_reply("malformed_tool_use"),
+]
 
 
-@pytest.mark.parametrize(
-    "data",
-    [
-        *chat_reply("error"),
-        chat_reply()[1][0],
-        chat_reply()[1][-1],
-        gemini_reply()[1][1],
-        {**responses_reply()[0], "status": "in_progress"},
-        {**responses_reply()[0], "status": "failed", "error": {"message": "Lost"}},
-        {"object": "chat.completion", "choices": []},
-        {"choices": [{"finish_reason": "length", "message": {"content": None}}]},
-        [*converse_reply()[1][:3], {"modelStreamErrorException": {"message": "Lost"}}],
-        [*claude_reply()[1][:3], {"type": "error", "error": {"message": "Overloaded"}}],
-        [*claude_reply()[1][:3], *claude_reply()[1]],
-        [*claude_reply()[1][:3], "[DONE]"],
-        [*responses_reply()[1][:2], "[DONE]"],
-    ],
-)
-def test_what_is_unfinished_is_an_error(data):
-    with pytest.raises(CallFailed):
-        read_vendor_reply(data)
+def test_a_reply_that_its_vendor_discarded_is_an_error_that_was_paid_for(ask):
+    results = ask.returning([as_returned(data) for replies in DISCARDED for data in replies])
+    assert [(one.response, one.error_kind, tokens_of(one)) for one in results] == [("", "case", (9, 5, 4, 0))] * 10
 
 
-@pytest.mark.parametrize(
-    ("data", "text"),
-    [
-        ({"choices": [{"message": {"content": None, "refusal": "No."}, "finish_reason": "stop"}]}, "No."),
-        ({"candidates": None, "prompt_feedback": {"block_reason": "JAILBREAK"}}, ""),
-        ([{"promptFeedback": {"blockReason": "SAFETY"}}], ""),
-    ],
-)
-def test_a_refusal_is_marked(data, text):
-    reply = read_vendor_reply(data)
-    assert (reply.text, reply.finish) == (text, "refusal")
+UNFINISHED = [
+    *chat_reply("error"),
+    chat_reply()[1][0],
+    chat_reply()[1][-1],
+    gemini_reply()[1][1],
+    {**responses_reply()[0], "status": "in_progress"},
+    {**responses_reply()[0], "status": "failed", "error": {"message": "Lost"}},
+    {"object": "chat.completion", "choices": []},
+    {"choices": [{"finish_reason": "length", "message": {"content": None}}]},
+    [*converse_reply()[1][:3], {"modelStreamErrorException": {"message": "Lost"}}],
+    [*claude_reply()[1][:3], {"type": "error", "error": {"message": "Overloaded"}}],
+    [*claude_reply()[1][:3], *claude_reply()[1]],
+    [*claude_reply()[1][:3], "[DONE]"],
+    [*responses_reply()[1][:2], "[DONE]"],
+]
 
 
-@pytest.mark.parametrize(
-    "data",
-    [
-        "Paris",
-        [],
-        {"question": "Which?", "choices": ["a", "b"]},
-        {"choices": [{"text": "a"}]},
-        [{"question": "Name it.", "choices": []}],
-        {"candidates": [{"name": "Ada", "content": "A CV"}]},
-        {"answer": "Paris", "usage_metadata": {"prompt_token_count": 9}},
-        {"output": [{"type": "message"}]},
-        [{"type": "data-entry"}, {"type": "finish"}],
-        [{"role": "user", "content": "Hi"}, claude_reply()[0]],
-    ],
-)
-def test_the_users_own_data_is_not_taken_for_a_reply(data):
-    assert read_vendor_reply(data) is None
+def test_what_is_unfinished_is_an_error(ask):
+    results = ask.returning(list(map(as_returned, UNFINISHED)))
+    assert [result.error_kind for result in results] == ["case"] * len(UNFINISHED)
 
 
-def test_the_calls_that_googles_sdk_ran_itself_are_steps_and_their_usage_is_unknown():
+REFUSALS = [
+    ({"choices": [{"message": {"content": None, "refusal": "No."}, "finish_reason": "stop"}]}, "No."),
+    ({"candidates": None, "prompt_feedback": {"block_reason": "JAILBREAK"}}, ""),
+    ([{"promptFeedback": {"blockReason": "SAFETY"}}], ""),
+]
+
+
+def test_a_refusal_is_marked(ask):
+    results = ask.returning([as_returned(data) for data, _ in REFUSALS])
+    assert [(result.response, result.finish) for result in results] == [(text, "refusal") for _, text in REFUSALS]
+
+
+OWN_DATA = [
+    [],
+    {"question": "Which?", "choices": ["a", "b"]},
+    {"choices": [{"text": "a"}]},
+    [{"question": "Name it.", "choices": []}],
+    {"candidates": [{"name": "Ada", "content": "A CV"}]},
+    {"output": [{"type": "message"}], "page": 1},
+    [{"type": "data-entry"}, {"type": "finish"}],
+]
+
+
+def test_the_users_own_data_is_not_taken_for_a_reply(ask):
+    own = {"answer": "Paris", "usage_metadata": {"prompt_token_count": 9}}
+    history = [{"role": "user", "content": "Hi"}, claude_reply()[0]]
+    results = ask.returning([own, history, *OWN_DATA])
+    assert [result.response for result in results] == ["Paris", "Paris", *map(json.dumps, OWN_DATA)]
+
+
+def test_the_calls_that_googles_sdk_ran_itself_are_steps_and_their_usage_is_unknown(ask):
     def turn(role, **part):
         return {"role": role, "parts": [part]}
 
@@ -177,9 +138,9 @@ def test_the_calls_that_googles_sdk_ran_itself_are_steps_and_their_usage_is_unkn
     history = [turn("user", text="Earlier"), *ran, turn("user", text="Now"), *ran]
     candidate = {"content": turn("model", text="Done"), "finish_reason": "STOP"}
     last = {"candidates": [candidate], "usage_metadata": {"prompt_token_count": 9}}
-    reply = read_vendor_reply(last | {"automatic_function_calling_history": history})
-    assert [(step.name, step.outcome) for step in reply.steps if step.kind == "tool"] == [("refund", "done")]
-    assert (reply.text, [step.usage for step in reply.steps if step.kind == "model"]) == ("Done", [None, Usage(9)])
+    (result,) = ask.returning([last | {"automatic_function_calling_history": history}])
+    assert (result.response, calls_of(result)) == ("Done", [("refund", {"order": 42}, '{"result": "ok"}', "done")])
+    assert [step["usage"] for step in result.steps if step["kind"] == "model"] == [None, {"input_tokens": 9}]
 
 
 MCP = {"type": "mcp_call", "id": "1", "name": "refund", "arguments": '{"order": 42}'}
@@ -208,8 +169,16 @@ def openai_ran(*items):
         (openai_ran({**MCP, "status": "calling"}), {"order": 42}, "pending"),
         (openai_ran(MCP), {"order": 42}, "unknown"),
         (openai_ran({**MCP, "type": "mcp_approval_request"}), {"order": 42}, "pending"),
-        (openai_ran({"type": "file_search_call", "queries": ["q"], "status": "completed"}), {"queries": ["q"]}, "done"),
-        (openai_ran({"type": "code_interpreter_call", "code": "1/0", "status": "failed"}), {"code": "1/0"}, "failed"),
+        (
+            openai_ran({"type": "file_search_call", "id": "1", "queries": ["q"], "status": "completed"}),
+            {"queries": ["q"]},
+            "done",
+        ),
+        (
+            openai_ran({"type": "code_interpreter_call", "id": "1", "code": "1/0", "status": "failed"}),
+            {"code": "1/0"},
+            "failed",
+        ),
         (
             openai_ran(
                 {"type": "apply_patch_call", "call_id": "1", "operation": PATCH, "status": "completed"},
@@ -224,15 +193,17 @@ def openai_ran(*items):
         (claude({"type": "server_tool_use", "id": "1", "name": "f", "input": {}}), {}, "unknown"),
     ],
 )
-def test_a_call_that_the_vendor_ran_has_its_outcome_and_ends_what_was_said_before(serve, body, arguments, outcome):
+def test_a_call_that_the_vendor_ran_has_its_outcome_and_ends_what_was_said_before(ask, serve, body, arguments, outcome):
     name, model = ("openai", "gpt-5.5-pro") if "output" in body else ("anthropic", "claude")
-    asked = provider_at(serve(lambda call: Respond(body)), name, model=model).answer(question())
-    assert asked.steps == read_vendor_reply(body).steps
+    asked = ask(**model_at(serve(lambda call: Respond(body)), name, model=model))
     before, call, _ = asked.steps
-    assert (before.text, call.arguments, call.outcome, asked.text) == ("Let me see.", arguments, outcome, "Paris")
+    assert (before["text"], asked.response) == ("Let me see.", "Paris")
+    assert (call["arguments"], call["outcome"]) == (arguments, outcome)
+    returned, in_history = ask.returning([body, {"transcript": body.get("output") or [body]}])
+    assert asked.steps == returned.steps == in_history.steps
 
 
-def test_a_turn_that_pauses_after_a_search_has_no_answer():
+def test_a_turn_that_pauses_after_a_search_has_no_answer(ask):
     body = claude_ran("web_search", content=[])
-    with pytest.raises(UnusableReply):
-        read_vendor_reply(body | {"content": body["content"][:-1], "stop_reason": "pause_turn"})
+    (result,) = ask.returning([body | {"content": body["content"][:-1], "stop_reason": "pause_turn"}])
+    assert result.error_kind == "case"

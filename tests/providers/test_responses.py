@@ -4,23 +4,19 @@ import json
 
 import pytest
 
-from ciel_eval.core.case import Case
-from ciel_eval.core.errors import CallFailed, RunAborted
-from ciel_eval.core.provider import ToolCall, Usage
+from tests.support.asking import calls_of, judged_at, model_at, tokens_of
 from tests.support.calling import (
-    CLOSED,
     GRAMMAR,
     GRAMMAR_PARAMS,
     TOOL,
+    VERDICT,
     any_format,
     api_error,
     in_turn,
     output,
-    provider_at,
-    question,
     said,
 )
-from tests.support.loopback import Respond
+from tests.support.loopback import Respond, completion
 
 PRO = "gpt-5.5-pro"
 CHAT, RESPONSES = "/v1/chat/completions", "/v1/responses"
@@ -48,23 +44,21 @@ def paths(server):
         ("gpt-oss-20b", {"reasoning": {"effort": "low"}}, CHAT),
     ],
 )
-def test_it_is_chosen_where_chat_completions_would_refuse(serve, model, params, path):
+def test_it_is_chosen_where_chat_completions_would_refuse(ask, serve, model, params, path):
     server = serve(any_format)
-    assert provider_at(server, model=model).answer(question(params=params)).text == "hi"
+    assert ask(param=params, **model_at(server, model=model)).response == "hi"
     assert paths(server) == [path]
 
 
-def test_the_choice_follows_each_requests_model(serve):
-    server = serve(any_format)
-    provider = provider_at(server, model=PRO)
-    for model in (None, "gpt-5.4", None):
-        provider.answer(question(model=model))
-    assert paths(server) == [RESPONSES, CHAT, RESPONSES]
+def test_the_choice_follows_each_requests_model(ask, serve):
+    server = serve(lambda call: output("hi") if call.path == RESPONSES else completion(VERDICT))
+    ask.all("ab", check="rubric:It greets.", judge_model="gpt-5.4", concurrency=1, **model_at(server, model=PRO))
+    assert paths(server) == [RESPONSES, CHAT] * 2
 
 
-def test_a_base_url_can_ask_for_it(serve):
+def test_a_base_url_can_ask_for_it(ask, serve):
     server = serve(any_format)
-    provider_at(server, "vllm", path=RESPONSES).answer(question())
+    ask(**model_at(server, "vllm", RESPONSES))
     assert paths(server) == [RESPONSES]
 
 
@@ -76,38 +70,36 @@ def test_a_base_url_can_ask_for_it(serve):
         api_error(400, "The chatCompletion operation does not work with the specified model, m."),
     ],
 )
-def test_a_model_under_another_name_moves_there_when_its_server_says_so(serve, refusal):
+def test_a_model_under_another_name_moves_there_when_its_server_says_so(ask, serve, refusal):
     server = serve(lambda call: refusal if call.path == CHAT else output("hi"))
-    provider = provider_at(server)
-    assert [provider.answer(question()).text for _ in range(2)] == ["hi", "hi"]
+    assert [result.response for result in ask.all("ab", concurrency=1, **model_at(server))] == ["hi", "hi"]
     assert paths(server) == [CHAT, RESPONSES, RESPONSES]
 
 
 @pytest.mark.parametrize("refusal", [Respond(b"Cannot POST /v1/responses", 404), api_error(403, "Missing scopes")])
-def test_a_gateway_without_it_is_asked_on_chat_completions(serve, refusal):
+def test_a_gateway_without_it_is_asked_on_chat_completions(ask, serve, refusal):
     server = serve(lambda call: refusal if call.path == RESPONSES else any_format(call))
-    provider = provider_at(server, model=PRO)
-    assert [provider.answer(question()).text for _ in range(2)] == ["hi", "hi"]
+    assert [result.response for result in ask.all("ab", concurrency=1, **model_at(server, model=PRO))] == ["hi", "hi"]
     assert paths(server) == [RESPONSES, CHAT, CHAT]
 
 
-def test_a_server_that_has_neither_stops_the_run(serve):
+def test_a_server_that_has_neither_stops_the_run(ask, serve):
     server = serve(lambda call: ONLY_RESPONSES)
-    with pytest.raises(RunAborted, match="--base-url"):
-        provider_at(server, model=PRO).answer(question())
+    ask(**model_at(server, model=PRO))
+    assert "--base-url" in ask.file["aborted"]
     assert paths(server) == [RESPONSES, CHAT]
 
 
-def test_a_parameter_that_it_lacks_is_named_and_never_dropped(serve):
+def test_a_parameter_that_it_lacks_is_named_and_never_dropped(ask, serve):
     server = serve(lambda call: ONLY_RESPONSES if call.path == CHAT else api_error(400, "Unknown", param="seed"))
-    with pytest.raises(RunAborted, match="'seed'"):
-        provider_at(server, model=PRO).answer(question(params={"seed": 1}))
+    ask(param={"seed": 1}, **model_at(server, model=PRO))
+    assert "'seed'" in ask.file["aborted"]
     assert [call.json["seed"] for call in server.calls] == [1, 1]
 
 
-def test_an_azure_deployment_is_asked_under_v1(serve):
+def test_an_azure_deployment_is_asked_under_v1(ask, serve):
     server = serve(any_format)
-    provider_at(server, "azure", path="/openai/deployments/d?api-version=2024-10-21", model=PRO).answer(question())
+    ask(**model_at(server, "azure", "/openai/deployments/d?api-version=2024-10-21", PRO))
     assert (server.calls[0].path, server.calls[0].json["model"]) == ("/openai/v1/responses", "d")
 
 
@@ -115,31 +107,22 @@ def test_an_azure_deployment_is_asked_under_v1(serve):
     ("fields", "sent"),
     [
         ({}, {}),
-        ({"params": {"store": True}}, {"store": True}),
+        ({"param": {"store": True}}, {"store": True}),
         (
-            {"params": GRAMMAR_PARAMS},
+            {"param": GRAMMAR_PARAMS},
             {
                 "tools": [{"type": "custom", "name": "sql", "format": {"type": "grammar", **GRAMMAR}}],
                 "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "custom", "name": "sql"}]},
             },
         ),
-        ({"params": {"max_tokens": 9, "temperature": 1}}, {"max_output_tokens": 9, "temperature": 1}),
+        ({"param": {"max_tokens": 9, "temperature": 1}}, {"max_output_tokens": 9, "temperature": 1}),
         (
-            {"params": {"reasoning_effort": "high", "reasoning": {"summary": "auto"}}},
+            {"param": {"reasoning_effort": "high", "reasoning": {"summary": "auto"}}},
             {"reasoning": {"effort": "high", "summary": "auto"}},
         ),
-        ({"params": {"response_format": {"type": "json_object"}}}, {"text": {"format": {"type": "json_object"}}}),
+        ({"param": {"response_format": {"type": "json_object"}}}, {"text": {"format": {"type": "json_object"}}}),
         (
-            {"params": {"text": {"verbosity": "low"}}, "json_schema": CLOSED},
-            {
-                "text": {
-                    "verbosity": "low",
-                    "format": {"type": "json_schema", "name": "reply", "schema": CLOSED, "strict": True},
-                }
-            },
-        ),
-        (
-            {"params": {"tools": [TOOL], "tool_choice": {"type": "function", "function": {"name": "refund"}}}},
+            {"param": {"tools": [TOOL], "tool_choice": {"type": "function", "function": {"name": "refund"}}}},
             {
                 "tools": [{"type": "function", "strict": False, **TOOL["function"]}],
                 "tool_choice": {"type": "function", "name": "refund"},
@@ -147,11 +130,19 @@ def test_an_azure_deployment_is_asked_under_v1(serve):
         ),
     ],
 )
-def test_nothing_is_stored_and_chat_parameters_are_translated(serve, fields, sent):
+def test_nothing_is_stored_and_chat_parameters_are_translated(ask, serve, fields, sent):
     server = serve(any_format)
-    provider_at(server, model=PRO).answer(question(**fields))
+    ask(**model_at(server, model=PRO), **fields)
     usual = {"model": PRO, "input": [{"role": "user", "content": "Hello?"}], "store": False}
     assert server.calls[0].json == usual | sent
+
+
+def test_the_users_text_options_and_the_judges_schema_are_both_sent(ask, serve):
+    server = serve(any_format)
+    ask(judge_param={"text": {"verbosity": "low"}}, **judged_at(server, model=PRO))
+    text = server.calls[0].json["text"]
+    assert "pass" in text["format"].pop("schema")["properties"]
+    assert text == {"verbosity": "low", "format": {"type": "json_schema", "name": "reply", "strict": True}}
 
 
 def incomplete(reason, *items):
@@ -169,21 +160,21 @@ def incomplete(reason, *items):
         (output("Par", usage={"output_tokens": 9}), "Par", "length"),
     ],
 )
-def test_only_the_final_answer_is_read(serve, reply, text, finish):
-    got = provider_at(serve(lambda call: reply), model=PRO).answer(question(params={"max_tokens": 9}))
-    assert (got.text, got.finish) == (text, finish)
+def test_only_the_final_answer_is_read(ask, serve, reply, text, finish):
+    result = ask(param={"max_tokens": 9}, **model_at(serve(lambda call: reply), model=PRO))
+    assert (result.response, result.finish) == (text, finish)
 
 
-def test_tool_calls_and_usage_are_read(serve):
+def test_tool_calls_and_usage_are_read(ask, serve):
     calls = (
         {"type": "function_call", "name": "refund", "arguments": '{"a": 1}'},
         {"type": "custom_tool_call", "name": "sql", "input": "select 1"},
         {"type": "web_search_call", "action": {"query": "q"}},
     )
     usage = {"input_tokens": 9, "output_tokens": 5, "input_tokens_details": {"cached_tokens": 4}}
-    reply = provider_at(serve(lambda call: output(*calls, usage=usage)), model=PRO).answer(question())
-    expected = (ToolCall("refund", {"a": 1}), ToolCall("sql", "select 1"), ToolCall("web_search", {"query": "q"}))
-    assert (reply.tool_calls, reply.usage) == (expected, Usage(9, 5, 4))
+    result = ask(**model_at(serve(lambda call: output(*calls, usage=usage)), model=PRO))
+    expected = [("refund", {"a": 1}), ("sql", "select 1"), ("web_search", {"query": "q"})]
+    assert ([call[:2] for call in calls_of(result)], tokens_of(result)) == (expected, (9, 5, 4, 0))
 
 
 @pytest.mark.parametrize(
@@ -194,8 +185,9 @@ def test_tool_calls_and_usage_are_read(serve):
         output(),
     ],
 )
-def test_a_response_that_was_not_finished_is_asked_for_again(serve, reply):
-    assert provider_at(serve(in_turn(reply, output("Paris"))), model=PRO).answer(question()).text == "Paris"
+def test_a_response_that_was_not_finished_is_asked_for_again(ask, serve, reply):
+    reply.headers["Retry-After"] = "0"
+    assert ask(retries=1, **model_at(serve(in_turn(reply, output("Paris"))), model=PRO)).response == "Paris"
 
 
 @pytest.mark.parametrize(
@@ -206,11 +198,9 @@ def test_a_response_that_was_not_finished_is_asked_for_again(serve, reply):
         output(status="failed", error={"code": "bio_policy", "message": "No"}),
     ],
 )
-def test_a_response_with_no_answer_fails_its_case(serve, reply):
+def test_a_response_with_no_answer_fails_its_case(ask, serve, reply):
     server = serve(lambda call: reply)
-    with pytest.raises(CallFailed) as failure:
-        provider_at(server, model=PRO).answer(question(case=Case("c1", "Hello?")))
-    assert (failure.value.kind, len(server.calls)) == ("case", 1)
+    assert (ask(retries=2, **model_at(server, model=PRO)).error_kind, len(server.calls)) == ("case", 1)
 
 
 def test_a_run_is_answered_judged_and_priced_with_no_setting(workspace, serve):

@@ -2,9 +2,8 @@
 
 import pytest
 
-from ciel_eval.core.provider import Reply, ToolCall
-from ciel_eval.core.steps import Step, Usage
-from ciel_eval.wire.history import steps_from_messages
+from ciel_eval import Reply, Step, ToolCall, Usage, UsageError
+from tests.support.asking import calls_of
 
 ASKED, LOOKING, DONE = Step("user", "Refund 42"), Step("assistant", "Looking."), Step("assistant", "Done.")
 REFUND = Step("tool", "ok", "refund", {"order": 42}, outcome="done")
@@ -19,9 +18,14 @@ def result(call_id, content):
     return {"role": "tool", "tool_call_id": call_id, "content": content}
 
 
+def next_of(*values):
+    left = list(values)
+    return lambda query: left.pop()
+
+
 CHAT = [{**calls(("1", "refund")), "content": "Looking."}, result("1", "ok")]
 RESPONSES = [
-    {"type": "reasoning", "content": [{"text": "Hmm"}]},
+    {"type": "reasoning", "id": "r", "content": [{"text": "Hmm"}]},
     {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Looking."}]},
     {"type": "function_call", "call_id": "1", "name": "refund", "arguments": '{"order": 42}'},
     {"type": "function_call_output", "call_id": "1", "output": "ok"},
@@ -43,45 +47,56 @@ CLAUDE = [
 
 
 @pytest.mark.parametrize("middle", [CHAT, RESPONSES, CLAUDE])
-def test_each_format_gives_the_same_steps(middle):
+def test_each_format_gives_the_same_steps(ask, middle):
     start = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Refund 42"}]
     messages = [*start, *middle, {"role": "assistant", "content": "Done."}]
-    assert steps_from_messages(messages) == (ASKED, LOOKING, REFUND, DONE)
+    recorded = ask({"query": "Refund 42", "transcript": messages}, provider="recorded")
+    assert [Step(**step) for step in recorded.steps if step["kind"] != "user"] == [LOOKING, REFUND, DONE]
+    for returned in ask.all(["Refund 42"] * 3, next_of(messages, {"transcript": messages}, {"messages": messages})):
+        assert (returned.response, [Step(**step) for step in returned.steps]) == ("Done.", [LOOKING, REFUND, DONE])
 
 
-@pytest.mark.parametrize(
-    ("messages", "results"),
-    [
-        ([calls(("1", "a"), ("2", "b")), result("2", "B"), result("1", {"x": 1})], ['{"x": 1}', "B"]),
-        ([calls(("1", "a")), result("1", "A"), calls(("1", "b")), result("1", "B")], ["A", "B"]),
-        ([calls(("1", "a"), ("1", "b")), result("1", "A"), result("1", "B")], ["A", "B"]),
-        ([calls(("1", "a")), {"role": "user", "content": "Well?"}, calls(("1", "b")), result("1", "B")], [None, "B"]),
-        ([calls((None, "a"), (None, "b")), {"role": "tool", "name": "b", "content": ""}], [None, ""]),
-    ],
-)
-def test_a_result_finds_its_call_although_ids_repeat(messages, results):
-    assert [step.text for step in steps_from_messages(messages) if step.kind == "tool"] == results
+REPEATED_IDS = [
+    ([calls(("1", "a"), ("2", "b")), result("2", "B"), result("1", {"x": 1})], ['{"x": 1}', "B"]),
+    ([calls(("1", "a")), result("1", "A"), calls(("1", "b")), result("1", "B")], ["A", "B"]),
+    ([calls(("1", "a"), ("1", "b")), result("1", "A"), result("1", "B")], ["A", "B"]),
+    ([calls(("1", "a")), {"role": "user", "content": "Well?"}, calls(("1", "b")), result("1", "B")], [None, "B"]),
+    ([calls((None, "a"), (None, "b")), {"role": "tool", "name": "b", "content": ""}], [None, ""]),
+]
 
 
-def test_a_frameworks_error_flag_is_kept():
+def test_a_result_finds_its_call_although_ids_repeat(ask):
+    results = ask.returning([{"transcript": messages} for messages, _ in REPEATED_IDS])
+    assert [[text for _, _, text, _ in calls_of(one)] for one in results] == [texts for _, texts in REPEATED_IDS]
+
+
+def test_a_frameworks_error_flag_is_kept(ask):
     refused = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "is_error": True}]}
-    assert steps_from_messages([CLAUDE[0], refused])[-1].failed
+    assert calls_of(*ask.returning([[CLAUDE[0], refused]])) == [("refund", {"order": 42}, "", "failed")]
+
+
+def test_a_request_for_approval_is_denied_or_gives_way_to_its_call(ask):
+    asked = {"type": "mcp_approval_request", "id": "1", "name": "refund", "arguments": "{}"}
+    decided = {"type": "mcp_approval_response", "id": "2", "approval_request_id": "1"}
+    made = {**asked, "type": "mcp_call", "id": "3", "approval_request_id": "1", "output": "ok"}
+    histories = [[asked], [asked, {**decided, "approve": False}], [asked, {**decided, "approve": True}, made]]
+    outcomes = [[call[-1] for call in calls_of(result)] for result in ask.returning(histories)]
+    assert outcomes == [["pending"], ["denied"], ["done"]]
 
 
 @pytest.mark.parametrize(
     "message",
     [
-        "Hello",
         {"content": "Hello"},
-        {"type": "ai", "content": "Hello"},
+        {"type": "note", "content": "Hello"},
         result("1", "A"),
         {"role": "assistant", "tool_calls": [{"function": {}}]},
         {"role": "assistant", "content": [{"toolUse": {"name": "refund"}}]},
     ],
 )
-def test_what_cannot_be_read_is_refused_and_never_taken_for_no_calls(message):
-    with pytest.raises(ValueError, match="message 1"):
-        steps_from_messages([message])
+def test_what_cannot_be_read_is_refused_and_never_taken_for_no_calls(ask, message):
+    with pytest.raises(UsageError, match="message 3"):
+        ask({"query": "Hi", "messages": [*CHAT, message]})
 
 
 def test_a_reply_derives_its_text_calls_and_usage():

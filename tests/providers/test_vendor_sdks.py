@@ -15,13 +15,15 @@ from typing_extensions import NotRequired, Required, get_type_hints, is_typeddic
 
 from ciel_eval.core.case import Case, Message
 from ciel_eval.core.errors import RunAborted
-from ciel_eval.core.provider import ProviderSpec, Request, ToolCall, UnusableReply, Usage
+from ciel_eval.core.provider import ProviderSpec, Request, Runtime, ToolCall, UnusableReply, Usage
+from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.steps import Step
-from ciel_eval.providers import connect_embedder, describe
+from ciel_eval.providers import connect, connect_embedder, describe
 from ciel_eval.usercode.shapes import plain
 from ciel_eval.wire import responses
 from ciel_eval.wire.replies import read_vendor_reply
-from tests.support.calling import CLOSED, GRAMMAR_PARAMS, TOOL, any_format, in_turn, provider_at, question, runtime
+from tests.providers.test_addresses import no_aws_account  # noqa: F401 - a fixture
+from tests.support.calling import CLOSED, GRAMMAR_PARAMS, TOOL, any_format, in_turn
 from tests.support.loopback import Respond
 from tests.support.streaming import chat_reply, claude_reply, converse_reply, gemini_reply, responses_reply, sse
 
@@ -50,6 +52,14 @@ def sdk(tmp_path_factory):
     sys.path.append(folder)
     yield lambda name: getattr(import_module(name.partition(":")[0]), name.partition(":")[2])
     sys.path.remove(folder)
+
+
+def provider_at(server, name="openai", env=None, path="/v1", model="a-model", **spec):
+    return connect(ProviderSpec(name, model, server.url + path, **spec), Runtime(env or {}, Secrets(), retries=2))
+
+
+def question(text="Hello?", **fields):
+    return Request((Message("user", text),), **fields)
 
 
 def fits(value, hint):
@@ -209,7 +219,10 @@ def test_embeddings_are_asked_for_and_read(sdk, serve):
     body = {"object": "list", "model": "m", "usage": {"prompt_tokens": 2, "total_tokens": 2}}
     body["data"] = [{"object": "embedding", "index": 0, "embedding": [0.5]}]
     server = serve(lambda call: Respond(sdk("openai.types:CreateEmbeddingResponse").model_validate(body).model_dump()))
-    assert connect_embedder(ProviderSpec("openai", "m", server.url), runtime()).embed(["a"]) == ([[0.5]], Usage(2))
+    assert connect_embedder(ProviderSpec("openai", "m", server.url), Runtime({}, Secrets())).embed(["a"]) == (
+        [[0.5]],
+        Usage(2),
+    )
     assert fits(server.calls[0].json, sdk("openai.types:EmbeddingCreateParams"))
 
 

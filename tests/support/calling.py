@@ -5,16 +5,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from ciel_eval.core.case import Message
 from ciel_eval.core.errors import CielEvalError
-from ciel_eval.core.provider import ProviderSpec, Request, Runtime
+from ciel_eval.core.provider import Runtime
 from ciel_eval.core.secrets import Secrets
-from ciel_eval.providers import connect
 from tests.support.loopback import Respond, completion
 
 AT_ONCE = {"Retry-After": "0"}
 CLOSED = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"], "additionalProperties": False}
 TOOL = {"type": "function", "function": {"name": "refund", "description": "Pays back.", "parameters": CLOSED}}
+VERDICT = '{"reason": "It is.", "pass": true}'
 GRAMMAR = {"syntax": "regex", "definition": "select .*"}
 GRAMMAR_PARAMS = {  # as Chat Completions takes them
     "tools": [{"type": "custom", "custom": {"name": "sql", "format": {"type": "grammar", "grammar": GRAMMAR}}}],
@@ -58,14 +57,6 @@ def any_format(call):
 
 def _is_for_claude(path):
     return path.endswith(("/messages", "/invoke", ":rawPredict"))
-
-
-def provider_at(server, name="openai", env=None, path="/v1", model="a-model", **spec):
-    return connect(ProviderSpec(name, model, server.url + path, **spec), runtime(env, retries=2))
-
-
-def question(text="Hello?", **fields):
-    return Request((Message("user", text),), **fields)
 
 
 def outcomes(work, items, workers):

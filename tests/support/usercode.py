@@ -1,31 +1,13 @@
 """What tests of the user's own code share."""
 
-import os
 import subprocess
-import textwrap
 import time
 
-from ciel_eval.core.case import Case, Message
-from ciel_eval.core.provider import Request, Runtime
-from ciel_eval.core.secrets import Secrets
 
-
-def runtime_in(folder, env=None, **settings):
-    env = {"PATH": os.environ["PATH"], **(env or {})}
-    return Runtime(env, Secrets(env), folder, **settings)
-
-
-def write(folder, name, source):
-    file = folder / name
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(textwrap.dedent(source), "utf-8")
-    return file
-
-
-def request(query, *, system=None, turns=(), **fields):
-    turns = tuple(Message(*turn) for turn in turns)
-    opening = (Message("system", system),) if system else ()
-    return Request((*opening, *turns, Message("user", query)), case=Case("a-case", query, turns=turns, **fields))
+def conversation(*texts, **fields):
+    """A case in which the user and the assistant take turns, up to the user's last words."""
+    roles = ("user", "assistant") * len(texts)
+    return {"messages": [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)], **fields}
 
 
 def eventually(condition):

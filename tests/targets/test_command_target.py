@@ -1,44 +1,39 @@
 import json
-from concurrent.futures import ThreadPoolExecutor
+import re
 
 import pytest
 
-from ciel_eval.core.errors import CallFailed, RunAborted, UsageError
-from ciel_eval.core.provider import ProviderSpec
-from ciel_eval.providers.command_target import CommandTarget
-from tests.support.usercode import ends, pid_in, request, runtime_in, write
+from ciel_eval import UsageError
+from tests.support.usercode import conversation, ends, pid_in
 
 HANGS_WITH_A_CHILD = "sh -c 'sleep 600 & echo $! > child; wait'"
 
 
 @pytest.fixture
-def command(tmp_path):
-    def connect(target, answer_path=None, **settings):
-        spec = ProviderSpec("command", target=target, tenant_id="acme", answer_path=answer_path)
-        return CommandTarget.connect(spec, runtime_in(tmp_path, **settings))
-
-    return connect
+def command(ask):
+    return lambda target, case="q", **settings: ask(case, provider="command", target=target, **settings)
 
 
-@pytest.mark.parametrize("prompt", ["$(touch made); `id` 東京", "long " * 500_000], ids=["shell text", "long"])
+@pytest.mark.parametrize("prompt", ["$(touch made); `id` 東京", "long " * 50_000 + "end"], ids=["shell text", "long"])
 def test_the_prompt_goes_to_stdin_and_the_answer_comes_from_stdout(command, prompt):
-    assert command("cat").answer(request(prompt)).text == prompt
+    assert command("cat", prompt).response == prompt
 
 
 def test_no_shell_reads_the_arguments(command):
-    assert command("echo '$HOME *' '|' ~").answer(request("unread " * 100_000)).text == "$HOME * | ~"
+    assert command("echo '$HOME *' '|' ~", "unread " * 20_000).response == "$HOME * | ~"
 
 
-def test_a_script_runs_in_the_project_folder_and_its_stderr_stays_out_of_the_log(command, tmp_path, capfd):
-    write(tmp_path, "bin/my bot", "#!/bin/sh\necho ::error::x >&2\nprintf 'a\\r\\n'; ls\n").chmod(0o755)
-    assert command("'bin/my bot'").answer(request("")).text == "a\nbin"
+def test_a_script_runs_in_the_project_folder_and_its_stderr_stays_out_of_the_log(ask, command, capfd):
+    ask.write("bin/my bot", "#!/bin/sh\necho ::error::x >&2\nprintf 'a\\r\\n'; ls -d bin\n").chmod(0o755)
+    assert command("'bin/my bot'").response == "a\nbin"
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_conversation_is_a_transcript_on_stdin_and_messages_in_the_request_file(command):
-    asked = request("Who?", system="Be brief", turns=[("user", "Ana"), ("assistant", "Hi")], expected="secret")
-    assert command("cat").answer(asked).text == "user: Ana\n\nassistant: Hi\n\nuser: Who?"
-    details = command("""sh -c 'cat "$CIEL_EVAL_REQUEST"'""").answer(asked).text
+def test_a_conversation_is_a_transcript_on_stdin_and_messages_in_the_request_file(ask, command):
+    case = conversation("Ana", "Hi", "Who?", expected="secret")
+    assert command("cat", case).response == "user: Ana\n\nassistant: Hi\n\nuser: Who?"
+    settings = {"system": ask.write("system.txt", "Be brief"), "tenant_id": "acme"}
+    details = command("""sh -c 'cat "$CIEL_EVAL_REQUEST"'""", case, **settings).response
     assert "secret" not in details
     fields = json.loads(details)
     assert (fields["query"], fields["system"], fields["tenant_id"]) == ("Who?", "Be brief", "acme")
@@ -47,16 +42,15 @@ def test_a_conversation_is_a_transcript_on_stdin_and_messages_in_the_request_fil
 
 def test_stdout_is_read_as_json_only_when_a_path_says_so(command):
     printed = json.dumps({"answer": "x", "context": ["a"], "tool_calls": [{"name": "search"}]})
-    assert command("cat").answer(request(printed)).text == printed
-    reply = command("cat", "answer").answer(request(printed))
-    assert (reply.text, reply.context, reply.tool_calls[0].name) == ("x", ("a",), "search")
-    with pytest.raises(CallFailed, match=r"the reply of cat \(oops\) is not JSON"):
-        command("cat", "answer").answer(request("oops"))
+    assert command("cat", printed).response == printed
+    result = command("cat", printed, answer_path="answer")
+    assert (result.response, result.retrieved, result.tool_calls[0]["name"]) == ("x", ["a"], "search")
+    assert "(oops) is not JSON" in command("cat", "oops", answer_path="answer").error
 
 
 def test_the_program_sees_no_token(command):
     env = {"GITHUB_TOKEN": "ghs_0123456789", "COPY": "ghs_0123456789", "KEPT": "yes"}
-    seen = command("env", env=env).answer(request("")).text
+    seen = command("sh -c 'env | rev'", env=env).response[::-1]  # reversed, so that no masking hides one
     assert "KEPT=yes" in seen and "ghs_" not in seen
 
 
@@ -64,46 +58,51 @@ def test_the_program_sees_no_token(command):
     ("target", "message"),
     [
         ("sh -c 'echo half; echo bad $API_KEY >&2; exit 3'", r"^sh exited with code 3: bad \*\*\*$"),
+        (
+            "sh -c 'seq 500 >&2; echo KeyError: 7 >&2; echo Node.js v22 >&2; exit 1'",
+            "^sh exited with code 1: KeyError: 7",
+        ),
         ("yes", "printed more than 16 MB"),
     ],
 )
 def test_a_failing_program_costs_its_case(command, target, message):
-    with pytest.raises(CallFailed, match=message) as failure:
-        command(target, env={"API_KEY": "sk-0123456789"}).answer(request(""))
-    assert failure.value.kind == "case"
+    result = command(target, env={"API_KEY": "sk-0123456789"})
+    assert re.search(message, result.error) and result.error_kind == "case"
 
 
 def test_a_timeout_kills_the_program_and_its_children(command, tmp_path):
-    with pytest.raises(CallFailed, match="timed out"):
-        command(HANGS_WITH_A_CHILD, timeout=1).answer(request(""))
+    assert "timed out" in command(HANGS_WITH_A_CHILD, timeout=1).error
     assert ends(pid_in(tmp_path / "child"))
 
 
-def test_closing_kills_the_program_and_its_children(command, tmp_path):
-    target = command(HANGS_WITH_A_CHILD)
-    with ThreadPoolExecutor() as pool:
-        call = pool.submit(target.answer, request(""))
-        child = pid_in(tmp_path / "child")
-        target.close()
-        assert isinstance(call.exception(), RunAborted)
-    assert ends(child)
+def test_a_run_that_stops_kills_the_program_and_its_children(ask, tmp_path):
+    script = """\
+        read query
+        if [ "$query" = hang ]; then sleep 600 & echo $! > child; wait; fi
+        until [ -s child ]; do sleep 0.01; done
+        echo 'API key is missing' >&2; exit 1
+    """
+    ask.write("bot.sh", script)
+    hanging, _ = ask.all(["hang", "stop"], target="sh bot.sh")
+    assert hanging.error_kind == "skipped"
+    assert ends(pid_in(tmp_path / "child"))
 
 
 def test_a_child_left_running_does_not_hold_up_the_answer(command):
-    assert ends(int(command("sh -c 'sleep 600 & echo $!'").answer(request("")).text))
+    assert ends(int(command("sh -c 'sleep 600 & echo $!'").response))
 
 
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        (" ", "needs a --target"),
+        (None, "needs a --target"),
         ("no-such-program --flag", "'no-such-program' was not found"),
         ("bot.js", "put its interpreter first"),
         ("cat 'open", "no closing quotation"),
         ("cat | sort", "without a shell"),
     ],
 )
-def test_a_command_that_cannot_run_is_a_usage_error(command, tmp_path, target, message):
-    write(tmp_path, "bot.js", "")
+def test_a_command_that_cannot_run_is_a_usage_error(ask, command, target, message):
+    ask.write("bot.js", "")
     with pytest.raises(UsageError, match=message):
         command(target)

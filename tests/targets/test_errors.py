@@ -8,9 +8,9 @@ from contextlib import suppress
 import pytest
 
 from ciel_eval import EvalCase, Evaluator, assert_gate
-from ciel_eval.core.errors import NO_KEY
 from tests.support.loopback import Respond
 
+NO_KEY = "the target has no working key"
 needs_node = pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
 
 # Each asks the vendor at VENDOR, and lets its client's error out.

@@ -1,6 +1,6 @@
 import pytest
 
-from ciel_eval.providers import provider_for
+from ciel_eval import UsageError
 from tests.support.loopback import Respond
 
 CASES = "- {query: 'Capital of France?', expected: Paris, context: Paris is the capital.}"
@@ -43,8 +43,9 @@ def test_a_broken_case_shows_how_its_context_changed(workspace):
         ("npm run eval:bot", "command"),
     ],
 )
-def test_a_targets_form_names_its_provider(target, provider):
-    assert provider_for(target) == provider
+def test_a_targets_form_names_its_provider(ask, target, provider):
+    with pytest.raises(UsageError, match=f"the {provider} provider"):  # it is refused before anything is run
+        ask(target=target, mock_response="a")
 
 
 def test_an_executable_script_is_a_target(workspace):

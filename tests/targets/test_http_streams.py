@@ -4,62 +4,59 @@ import time
 
 import pytest
 
-from ciel_eval.core.errors import CallFailed
-from ciel_eval.core.provider import ProviderSpec
-from ciel_eval.core.steps import Step, Usage
-from ciel_eval.providers import connect
-from tests.support.calling import question, raw_server, runtime
+from tests.support.asking import calls_of, models_of, tokens_of
+from tests.support.calling import raw_server
 from tests.support.loopback import Respond
 from tests.support.streaming import chunk, lines, sse
 
-REFUND = Step("tool", "ok", "refund", {"order": 42}, outcome="done")
-UNANSWERED = Step("tool", None, "refund", {"order": 42})
-
-
-def calls_of(reply):
-    return [step for step in reply.all_steps if step.kind == "tool"]
+REFUND = ("refund", {"order": 42}, "ok", "done")
+UNANSWERED = ("refund", {"order": 42}, None, None)
 
 
 @pytest.fixture
-def read(serve):
-    def read(reply, **paths):
-        spec = ProviderSpec("http", target=serve(lambda call: reply).url, **paths)
-        return connect(spec, runtime(retries=0)).answer(question())
+def read(ask, serve):
+    """`read(replies)` gives the result that is made of each. A list stands for server-sent events."""
+
+    def read(replies, **settings):
+        replies = [sse(*reply) if isinstance(reply, list) else reply for reply in replies]
+        server = serve(lambda call: replies[int(call.json["query"])])
+        return ask.all(map(str, range(len(replies))), target=server.url, **settings)
 
     return read
 
 
-@pytest.mark.parametrize(
-    ("reply", "text"),
-    [
-        (sse("It", " costs", " ", "42", " €", "[DONE]"), "It costs 42 €"),
-        (sse('"It"', '" is\\n"', '"42"'), "It is\n42"),
-        (sse("{", '"a"', ":", "{}", "}"), '{"a":{}}'),
-        (sse(("status", "Searching"), ("token", "Hi"), ("ping", "1"), ("done", "ok")), "Hi"),
-        (Respond(b": hello\r\n\r\ndata:a\r\ndata: b\r\n\r\n", headers={"Content-Type": "text/event-stream"}), "a\nb"),
-        (Respond(b"data: a\n\ndata: b\n\n", headers={"Content-Type": "text/plain"}), "ab"),
-        (sse({"token": "a"}, {"type": "reasoning", "text": "Hmm"}, {"delta": {"content": "b"}}), "ab"),
-        (sse({"delta": "a"}, {"delta": "b"}, {"type": "done", "answer": "ab"}), "ab"),
-        (sse({"delta": "a"}, {"type": "done", "message": "Stream complete"}), "a"),
-        (sse({"text": "a"}, {"text": "ab"}, {"text": "abc"}), "abc"),
-        (sse({"text": "ha"}, {"text": "ha"}, {"text": "ha"}), "hahaha"),
-        (lines({"response": "a", "done": False}, {"response": "b", "done": True, "context": [1]}), "ab"),
-        (lines({"message": {"content": "a"}}, {"message": {"content": "b"}}, media_type="application/json"), "ab"),
-        (Respond(b'{\n"answer": "whole"\n}', headers={"Content-Type": "application/json"}), "whole"),
-        (sse(chunk(role="assistant"), chunk(content="a"), chunk(content="b"), chunk("stop"), "[DONE]"), "ab"),
-    ],
-)
-def test_the_text_is_joined_and_says_nothing_of_tools(read, reply, text):
-    got = read(reply)
-    assert (got.text, got.reports_tools, got.context) == (text, False, None)
+TEXTS = [
+    (sse("It", " costs", " ", "42", " €", "[DONE]"), "It costs 42 €"),
+    (sse('"It"', '" is\\n"', '"42"'), "It is\n42"),
+    (sse("{", '"a"', ":", "{}", "}"), '{"a":{}}'),
+    (sse(("status", "Searching"), ("token", "Hi"), ("ping", "1"), ("done", "ok")), "Hi"),
+    (Respond(b": hello\r\n\r\ndata:a\r\ndata: b\r\n\r\n", headers={"Content-Type": "text/event-stream"}), "a\nb"),
+    (Respond(b"data: a\n\ndata: b\n\n", headers={"Content-Type": "text/plain"}), "ab"),
+    (sse({"token": "a"}, {"type": "reasoning", "text": "Hmm"}, {"delta": {"content": "b"}}), "ab"),
+    (sse({"delta": "a"}, {"delta": "b"}, {"type": "done", "answer": "ab"}), "ab"),
+    (sse({"delta": "a"}, {"type": "done", "message": "Stream complete"}), "a"),
+    (sse({"text": "a"}, {"text": "ab"}, {"text": "abc"}), "abc"),
+    (sse({"text": "ha"}, {"text": "ha"}, {"text": "ha"}), "hahaha"),
+    (lines({"response": "a", "done": False}, {"response": "b", "done": True, "context": [1]}), "ab"),
+    (lines({"message": {"content": "a"}}, {"message": {"content": "b"}}, media_type="application/json"), "ab"),
+    (Respond(b'{\n"answer": "whole"\n}', headers={"Content-Type": "application/json"}), "whole"),
+    (sse(chunk(role="assistant"), chunk(content="a"), chunk(content="b"), chunk("stop"), "[DONE]"), "ab"),
+]
+
+
+def test_the_text_is_joined_and_says_nothing_of_tools(read):
+    results = read(reply for reply, _ in TEXTS)
+    assert [(one.response, one.reports_tools, one.retrieved) for one in results] == [
+        (text, False, None) for _, text in TEXTS
+    ]
 
 
 def test_paths_are_looked_for_in_each_event(read):
     reply = sse(
         {"hits": [{"id": "7", "text": "p"}]}, {"out": [{"t": "a"}], "text": "x"}, {"out": [{"t": "b"}]}, "[DONE]"
     )
-    got = read(reply, answer_path="out[0].t", context_path="hits")
-    assert (got.text, got.context, got.context_ids) == ("ab", ("p",), ("7",))
+    (result,) = read([reply], answer_path="out[0].t", context_path="hits")
+    assert (result.response, result.retrieved, result.context_ids) == ("ab", ["p"], ["7"])
 
 
 OPENAI = [
@@ -117,36 +114,34 @@ FORMATS = [(OPENAI, UNANSWERED), (RESPONSES, UNANSWERED), (CLAUDE, UNANSWERED), 
 
 @pytest.mark.parametrize(("events", "call"), [*FORMATS, (HOME_MADE, REFUND)])
 def test_each_formats_calls_become_steps(read, events, call):
-    reply = read(sse(*events))
-    assert (calls_of(reply), reply.text, reply.reports_tools) == ([call], "It is done.", True)
+    (result,) = read([events])
+    assert (calls_of(result), result.response, result.reports_tools) == ([call], "It is done.", True)
 
 
 def test_usage_and_a_cut_off_are_read(read):
     usage = {"choices": [], "model": "m", "usage": {"prompt_tokens": 9, "completion_tokens": 2}}
-    reply = read(sse(chunk("length", content="a"), usage))
-    assert (reply.finish, reply.usage, reply.steps[0].name) == ("length", Usage(9, 2), "m")
+    (result,) = read([[chunk("length", content="a"), usage]])
+    assert (result.finish, tokens_of(result), models_of(result)) == ("length", (9, 2, 0, 0), ["m"])
 
 
-@pytest.mark.parametrize(
-    ("reply", "message"),
-    [
-        *[(sse(*events[:-1]), "ended before") for events, _ in FORMATS],
-        (lines({"response": "a", "done": False}, {"response": "b", "done": False}), "ended before"),
-        (sse("Par", ("error", "Lost")), "error: Lost"),
-        (sse(chunk(content="Par"), {"error": {"message": "Lost"}}, "[DONE]"), "error: Lost"),
-        (sse(*VERCEL[:-1], {"type": "error", "errorText": "Lost"}, "[DONE]"), "error: Lost"),
-        (sse({"piece": "a"}), "--answer-path"),
-        (sse(), "--answer-path"),
-        (sse({"type": "tool_call", "what": "refund"}, {"text": "Done"}), "no name"),
-    ],
-)
-def test_half_an_answer_is_never_graded(read, reply, message):
-    with pytest.raises(CallFailed, match=message) as failure:
-        read(reply)
-    assert failure.value.kind == "case"
+HALVES = [
+    *[(sse(*events[:-1]), "ended before") for events, _ in FORMATS],
+    (lines({"response": "a", "done": False}, {"response": "b", "done": False}), "ended before"),
+    (sse("Par", ("error", "Lost")), "error: Lost"),
+    (sse(chunk(content="Par"), {"error": {"message": "Lost"}}, "[DONE]"), "error: Lost"),
+    (sse(*VERCEL[:-1], {"type": "error", "errorText": "Lost"}, "[DONE]"), "error: Lost"),
+    (sse({"piece": "a"}), "--answer-path"),
+    (sse(), "--answer-path"),
+    (sse({"type": "tool_call", "what": "refund"}, {"text": "Done"}), "no name"),
+]
 
 
-def test_the_first_token_is_timed_when_text_arrives_and_not_before_or_at_the_end():
+def test_half_an_answer_is_never_graded(read):
+    for result, (_, cause) in zip(read(reply for reply, _ in HALVES), HALVES, strict=True):
+        assert result.error_kind == "case" and cause in result.error, result.id
+
+
+def test_the_first_token_is_timed_when_text_arrives_and_not_before_or_at_the_end(ask):
     def talk(connection):
         received = b""
         while not received.endswith(b"}"):
@@ -157,12 +152,12 @@ def test_the_first_token_is_timed_when_text_arrives_and_not_before_or_at_the_end
             time.sleep(0.2)
 
     with raw_server(talk) as port:
-        reply = connect(ProviderSpec("http", target=f"http://127.0.0.1:{port}"), runtime()).answer(question())
-    assert 200 <= reply.first_token_ms < reply.latency_ms - 100
+        result = ask(target=f"http://127.0.0.1:{port}")
+    assert 200 <= result.first_token_ms < result.latency_ms - 100
 
 
 CALL = {"name": "refund", "arguments": '{"order": 42}'}
-DECLINED = Step("tool", "No", "refund", {"order": 42}, outcome="failed")
+DECLINED = ("refund", {"order": 42}, "No", "failed")
 
 
 def block(index, **fields):
@@ -173,48 +168,48 @@ def item(**fields):
     return {"type": "response.output_item.done", "item": {"call_id": "1", **fields}}
 
 
-@pytest.mark.parametrize(
-    ("events", "call"),
-    [
-        ([{"type": "tool_call", **CALL}, {"type": "tool_result", "name": "refund", "error": "No"}], DECLINED),
-        ([{"type": "function_call", **CALL}, {"type": "tool_error", "name": "refund", "output": "No"}], DECLINED),
-        (
-            [
-                {"event": "on_tool_start", "name": "refund", "data": {"input": {"order": 42}}},
-                {"event": "on_tool_end", "name": "refund", "data": {"output": "ok"}},
-            ],
-            REFUND,
-        ),
-        (
-            [
-                {"event": "on_tool_start", "name": "refund", "data": {"input": {"order": 42}}},
-                {"event": "on_tool_end", "data": {"output": {"tool_call_id": "1", "content": "No", "status": "error"}}},
-            ],
-            DECLINED,
-        ),
-        (
-            [
-                chunk(tool_calls=[{"index": 0, "id": "1", "function": {"name": "refund", "arguments": '{"ord'}}]),
-                chunk(tool_calls=[{"index": 0, "id": "1", "function": {"name": "refund", "arguments": 'er": 42}'}}]),
-                chunk(role="tool", tool_call_id="1", content="ok"),
-                "[DONE]",
-            ],
-            REFUND,
-        ),
-        (
-            [
-                block(0, type="mcp_tool_use", id="1", name="refund"),
-                {"type": "content_block_delta", "index": 0, "delta": {"partial_json": CALL["arguments"]}},
-                block(1, type="mcp_tool_result", tool_use_id="1", is_error=True, content="No"),
-                "[DONE]",
-            ],
-            DECLINED,
-        ),
-        ([item(type="function_call", **CALL), item(type="function_call_output", output="ok"), "[DONE]"], REFUND),
-    ],
-)
-def test_a_streamed_call_keeps_its_result_and_its_failure(read, events, call):
-    assert read(sse(*events)).all_steps == (call,)
+ENDED_CALLS = [
+    ([{"type": "tool_call", **CALL}, {"type": "tool_result", "name": "refund", "error": "No"}], DECLINED),
+    ([{"type": "function_call", **CALL}, {"type": "tool_error", "name": "refund", "output": "No"}], DECLINED),
+    (
+        [
+            {"event": "on_tool_start", "name": "refund", "data": {"input": {"order": 42}}},
+            {"event": "on_tool_end", "name": "refund", "data": {"output": "ok"}},
+        ],
+        REFUND,
+    ),
+    (
+        [
+            {"event": "on_tool_start", "name": "refund", "data": {"input": {"order": 42}}},
+            {"event": "on_tool_end", "data": {"output": {"tool_call_id": "1", "content": "No", "status": "error"}}},
+        ],
+        DECLINED,
+    ),
+    (
+        [
+            chunk(tool_calls=[{"index": 0, "id": "1", "function": {"name": "refund", "arguments": '{"ord'}}]),
+            chunk(tool_calls=[{"index": 0, "id": "1", "function": {"name": "refund", "arguments": 'er": 42}'}}]),
+            chunk(role="tool", tool_call_id="1", content="ok"),
+            "[DONE]",
+        ],
+        REFUND,
+    ),
+    (
+        [
+            block(0, type="mcp_tool_use", id="1", name="refund"),
+            {"type": "content_block_delta", "index": 0, "delta": {"partial_json": CALL["arguments"]}},
+            block(1, type="mcp_tool_result", tool_use_id="1", is_error=True, content="No"),
+            "[DONE]",
+        ],
+        DECLINED,
+    ),
+    ([item(type="function_call", **CALL), item(type="function_call_output", output="ok"), "[DONE]"], REFUND),
+]
+
+
+def test_a_streamed_call_keeps_its_result_and_its_failure(read):
+    results = read(events for events, _ in ENDED_CALLS)
+    assert [(one.response, calls_of(one)) for one in results] == [("", [call]) for _, call in ENDED_CALLS]
 
 
 def ai(content="", id="a", kind="ai", **fields):
@@ -252,41 +247,39 @@ def call_chunk(arguments):
     return {"type": "TOOL_CALL_CHUNK", "toolCallId": "1", "toolCallName": "refund", "delta": arguments}
 
 
-@pytest.mark.parametrize(
-    "events",
-    [
-        [("metadata", {"run_id": "1"}), *TOKENS, ("end", "null")],
-        [("values", {"messages": [*EARLIER, ASKED]}), *TOKENS, STATE],
-        [("values|team:1", {"messages": [CALLING, RESULT]}), ("values", {"messages": [ai("Paris")]})],
-        [STATE, ("messages", [ai("A title", "t", "AIMessageChunk"), {}])],
-        [("updates", {"node": {"messages": [message]}}) for message in (CALLING, RESULT, ai("Paris"))],
-        [("messages/partial", [message]) for message in (CALLING, RESULT, ai("Par"), ai("Paris"))],
-        ADK,
-        [*map(call_chunk, ('{"ord', 'er": 42}')), AG_UI[3], {"type": "TEXT_MESSAGE_CHUNK", "delta": "Paris"}, AG_UI[5]],
-        [*OPENAI[:2], HOME_MADE[1], chunk("stop", content="Paris")],
-        [*HOME_MADE[:2], {"type": "raw_response_event", "data": chunk("stop", content="Paris")}],
-    ],
-)
-def test_what_a_stream_repeats_is_read_once(read, events):
-    reply = read(sse(*events))
-    assert (reply.text, calls_of(reply)) == ("Paris", [REFUND])
+REPEATING = [
+    [("metadata", {"run_id": "1"}), *TOKENS, ("end", "null")],
+    [("values", {"messages": [*EARLIER, ASKED]}), *TOKENS, STATE],
+    [("values|team:1", {"messages": [CALLING, RESULT]}), ("values", {"messages": [ai("Paris")]})],
+    [STATE, ("messages", [ai("A title", "t", "AIMessageChunk"), {}])],
+    [("updates", {"node": {"messages": [message]}}) for message in (CALLING, RESULT, ai("Paris"))],
+    [("messages/partial", [message]) for message in (CALLING, RESULT, ai("Par"), ai("Paris"))],
+    ADK,
+    [*map(call_chunk, ('{"ord', 'er": 42}')), AG_UI[3], {"type": "TEXT_MESSAGE_CHUNK", "delta": "Paris"}, AG_UI[5]],
+    [*OPENAI[:2], HOME_MADE[1], chunk("stop", content="Paris")],
+    [*HOME_MADE[:2], {"type": "raw_response_event", "data": chunk("stop", content="Paris")}],
+]
 
 
-@pytest.mark.parametrize(
-    ("events", "outcome"),
-    [
-        ([("values", {"messages": [ASKED, CALLING]}), ("updates", {"__interrupt__": [{"value": "?"}]})], "pending"),
-        ([("values", {"messages": [ASKED, CALLING]})], "unknown"),
-        ([("values", {"messages": [ASKED, CALLING, {**RESULT, "status": "error"}]})], "failed"),
-        ([*VERCEL[:5], {"type": "tool-approval-request", "toolCallId": "1"}, VERCEL[-1]], "pending"),
-        ([*VERCEL[:5], {"type": "tool-output-denied", "toolCallId": "1"}, VERCEL[-1]], "denied"),
-        ([*VERCEL[:5], {**VERCEL[5], "preliminary": True}, VERCEL[-1]], "unknown"),
-        ([*AG_UI[:3], AG_UI[-1]], "unknown"),
-        (ADK[:2], "unknown"),
-    ],
-)
-def test_a_call_that_did_not_happen_is_not_done(read, events, outcome):
-    assert [call.outcome for call in calls_of(read(sse(*events)))] == [outcome]
+def test_what_a_stream_repeats_is_read_once(read):
+    assert [(one.response, calls_of(one)) for one in read(REPEATING)] == [("Paris", [REFUND])] * len(REPEATING)
+
+
+NOT_DONE = [
+    ([("values", {"messages": [ASKED, CALLING]}), ("updates", {"__interrupt__": [{"value": "?"}]})], "pending"),
+    ([("values", {"messages": [ASKED, CALLING]})], "unknown"),
+    ([("values", {"messages": [ASKED, CALLING, {**RESULT, "status": "error"}]})], "failed"),
+    ([*VERCEL[:5], {"type": "tool-approval-request", "toolCallId": "1"}, VERCEL[-1]], "pending"),
+    ([*VERCEL[:5], {"type": "tool-output-denied", "toolCallId": "1"}, VERCEL[-1]], "denied"),
+    ([*VERCEL[:5], {**VERCEL[5], "preliminary": True}, VERCEL[-1]], "unknown"),
+    ([*AG_UI[:3], AG_UI[-1]], "unknown"),
+    (ADK[:2], "unknown"),
+]
+
+
+def test_a_call_that_did_not_happen_is_not_done(read):
+    results = read(events for events, _ in NOT_DONE)
+    assert [[call[-1] for call in calls_of(one)] for one in results] == [[outcome] for _, outcome in NOT_DONE]
 
 
 def raw(body, media_type="text/event-stream"):
@@ -306,81 +299,88 @@ LANGCHAIN_EVENTS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("reply", "finish"),
-    [
-        (sse(*LANGCHAIN_EVENTS), "stop"),
-        (sse({"type": "message_delta", "delta": {"content": "Paris"}}, {"type": "message_stop"}), "stop"),
-        (sse({"token": "Paris"}, {"choices": [], "usage": {}}, {"usageMetadata": {"promptTokenCount": 9}}), "stop"),
-        (sse({"type": "debug", "data": chunk("stop", content="Lyon?")}, {"token": "Paris"}), "stop"),
-        (sse(chunk("stop", content="Paris"), "[DONE]", "ping", chunk(content="!")), "stop"),
-        (sse("Par", "is", "[DONE]", "ping"), "stop"),
-        (sse("ping", {"token": "Par"}, "ping", {"token": "is"}, "[END]"), "stop"),
-        (sse(chunk(content=text_blocks("Par")), chunk("model_length", content=text_blocks("is"))), "length"),
-        (sse(chunk(refusal="Par"), chunk("stop", refusal="is")), "refusal"),
-        (sse(chunk(content="<think>Lyon?</th"), chunk("stop", content="ink>Paris")), "stop"),
-        (
-            sse(
-                chunk(content="Par"),
-                {"choices": [{"index": 1, "delta": {"content": "x"}}]},
-                chunk("stop", content="is"),
-            ),
-            "stop",
+WITH_NOISE = [
+    (sse(*LANGCHAIN_EVENTS), "stop"),
+    (sse({"type": "message_delta", "delta": {"content": "Paris"}}, {"type": "message_stop"}), "stop"),
+    (sse({"token": "Paris"}, {"choices": [], "usage": {}}, {"usageMetadata": {"promptTokenCount": 9}}), "stop"),
+    (sse({"type": "debug", "data": chunk("stop", content="Lyon?")}, {"token": "Paris"}), "stop"),
+    (sse(chunk("stop", content="Paris"), "[DONE]", "ping", chunk(content="!")), "stop"),
+    (sse("Par", "is", "[DONE]", "ping"), "stop"),
+    (sse("ping", {"token": "Par"}, "ping", {"token": "is"}, "[END]"), "stop"),
+    (sse(chunk(content=text_blocks("Par")), chunk("model_length", content=text_blocks("is"))), "length"),
+    (sse(chunk(refusal="Par"), chunk("stop", refusal="is")), "refusal"),
+    (sse(chunk(content="<think>Lyon?</th"), chunk("stop", content="ink>Paris")), "stop"),
+    (
+        sse(
+            chunk(content="Par"),
+            {"choices": [{"index": 1, "delta": {"content": "x"}}]},
+            chunk("stop", content="is"),
         ),
-        (
-            lines({"response": "Par", "done": False}, {"response": "is", "done": True, "done_reason": "length"}),
-            "length",
-        ),
-        (lines({"token": "Par"}, {"token": "is"}, media_type="text/plain"), "stop"),
-        (raw('data: {"token": "Par"}\ndata: {"token": "is"}\n'), "stop"),
-        (raw('\ufeffdata: {"token": "Par"}\r\rdata: {"token": "is"}'), "stop"),
-        (raw(": ping\n\nid: 1\ndata: Paris\n\n", "text/plain"), "stop"),
-    ],
-)
-def test_only_the_answer_is_read(read, reply, finish):
-    got = read(reply)
-    assert (got.text, got.finish) == ("Paris", finish)
+        "stop",
+    ),
+    (
+        lines({"response": "Par", "done": False}, {"response": "is", "done": True, "done_reason": "length"}),
+        "length",
+    ),
+    (lines({"token": "Par"}, {"token": "is"}, media_type="text/plain"), "stop"),
+    (raw('data: {"token": "Par"}\ndata: {"token": "is"}\n'), "stop"),
+    (raw('\ufeffdata: {"token": "Par"}\r\rdata: {"token": "is"}'), "stop"),
+    (raw(": ping\n\nid: 1\ndata: Paris\n\n", "text/plain"), "stop"),
+]
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        raw('data: {"token": "Par"}\n\ndata: {"token": "i'),
-        raw('data: {"token": "Par"}\n\ndata: {"token": "i\n'),
-        raw('data: {"token": "Par"}\n\ndata: {"token": "i\n\n'),
-        raw('data: {"token": "Par"}\n\nda'),
-        raw('data: {"token": "Par"}\n\nevent: token\n'),
-        raw("data: Par\n\ndata: i"),
-        raw('{"token": "Par"}\n{"token": "i', "application/x-ndjson"),
-        raw('{"token": "Par"}\n{', "application/x-ndjson"),
-        raw('f:{"messageId":"1"}\n0:"Par"\n', "text/plain"),
-        lines({"response": "Par", "done": False}),
-        sse("{'token': 'Par'}", "{'token': 'is'}"),
-        sse([{"token": "Par"}]),
-        sse(("values", {"question": "?", "total": 1})),
-        sse(*ADK[:-1]),
-        sse(adk(text="Let me see."), {"author": "agent", "invocationId": "1", "errorCode": "UNAVAILABLE"}),
-        sse(*VERCEL[:-1], {"type": "finish", "finishReason": "error"}),
-        sse(*VERCEL[:-1], "[DONE]"),
-    ],
-)
-def test_raw_json_and_a_stream_that_was_cut_are_errors(read, reply):
-    with pytest.raises(CallFailed):
-        read(reply)
+def test_only_the_answer_is_read(read):
+    results = read(reply for reply, _ in WITH_NOISE)
+    assert [(one.response, one.finish) for one in results] == [("Paris", finish) for _, finish in WITH_NOISE]
+
+
+UNREADABLE = [
+    raw('data: {"token": "Par"}\n\ndata: {"token": "i'),
+    raw('data: {"token": "Par"}\n\ndata: {"token": "i\n'),
+    raw('data: {"token": "Par"}\n\ndata: {"token": "i\n\n'),
+    raw('data: {"token": "Par"}\n\nda'),
+    raw('data: {"token": "Par"}\n\nevent: token\n'),
+    raw("data: Par\n\ndata: i"),
+    raw('{"token": "Par"}\n{"token": "i', "application/x-ndjson"),
+    raw('{"token": "Par"}\n{', "application/x-ndjson"),
+    raw('f:{"messageId":"1"}\n0:"Par"\n', "text/plain"),
+    lines({"response": "Par", "done": False}),
+    sse("{'token': 'Par'}", "{'token': 'is'}"),
+    sse([{"token": "Par"}]),
+    sse(("values", {"question": "?", "total": 1})),
+    sse(*ADK[:-1]),
+    sse(adk(text="Let me see."), {"author": "agent", "invocationId": "1", "errorCode": "UNAVAILABLE"}),
+    sse(*VERCEL[:-1], {"type": "finish", "finishReason": "error"}),
+    sse(*VERCEL[:-1], "[DONE]"),
+]
+
+
+def test_raw_json_and_a_stream_that_was_cut_are_errors(read):
+    assert [result.error_kind for result in read(UNREADABLE)] == ["case"] * len(UNREADABLE)
 
 
 def test_the_ai_sdks_steps_give_their_usage(read):
     step = {"type": "finish-step", "usage": {"inputTokens": 9, "outputTokens": 2}, "response": {"modelId": "m"}}
-    reply = read(sse(*VERCEL[:-1], step, step, VERCEL[-1]))
-    assert (reply.usage, reply.steps[0].name) == (Usage(18, 4), "m")
+    (result,) = read([[*VERCEL[:-1], step, step, VERCEL[-1]]])
+    assert (tokens_of(result), models_of(result)) == ((18, 4, 0, 0), ["m", "m"])
+
+
+def test_calls_that_a_stream_sent_together_are_not_in_order(read):
+    verifying = {"name": "verify", "args": {}, "id": "0"}
+    verified = {**RESULT, "id": "v", "tool_call_id": "0"}
+    in_turn = [ai(id="b", tool_calls=[verifying]), verified, CALLING, RESULT]
+    together = [ai(tool_calls=[verifying, *CALLING["tool_calls"]]), verified, RESULT]
+    streams = [[("values", {"messages": [ASKED, *messages]})] for messages in (in_turn, together)]
+    results = read(streams, check="tool_order:verify,refund")
+    assert [(result.passed, result.error) for result in results] == [(True, None), (False, None)]
 
 
 def test_a_graphs_last_state_holds_the_answer_at_the_users_path(read):
     states = [("values", {"answer": answer}) for answer in ("Lyon", "Paris")]
-    assert read(sse(*states), answer_path="answer").text == "Paris"
+    assert read([states], answer_path="answer")[0].response == "Paris"
 
 
-def test_the_reply_ends_at_done_though_the_server_goes_on():
+def test_the_reply_ends_at_done_though_the_server_goes_on(ask):
     def talk(connection):
         connection.recv(65536)
         connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n" + sse("Paris", "[DONE]").body)
@@ -389,5 +389,4 @@ def test_the_reply_ends_at_done_though_the_server_goes_on():
             time.sleep(0.05)
 
     with raw_server(talk) as port:
-        target = connect(ProviderSpec("http", target=f"http://127.0.0.1:{port}"), runtime(timeout=5, retries=0))
-        assert target.answer(question()).text == "Paris"
+        assert ask(target=f"http://127.0.0.1:{port}", timeout=5).response == "Paris"

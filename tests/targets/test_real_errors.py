@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from ciel_eval.core.errors import NO_KEY
 from tests.support.loopback import Respond, completion
 from tests.targets.test_real_frameworks import installed  # noqa: F401 - a fixture
 
+NO_KEY = "the target has no working key"
 pytestmark = pytest.mark.real
 
 # Each makes its client for every call, with no retries of its own.

@@ -178,9 +178,15 @@ def test_only_a_call_that_is_known_to_have_succeeded_is_done(ask, workspace, tar
     done = results["refund 42"]
     assert (done["response"], done["usage"]["input_tokens"]) == ("Done: sent back 42", 2000)
     assert done["cost"] == pytest.approx(2000 * 0.15e-6 + 200 * 0.6e-6)
-    delegating = pytest.approx(2 * done["cost"]) if target.startswith("ai") else None  # never only the caller's
-    assert results["ask_billing 7"]["cost"] == delegating
+    assert results["ask_billing 7"]["cost"] == pytest.approx(2 * done["cost"])
     assert results["wire 42"]["response"] == ""
+
+
+@targets(pydantic_ai="agent", agents_sdk="agent", langgraph="agent", ai7="agent")
+def test_without_capture_a_delegates_cost_is_counted_or_the_whole_is_unknown(ask, target):
+    alone, delegating = ask(target, ["refund 1", "ask_billing 2"], "--no-capture")
+    assert alone["cost"] == pytest.approx(2000 * 0.15e-6 + 200 * 0.6e-6)
+    assert delegating["cost"] == (pytest.approx(2 * alone["cost"]) if target.startswith("ai") else None)
 
 
 @targets(pydantic_ai="agent", agents_sdk="agent", langgraph="agent", ai7="agent streaming")

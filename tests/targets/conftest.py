@@ -1,0 +1,1 @@
+from tests.support.asking import ask  # noqa: F401 - a fixture

@@ -27,6 +27,7 @@ from ciel_eval.pipeline.naming import DEFAULT_RESULTS, cached_results, reproduce
 from ciel_eval.pipeline.plan.baseline import read_baseline
 from ciel_eval.pipeline.run import evaluate, run_job
 from ciel_eval.report.terminal import print_report
+from ciel_eval.store import read_results
 
 EVALUATING = ("suite", "provider", "judge", "gate", "running", "output", "alerts")
 _FILE = click.Path(path_type=Path)
@@ -74,8 +75,6 @@ def redteam(settings: Settings, baseline: str | None) -> int:
 @click.argument("more", nargs=-1, type=_FILE)
 def compare(settings: Settings, base: Path, head: Path, more: tuple[Path, ...]) -> int:
     """Compare two results files, with no model call. Three or more give a table of variants."""
-    from ciel_eval.store.reading import read_results
-
     if more:
         from ciel_eval.cli.matrix import compare_many
 
@@ -96,8 +95,6 @@ def compare(settings: Settings, base: Path, head: Path, more: tuple[Path, ...]) 
 @click.option("--baseline", type=_FILE, metavar="FILE", help="For shards that were run without one.")
 def merge(settings: Settings, files: tuple[Path, ...], baseline: Path | None) -> int:
     """Join shards into one run, and decide on it."""
-    from ciel_eval.store.reading import read_results
-
     shards = [(str(file), read_results(file)) for file in files]
     mode = shards[0][1].mode
     settings = own_settings(mode, settings, process_runtime().env)

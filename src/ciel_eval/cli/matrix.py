@@ -20,6 +20,7 @@ from ciel_eval.pipeline.estimate import estimate, validate
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.matrix import compare_variants, fresh_job, names_for, run_matrix, variant_jobs
 from ciel_eval.report.matrix import render_html, render_markdown, render_text
+from ciel_eval.store import read_results
 
 _GROUPS = ("suite", "provider", "judge", "running", "threshold", "max_drop", "max_errors", "deterministic")
 
@@ -48,8 +49,6 @@ def matrix(settings: Settings) -> int:
 
 def compare_many(settings: Settings, files: Sequence[Path]) -> int:
     """Show stored runs as a matrix, with the first as the reference."""
-    from ciel_eval.store.reading import read_results
-
     if unused := [key for key in settings.flags if key not in ("max_drop", "html", "markdown", "redact")]:
         raise UsageError(f"--{unused[0].replace('_', '-')} is for comparing two files; three or more give only a table")
     pages = settings.without_outputs("html", "markdown")

@@ -19,6 +19,7 @@ from ciel_eval.pipeline.ask.resume import drop_journal
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.naming import partial_results
 from ciel_eval.pipeline.project_files import is_results_file, matching_files
+from ciel_eval.store import read_results
 from ciel_eval.store.writing import write_results
 
 # By setting. Each is imported only when its file is asked for.
@@ -97,8 +98,6 @@ def _paid_answers(run: Run) -> int:
 
 
 def _stored_run(path: Path) -> Run | None:
-    from ciel_eval.store.reading import read_results
-
     try:
         return read_results(path)
     except UsageError:

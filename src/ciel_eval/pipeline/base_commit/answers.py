@@ -27,7 +27,7 @@ from ciel_eval.pipeline.plan.reuse import MAX_REUSE_AGE_S
 from ciel_eval.pipeline.project_files import files_under
 from ciel_eval.providers.harness.framework import Outcome
 from ciel_eval.runner.budget import BudgetSpent
-from ciel_eval.store.reading import read_results
+from ciel_eval.store import read_results
 from ciel_eval.store.writing import write_results
 
 # What a shell, a terminal or a CI system sets anew for each session or job.

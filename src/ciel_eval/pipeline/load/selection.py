@@ -11,6 +11,7 @@ from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.scrub import Public
 from ciel_eval.core.text import one_line
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS, newest_results
+from ciel_eval.store import read_results
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,6 @@ def _matching(entries: Iterable[str], known: Collection[str]) -> set[str]:
 
 
 def _failed_in(path: Path) -> set[str]:
-    from ciel_eval.store.reading import read_results
-
     if not path.is_file():
         raise UsageError(f"--last-failed: there is no {path}; first run the same command without --last-failed")
     results = read_results(path).results

@@ -14,6 +14,7 @@ from ciel_eval.gate.pairing import Pair, Pairing, mostly_compared, pair_up
 from ciel_eval.pipeline.job import Baseline, Job
 from ciel_eval.pipeline.load.selection import Selection
 from ciel_eval.pipeline.plan.regrade import checks_named, is_readable
+from ciel_eval.store import read_results
 
 _CURE = "make a new one with 'ciel-eval run'"
 Part = TypeVar("Part", Case, Grading, Setup)
@@ -21,8 +22,6 @@ Part = TypeVar("Part", Case, Grading, Setup)
 
 def read_baseline(path: Path, mode: Mode = "eval") -> Baseline:
     """Read a results file as a baseline. It may be partial: `pair_with` checks that it covers the run's cases."""
-    from ciel_eval.store.reading import read_results
-
     run = read_results(path, "baseline")
     _refuse(str(path), baseline_flaw(replace(run, total_cases=None), mode))
     return Baseline(run, str(path))

@@ -9,7 +9,10 @@ import runpy
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir
+from functools import cache
 from importlib.util import find_spec
+from multiprocessing import forkserver
 from pathlib import Path
 
 LIBRARIES = [
@@ -38,10 +41,17 @@ def preload():
     package = Path(find_spec("ciel_eval").origin).parent
     names = (".".join(file.relative_to(package).with_suffix("").parts) for file in package.rglob("*.py"))
     own = [f"ciel_eval.{name}" for name in sorted(names) if not (name.startswith(NOT_PRELOADED) or "__" in name)]
-    multiprocessing.set_forkserver_preload([*LIBRARIES, *own])
+    multiprocessing.set_forkserver_preload([*LIBRARIES, *own, "tests.support.warm"])
+
+
+@cache
+def _start_server():
+    with chdir(Path(__file__).parents[2]):  # from where it can import `tests`
+        forkserver.ensure_running()
 
 
 def run_forked(command, cwd, env, timeout):
+    _start_server()
     with tempfile.TemporaryDirectory() as folder:
         outputs = [Path(folder, "stdout"), Path(folder, "stderr")]
         process = multiprocessing.get_context("forkserver").Process(target=_become, args=(command, cwd, env, outputs))

@@ -18,7 +18,7 @@ from ciel_eval.github.commands import ANNOTATIONS_PER_LEVEL, SUMMARY_BYTES, Leve
 from ciel_eval.github.comments import SuiteComment
 from ciel_eval.github.upload import NameTaken, Uploader
 from ciel_eval.pipeline.deliver import write_outputs
-from ciel_eval.report.case_view import CaseView, asked, said
+from ciel_eval.report.case_view import CaseView
 from ciel_eval.report.cases import case_groups
 from ciel_eval.report.coverage import describe
 from ciel_eval.report.escape import prose
@@ -210,11 +210,5 @@ def _blame(cause: Cause) -> str:
 
 
 def _explanation(view: CaseView) -> str:
-    parts = {
-        "Query": asked(view.case),
-        "Before": view.before and said(view.before),
-        "Now": said(view.answer),
-        "Failed": "; ".join(view.why),
-        "Evidence": view.evidence,
-    }
-    return "\n".join(f"{label}: {one_line(text, 300)}" for label, text in parts.items() if text) or "It fails now."
+    lines = (f"{label}: {text}" if label else text for label, text in view.labelled_lines(300))
+    return "\n".join(lines) or "It fails now."

@@ -7,17 +7,13 @@ import subprocess
 from pathlib import Path
 from textwrap import dedent
 
-import click
 import pytest
 
-from ciel_eval.checks.catalogue import BUILT_IN
-from ciel_eval.cli import cli
-from ciel_eval.datasets.fields import AGENT_FIELDS, NAMES
-from ciel_eval.providers.presets import PRESETS
+import ciel_eval
 
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text("utf-8")
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SHOP = ROOT / "examples/shop"
 
 
@@ -71,6 +67,14 @@ def test_the_tutorial_goes_as_written(workspace):
     assert missing_from(done.stdout, "".join(blocks("text", tutorial))) == [], done.stdout
 
 
+def test_the_coverage_guide_prints_what_it_shows(workspace):
+    guide = (ROOT / "docs/coverage.md").read_text("utf-8")
+    shutil.copytree(SHOP, workspace.path, dirs_exist_ok=True)
+    command = ["sh", "-ec", blocks("sh", guide)[0]]
+    done = subprocess.run(command, cwd=workspace.path, env=workspace.env, capture_output=True, encoding="utf-8")
+    assert missing_from(done.stdout, blocks("text", guide)[0]) == [], done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("name", ["targets", "checks", "datasets", "providers"])
 def test_a_guides_first_example_passes(workspace, model, name):
     guide = (ROOT / f"docs/{name}.md").read_text("utf-8")
@@ -81,16 +85,12 @@ def test_a_guides_first_example_passes(workspace, model, name):
     subprocess.run(["sh", "-ec", commands], cwd=workspace.path, env=workspace.env, check=True)
 
 
-def flags_of(command):
-    own = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
-    inner = command.list_commands(None) if isinstance(command, click.Group) else ()
-    return own.union(*(flags_of(command.get_command(None, name)) for name in inner))
-
-
 def test_every_flag_in_the_manual_exists():
-    of_other_programs = {"--dist", "--ignore-whitespace"}
-    named = {flag for page in PAGES for flag in re.findall(r"`(--[a-z-]+)", prose_of(page))}
-    assert named - flags_of(cli) - of_other_programs - {"--help"} == set()
+    """The generated reference has every flag, and a setting's row shows its name without the dashes."""
+    known = set(re.findall(r"\| `(?:--)?([a-z-]+)", prose_of(ROOT / "docs/reference.md")))
+    known |= {"config", "help", "help-all", "dist", "ignore-whitespace"}  # of every command, or of other programs
+    named = {flag for page in PAGES for flag in re.findall(r"`--(?:no-)?([a-z-]+)", prose_of(page))}
+    assert named - known == set()
 
 
 def prose_of(page):
@@ -119,23 +119,24 @@ def test_the_reference_lists_every_page_of_its_own():
     assert [page.name for page in ROOT.glob("docs/reference/*.md") if f"(reference/{page.name})" not in index] == []
 
 
-def test_the_reference_names_every_check():
-    page = prose_of(ROOT / "docs/reference/checks.md")
-    assert [name for name in BUILT_IN if not re.search(rf"`{name}[`:\[]", page)] == []
+def test_the_reference_names_all_that_python_can_import():
+    pages = prose_of(ROOT / "docs/reference.md") + prose_of(ROOT / "docs/reference/python.md")
+    assert [name for name in ciel_eval.__all__ if not re.search(rf"`(await )?{name}\b", pages)] == []
 
 
-def test_the_reference_names_every_field_of_a_case():
-    page = re.sub(r"`(\w+)\(s\)`", r"`\1` `\1s`", prose_of(ROOT / "docs/reference/datasets.md"))
-    assert [name for name in (*" ".join(NAMES.values()).split(), *AGENT_FIELDS) if f"`{name}`" not in page] == []
+def test_the_keys_of_the_results_file_are_in_its_schema():
+    section = prose_of(ROOT / "docs/reference/reports.md").partition("## The results file")[2]
+    keys = {key for cell in re.findall(r"^\| (`.*?) \|", section, re.MULTILINE) for key in re.findall(r"\w+", cell)}
+    schema = (ROOT / "schemas/results.json").read_text("utf-8")
+    assert keys and [key for key in keys if f'"{key}":' not in schema] == []
+
+
+def test_every_example_is_in_the_index():
+    index = (ROOT / "examples/README.md").read_text("utf-8")
+    assert [path.name for path in ROOT.glob("examples/*/") if path.is_dir() and f"({path.name})" not in index] == []
 
 
 def test_the_architecture_names_only_files_that_exist():
     named = re.findall(r"`([\w/]+\.py)`", prose_of(ROOT / "docs/architecture.md"))
     folders = (ROOT, ROOT / "src/ciel_eval", ROOT / "tests")
     assert named and [name for name in named if not any((folder / name).exists() for folder in folders)] == []
-
-
-def test_the_providers_page_names_every_service_and_its_variables():
-    page = prose_of(ROOT / "docs/reference/providers.md")
-    names = [word for name, preset in PRESETS.items() for word in (name, *preset.keys, preset.url_variable) if word]
-    assert [name for name in names if f"`{name}`" not in page] == []

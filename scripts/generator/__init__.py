@@ -8,6 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ciel_eval.action.inputs import OUTPUTS
 from ciel_eval.cli import cli
+from scripts.generator import tables
 from scripts.generator.surface import action_inputs, commands, setting_groups
 
 ROOT = Path(__file__).parents[2]
@@ -16,7 +17,8 @@ SCHEMAS = ("config", "dataset", "results")
 
 
 def generated_files() -> dict[str, str]:
-    """Their text, by path in the repository."""
+    """Return the text of each generated file, by its path in the repository."""
+    schemas = {f"schemas/{name}.json": _schema(name) for name in SCHEMAS}
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         variable_start_string="[[",  # the braces belong to GitHub's expressions
@@ -31,9 +33,13 @@ def generated_files() -> dict[str, str]:
         "outputs": OUTPUTS,
         "commands": commands(),
         "groups": setting_groups(),
+        "checks": tables.checks(),
+        "fields": tables.fields(json.loads(schemas["schemas/dataset.json"])),
+        "providers": tables.providers(),
+        "probes": tables.probes(),
+        "python_names": tables.python_names(),
     }
-    files = {name: templates.get_template(template).render(values) for name, template in TEMPLATES.items()}
-    return files | {f"schemas/{name}.json": _schema(name) for name in SCHEMAS}
+    return schemas | {name: templates.get_template(template).render(values) for name, template in TEMPLATES.items()}
 
 
 def _schema(name: str) -> str:

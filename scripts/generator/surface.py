@@ -35,7 +35,7 @@ def action_inputs() -> list[Row]:
 
 
 def setting_groups() -> dict[str, list[Row]]:
-    """The common settings, and then the others by topic."""
+    """Return the common settings, and then the others by topic."""
     rest = [option for option in OPTIONS.values() if option.key not in COMMON]
     groups = {title: [option for option in rest if option.group == group] for group, title in GROUP_TITLES.items()}
     common = {"Common settings": [OPTIONS[key] for key in COMMON]}

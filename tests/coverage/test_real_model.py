@@ -8,7 +8,7 @@ import yaml
 
 from tests.support.local_model import local_model
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "coverage"
+EXAMPLE = Path(__file__).parent / "suite"
 
 
 def test_the_example_is_a_valid_suite(workspace):

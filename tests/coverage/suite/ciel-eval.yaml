@@ -1,4 +1,4 @@
-# A prompt with rules that no case tests. Start `scripts/local-model`, then run `ciel-eval coverage` in this folder.
+# A prompt with rules that no case tests, for test_real_model.py.
 dataset: cases.yaml
 system: system.txt
 provider: openai

@@ -10,7 +10,7 @@ from ciel_eval.core.errors import MissingKey, UsageError
 from ciel_eval.core.provider import ProviderSpec, Runtime, Traits
 from ciel_eval.providers.aws import Signer
 from ciel_eval.providers.credentials import check_headers, expand_headers, read_secret, refuse_variables
-from ciel_eval.providers.presets import PRESETS, ApiRoute, OpenAI, Preset
+from ciel_eval.providers.presets import PRESETS, ApiRoute, Preset
 
 _LOCAL = re.compile(r"[^.]+|[\d.]+|.+\.(local|internal|localhost)")
 _KEY_HEADERS = frozenset({"authorization", "api-key", "x-api-key", "x-goog-api-key"})
@@ -51,7 +51,7 @@ class Endpoint:
     @property
     def renames(self) -> Mapping[str, str]:
         """Return the service's own names for parameters. An unknown server behind `openai` gets them as typed."""
-        if isinstance(self.preset, OpenAI):
+        if self.preset.is_generic:
             return self.owner.renames if self.owner else {}
         return self.preset.renames
 
@@ -75,7 +75,8 @@ class Endpoint:
                 runtime.secrets.add(value)
         variables = (spec.api_key_env,) if spec.api_key_env else self.preset.keys
         variable = next((name for name in variables if env.get(name, "").strip()), variables[0])
-        ours = self.preset.account_headers(env)
+        accounts = self.preset.account_headers.items()
+        ours = {header: value for header, name in accounts if (value := env.get(name, "").strip())}
         if key := read_secret(variable, runtime):
             ours |= self.preset.key_header(variable, key, self.base)
         elif spec.api_key_env:

@@ -29,6 +29,7 @@ class _FunctionTarget:
         self._sessions = Sessions()
         self._process_of: dict[str | None, int] = {}  # of each dialogue that the function must remember by itself
         self._attempts = Attempts(runtime)
+        self._unread: set[str] = set()  # settings that no answer has yet shown the function to read
         self.afresh = Isolation(function.forget).afresh
 
     def answer(self, request: Request) -> Reply:
@@ -78,10 +79,6 @@ class NodeTarget(_FunctionTarget):
     @classmethod
     def connect(cls, spec: ProviderSpec, runtime: Runtime) -> "NodeTarget":
         return cls(NodeFunction(required_target(spec, _NODE_EXAMPLE), runtime, is_target=True), spec, runtime)
-
-    def __init__(self, function: UserFunction, spec: ProviderSpec, runtime: Runtime) -> None:
-        super().__init__(function, spec, runtime)
-        self._unread: set[str] = set()
 
     def validate(self, requests: Iterable[Request]) -> None:
         # The word `model` or `system` in its source proves nothing, as any call to an SDK has them.

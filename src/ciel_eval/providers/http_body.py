@@ -8,12 +8,7 @@ from typing import Any
 from ciel_eval.core.errors import UsageError
 from ciel_eval.core.provider import Request
 from ciel_eval.providers.credentials import refuse_variables
-from ciel_eval.providers.target_exchange import (
-    Sessions,
-    files_of,
-    last_said,
-    offered_by,
-)
+from ciel_eval.providers.target_exchange import Sessions, files_of, last_said, offered_by
 from ciel_eval.templates import Template, require_query, template_values, value_at
 from ciel_eval.usercode.shapes import plain
 from ciel_eval.wire import as_base64

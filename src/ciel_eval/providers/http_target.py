@@ -18,12 +18,7 @@ from ciel_eval.providers.returned import fields_in, reply_from
 from ciel_eval.providers.service import PORT, Service, check_serving
 from ciel_eval.providers.streams import read_streamed
 from ciel_eval.providers.target_errors import retry_for
-from ciel_eval.providers.target_exchange import (
-    quote,
-    required_target,
-    unreachable,
-    untaken_settings,
-)
+from ciel_eval.providers.target_exchange import quote, required_target, unreachable, untaken_settings
 from ciel_eval.usercode import tagging
 from ciel_eval.usercode.failure import CodeFailed
 from ciel_eval.usercode.isolation import Isolation

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ciel_eval.core.errors import CallFailed, CielEvalError, RunAborted, UsageError
 from ciel_eval.core.provider import ProviderSpec, Reply, Request, Runtime, Traits, UnusableReply, Usage
@@ -23,11 +23,6 @@ _NEWER_LIMIT = "max_completion_tokens"
 _QUESTION_FIELDS = ("model", "messages", "input", "system")
 
 
-class Answered(NamedTuple, Generic[T]):
-    value: T
-    latency_ms: float
-
-
 class Client:
     """The connection to one model service, with its own limiter."""
 
@@ -45,26 +40,25 @@ class Client:
         self,
         url: str,
         body: Json,
-        read: Callable[[Any], T],
+        read: Callable[[Any, float], T],
         headers: Mapping[str, str] | None = None,
         *,
         has_schema: bool = False,
-    ) -> Answered[T] | Fault:
-        """Send a request, and again after a transient fault. A complaint about a schema is never transient."""
+    ) -> T | Fault:
+        """Send a request, again after a transient fault, and return what `read` makes of the reply and its latency."""
         results: list[T | Fault] = []
 
         def triage(response: Response) -> Retry | None:
             results.append(result := _interpret(response, read))
+            # A complaint about our schema is never transient, whatever its status.
             return result.retry if isinstance(result, Fault) and not (has_schema and result.is_about_schema) else None
 
         sent = overlay(headers, self._sign_in.headers) if headers else self._sign_in.headers
         try:
-            response = self._http.request(
-                "POST", url, headers=sent, json=body, triage=triage, sign=self._sign_in.signer
-            )
+            self._http.request("POST", url, headers=sent, json=body, triage=triage, sign=self._sign_in.signer)
         except Unreachable as error:
             raise CallFailed(str(error), "case" if error.cause == "size" else "outage") from None
-        return last if isinstance(last := results[-1], Fault) else Answered(last, response.elapsed_ms)
+        return results[-1]
 
     def error(self, fault: Fault, model: str | None, params: Iterable[str] = ()) -> CielEvalError:
         flag, host = f"--{self.endpoint.spec.flag_prefix}", origin(self.endpoint.shown)
@@ -89,7 +83,7 @@ class Client:
         self._http.close()
 
 
-def _interpret(response: Response, read: Callable[[Any], T]) -> T | Fault:
+def _interpret(response: Response, read: Callable[[Any, float], T]) -> T | Fault:
     try:
         data = response.json()
     except ValueError:
@@ -97,7 +91,7 @@ def _interpret(response: Response, read: Callable[[Any], T]) -> T | Fault:
     if response.status >= 300 or error_in(data):
         return diagnose(response, data)
     try:
-        return read(data)
+        return read(data, response.elapsed_ms)
     except MALFORMED:
         return Fault("outage", response.status, f"the reply holds no answer: {response.text[:100_000]}", Retry())
 
@@ -132,22 +126,18 @@ class Model:
                 raise UsageError(f"{large[0].path}: the picture is larger than {limit}; scale it down")
 
     def answer(self, request: Request) -> Reply:
-        reply, latency_ms = self._ask(request)
-        if isinstance(reply, UnusableReply):
-            if request.case is not None:
-                raise reply
-            reply = reply.reply  # a judge is asked again by whoever reads its verdict
-        reply.latency_ms = latency_ms
-        return reply
+        if isinstance(result := self._ask(request), Reply):
+            return result
+        if request.case is not None:
+            raise result
+        return result.reply  # a judge is asked again by whoever reads its verdict
 
     def close(self) -> None:
         self._client.close()
 
-    def _ask(self, request: Request) -> Answered[Reply | UnusableReply]:
+    def _ask(self, request: Request) -> Reply | UnusableReply:
         model = request.model or self._endpoint.spec.model
         params = {self._renames.get(name, name): value for name, value in request.params.items()}
-        if params.get("stream"):  # the same answer comes whole
-            params |= {"stream": None, "stream_options": None}
         schema = request.json_schema if self._takes_schema else None
         result, body = self._try_routes(Request(request.messages, model, params, request.case, schema))
         if not isinstance(result, Fault):
@@ -161,7 +151,7 @@ class Model:
             return answered
         raise self._client.error(result, model, [name for name in body if name not in _QUESTION_FIELDS])
 
-    def _try_routes(self, request: Request) -> tuple[Answered[Reply | UnusableReply] | Fault, Json]:
+    def _try_routes(self, request: Request) -> tuple[Reply | UnusableReply | Fault, Json]:
         """Return the answer, or else the refusal that says most, with the body that was sent."""
         model = request.model or ""
         key = (model, *request.params)
@@ -190,13 +180,13 @@ class Model:
             refusals.append((result, body))
         return next((refusal for refusal in refusals if refusal[0].kind != "address"), refusals[0])
 
-    def _read(self, route: ApiRoute, request: Request, data: Any) -> Reply | UnusableReply:
+    def _read(self, route: ApiRoute, request: Request, data: Any, latency_ms: float) -> Reply | UnusableReply:
         try:
             result: Reply | UnusableReply = _reply_to(request, route.wire, data)
         except UnusableReply as unusable:
             result = unusable
         reply = result.reply if isinstance(result, UnusableReply) else result
-        reply.cost = stated_cost(data.get("usage")) if self._states_cost else None
+        reply.cost, reply.latency_ms = stated_cost(data.get("usage")) if self._states_cost else None, latency_ms
         # The request's own model is what is priced, and steps are kept only for the calls that the vendor ran.
         steps = tuple(step for step in reply.steps if step.kind != "model")
         reply.steps = steps if any(step.outcome for step in steps) else ()
@@ -228,13 +218,12 @@ class Embeddings:
         self._urls = [url_under(base, "embeddings") for base in self._client.endpoint.bases]
 
     def embed(self, texts: Sequence[str]) -> tuple[list[list[float]], Usage | None]:
-        body, read = {"model": self._model, "input": list(texts)}, partial(_read_vectors, count=len(texts))
-        faults = []
+        body, faults = {"model": self._model, "input": list(texts)}, []
         for url in self._urls:
-            result = self._client.post(url, body, read)
+            result = self._client.post(url, body, lambda data, _: _read_vectors(data, len(texts)))
             if not isinstance(result, Fault):
                 self._urls = [url]
-                return result.value
+                return result
             if result.kind != "address":
                 raise self._client.error(result, self._model)
             faults.append(result)
@@ -244,7 +233,7 @@ class Embeddings:
         self._client.close()
 
 
-def _read_vectors(data: Any, *, count: int) -> tuple[list[list[float]], Usage | None]:
+def _read_vectors(data: Any, count: int) -> tuple[list[list[float]], Usage | None]:
     items = sorted(data["data"], key=lambda item: item.get("index") or 0)
     vectors = [[float(number) for number in item["embedding"]] for item in items]
     if len(vectors) != count or not all(vectors) or len(set(map(len, vectors))) > 1:

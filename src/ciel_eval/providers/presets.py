@@ -44,6 +44,8 @@ class Preset:
     path: str = "/v1"  # added to a base URL that has none
     wire: WireFormat = chat
     renames: Mapping[str, str] = field(default_factory=lambda: _OLD_LIMIT)  # request parameters
+    account_headers: Mapping[str, str] = field(default_factory=dict)  # each header's variable
+    is_generic: bool = False  # its name also stands for any server that takes its format
     embeds: bool = True
     states_cost: bool = False
     has_responses: bool = False  # it serves OpenAI's models, some of which need the Responses API
@@ -59,9 +61,6 @@ class Preset:
 
     def key_header(self, variable: str, key: str, base: SplitResult) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"}
-
-    def account_headers(self, env: Env) -> dict[str, str]:
-        return {}
 
     def signer(self, base: SplitResult, runtime: Runtime) -> aws.Signer | None:
         """Return what signs requests when there is no key."""
@@ -91,12 +90,6 @@ def route_under(base: SplitResult, wire: WireFormat) -> ApiRoute:
 
 def _first_set(env: Env, *names: str) -> str:
     return next((value for name in names if (value := env.get(name, "").strip())), "")
-
-
-class OpenAI(Preset):
-    def account_headers(self, env: Env) -> dict[str, str]:
-        variables = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
-        return {header: value for header, name in variables.items() if (value := _first_set(env, name))}
 
 
 class Anthropic(Preset):
@@ -210,9 +203,6 @@ class Vertex(Preset):
         location = (in_host[1] or in_host[2]) if in_host else self._location(env)
         return typed._replace(path=f"{path}/projects/{project}/locations/{location}")
 
-    def account_headers(self, env: Env) -> dict[str, str]:
-        return {"x-goog-user-project": project} if (project := _first_set(env, "GOOGLE_CLOUD_QUOTA_PROJECT")) else {}
-
     def routes(self, base: SplitResult, model: str, params: Params, prefers_responses: bool) -> Sequence[ApiRoute]:
         if "/endpoints/" in base.path:  # a model that the user deployed
             return [route_under(base, chat)]
@@ -234,12 +224,14 @@ class Vertex(Preset):
 
 
 PRESETS: dict[str, Preset] = {
-    "openai": OpenAI(
+    "openai": Preset(
         "https://api.openai.com",
         keys=("OPENAI_API_KEY",),
         hosts=r"(\w+\.)?api\.openai\.com",
         price_source="openai",
         url_variable="OPENAI_BASE_URL",
+        account_headers={"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"},
+        is_generic=True,
         renames=_NEW_LIMIT,
         has_responses=True,
     ),
@@ -275,6 +267,7 @@ PRESETS: dict[str, Preset] = {
         keys=("GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"),
         hosts=r"([a-z0-9-]+-)?aiplatform\.((us|eu)\.rep\.)?googleapis\.com",
         price_source="google",
+        account_headers={"x-goog-user-project": "GOOGLE_CLOUD_QUOTA_PROJECT"},
         embeds=False,
         pdf_part="image_url",
         claude_image_megabytes=5,

@@ -125,10 +125,11 @@ def _wrap_agents_sdk(module: Any) -> None:
     async def watched(self: Any, *more: Any, **named: Any) -> Any:
         tools = await get_all_tools(self, *more, **named)
         if current := _recording.get():
-            for tool in tools:
-                if hasattr(tool, "on_invoke_tool"):  # others run at OpenAI
-                    _wrap_agents_sdk_tool(tool)
-                    current.watched.add(tool.name)
+            for tool in (tool for tool in tools if hasattr(tool, "on_invoke_tool")):  # others run at OpenAI
+                current.watched.add(tool.name)
+                with _wrapping:
+                    if not isinstance(tool.on_invoke_tool, _AgentsSdkInvoker):
+                        tool.on_invoke_tool = _AgentsSdkInvoker(tool.on_invoke_tool)
             for server in self.mcp_servers:
                 _wrap_mcp_server(server)
         return tools
@@ -143,12 +144,6 @@ def _wrap_agents_sdk(module: Any) -> None:
             return explain(**named)
 
         tools.maybe_invoke_function_tool_failure_error_function = explain_failure
-
-
-def _wrap_agents_sdk_tool(tool: Any) -> None:
-    with _wrapping:
-        if not isinstance(tool.on_invoke_tool, _AgentsSdkInvoker):
-            tool.on_invoke_tool = _AgentsSdkInvoker(tool.on_invoke_tool)
 
 
 class _AgentsSdkInvoker:

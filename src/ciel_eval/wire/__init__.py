@@ -50,15 +50,13 @@ def nested_fields(value: Any, *kinds: str) -> Mapping[str, Any] | None:
     return inner if isinstance(inner, Mapping) else None
 
 
-def native_of(message: Message, wire: str) -> Native | None:
+def calls_of(message: Message, position: int, wire: str) -> tuple[Native | None, list[tuple[str, Step]]]:
+    """Return the message as this format's service wrote it, if it did, and each call with its own id or a made one."""
     native = message.native if isinstance(message, ModelMessage) else None
-    return native if native and native.wire == wire else None
-
-
-def calls_with_ids(message: Message, position: int, native: Native | None) -> list[tuple[str, Step]]:
-    """Pair each call with the service's own id, or with a made one. Mistral wants nine letters or digits."""
-    made = [f"c{position:04}n{number:03}" for number in range(len(message.calls))]
-    return list(zip(native.call_ids if native else made, message.calls, strict=True))
+    if native and native.wire == wire:
+        return native, list(zip(native.call_ids, message.calls, strict=True))
+    # Mistral wants nine letters or digits.
+    return None, [(f"c{position:04}n{number:03}", call) for number, call in enumerate(message.calls)]
 
 
 def content_of(message: Message, file_part: Callable[[CaseFile], Json], text_type: str = "text") -> str | list[Json]:

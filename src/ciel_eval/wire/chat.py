@@ -6,15 +6,7 @@ from typing import Any, Literal
 from ciel_eval.core.case import CaseFile, Message
 from ciel_eval.core.provider import Native, Request
 from ciel_eval.core.steps import parse_arguments, stated_outcome
-from ciel_eval.wire import (
-    arguments_text,
-    as_data_url,
-    calls_with_ids,
-    content_of,
-    native_of,
-    openai_file,
-    strict_schema,
-)
+from ciel_eval.wire import arguments_text, as_data_url, calls_of, content_of, openai_file, strict_schema
 from ciel_eval.wire.transcript import (
     Call,
     Json,
@@ -23,6 +15,7 @@ from ciel_eval.wire.transcript import (
     Unreadable,
     content_text,
     first,
+    first_option,
     openai_usage,
     result_text,
 )
@@ -46,8 +39,7 @@ def write_messages(messages: Sequence[Message]) -> list[Json]:
         if not message.calls:
             written.append({"role": message.role, "content": content_of(message, _file_part)})
             continue
-        native = native_of(message, PATH)
-        calls = calls_with_ids(message, position, native)
+        native, calls = calls_of(message, position, PATH)
         made = [
             {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": arguments_text(call)}}
             for call_id, call in calls
@@ -75,15 +67,9 @@ def rewrite_pdfs(body: Json, kind: PdfPart) -> None:
 
 
 def is_reply(data: Json) -> bool:
-    choice = _choice(data)
+    choice = first_option(data, "choices")
     is_named = data.get("object") in ("chat.completion", "text_completion")
     return is_named or isinstance(choice.get("message"), dict) or "finish_reason" in choice
-
-
-def _choice(data: Json) -> Json:
-    """Return the first choice, or an empty one. With `n` above 1, a chunk may hold only a later choice."""
-    choices = data["choices"] if isinstance(data.get("choices"), list) else []
-    return next((choice for choice in choices if isinstance(choice, dict) and not choice.get("index")), {})
 
 
 def read(data: Json, transcript: Transcript) -> None:
@@ -143,7 +129,7 @@ class ChatStream(Stream):
         return "choices" in event
 
     def is_followed_by(self, event: Json) -> bool:
-        delta = _delta(_choice(event))
+        delta = _delta(first_option(event, "choices"))
         goes_on = delta.get("role") != "tool" and any(map(delta.get, ("content", "refusal", "tool_calls")))
         if self._results or not self.is_finished:
             return bool(self._results) and goes_on
@@ -152,7 +138,7 @@ class ChatStream(Stream):
 
     def add(self, event: Json) -> Any:
         self._fields |= {name: event[name] for name in ("id", "model", "usage") if event.get(name)}
-        choice = _choice(event)
+        choice = first_option(event, "choices")
         delta = _delta(choice)
         if delta.get("role") == "tool":
             self._results.append(delta)

@@ -7,16 +7,7 @@ from typing import Any
 from ciel_eval.core.steps import Outcome, Usage, stated_outcome
 from ciel_eval.usercode.shapes import FINISH_FIELDS, read_usage
 from ciel_eval.wire import chat, gemini
-from ciel_eval.wire.transcript import (
-    Call,
-    Json,
-    Stream,
-    Transcript,
-    Unreadable,
-    content_text,
-    first,
-    tokens,
-)
+from ciel_eval.wire.transcript import Call, Json, Stream, Transcript, Unreadable, content_text, first, tokens
 
 
 class VercelStream(Stream):

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from ciel_eval.core.steps import Usage
-from ciel_eval.wire.transcript import Json, Stream, Transcript, Unreadable, tokens
+from ciel_eval.wire.transcript import Json, Stream, Transcript, Unreadable, first_option, tokens
 
 _HISTORY = "automatic_function_calling_history"
 
@@ -24,14 +24,9 @@ def _camel_case(name: str) -> str:
 
 
 def is_reply(data: Json) -> bool:
-    candidate = _candidate(data)
+    candidate = first_option(data, "candidates")
     has_parts = isinstance(field(candidate.get("content"), "parts"), list)
     return bool(has_parts or field(candidate, "finish_reason") or _block_reason(data))
-
-
-def _candidate(data: Json) -> Json:
-    candidates = data["candidates"] if isinstance(data.get("candidates"), list) else []
-    return next((one for one in candidates if isinstance(one, dict) and not one.get("index")), {})
 
 
 def _block_reason(data: Json) -> Any:
@@ -44,7 +39,7 @@ def parts_of(holder: Json) -> list[Json]:
 
 
 def read(data: Json, transcript: Transcript) -> None:
-    candidate = _candidate(data)
+    candidate = first_option(data, "candidates")
     reason = "SAFETY" if _block_reason(data) else field(candidate, "finish_reason")
     if not reason:
         raise Unreadable("was not finished")
@@ -118,13 +113,14 @@ class GeminiStream(Stream):
         return field(event, "usage_metadata") is not None
 
     def is_followed_by(self, event: Json) -> bool:
-        goes_on = any(part.get("text") or field(part, "function_call") for part in parts_of(_candidate(event)))
+        parts = parts_of(first_option(event, "candidates"))
+        goes_on = any(part.get("text") or field(part, "function_call") for part in parts)
         return self.is_finished and goes_on and any(field(part, "function_call") for part in self._parts)
 
     def add(self, event: Json) -> Any:
         names = ("model_version", "usage_metadata", "prompt_feedback", _HISTORY)
         self._fields |= {name: value for name in names if (value := field(event, name))}
-        candidate = _candidate(event)
+        candidate = first_option(event, "candidates")
         self._parts += parts_of(candidate)
         self._reason = field(candidate, "finish_reason") or self._reason
         self.is_finished = bool(self._reason or _block_reason(self._fields))

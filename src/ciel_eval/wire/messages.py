@@ -7,7 +7,7 @@ from typing import Any
 from ciel_eval.core.case import CaseFile, Message
 from ciel_eval.core.provider import Native, Request
 from ciel_eval.core.steps import stated_outcome
-from ciel_eval.wire import as_base64, calls_with_ids, content_of, native_of, nested_fields, with_defaults
+from ciel_eval.wire import as_base64, calls_of, content_of, nested_fields, with_defaults
 from ciel_eval.wire.transcript import Json, Stream, Transcript, Unreadable, claude_usage, tokens
 
 PATH = "messages"
@@ -48,10 +48,10 @@ def _messages(message: Message, position: int) -> list[Json]:
     if not message.calls:
         is_silence = message.role == "assistant" and not message.content  # which the API refuses
         return [] if is_silence else [{"role": message.role, "content": content_of(message, _file_part)}]
-    native = native_of(message, PATH)
+    native, calls = calls_of(message, position, PATH)
     blocks: list[Json] = [{"type": "text", "text": message.content}] if message.content else []
     results = []
-    for call_id, call in calls_with_ids(message, position, native):
+    for call_id, call in calls:
         arguments = call.arguments if isinstance(call.arguments, Mapping) else {}
         blocks.append({"type": "tool_use", "id": call_id, "name": call.name, "input": arguments})
         failure = {"is_error": True} if call.failed else {}

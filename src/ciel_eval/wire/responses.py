@@ -10,24 +10,14 @@ from ciel_eval.core.steps import Step, Usage, stated_outcome
 from ciel_eval.wire import (
     arguments_text,
     as_data_url,
-    calls_with_ids,
+    calls_of,
     content_of,
-    native_of,
     nested_fields,
     openai_file,
     strict_schema,
     with_defaults,
 )
-from ciel_eval.wire.transcript import (
-    Json,
-    Stream,
-    Transcript,
-    Unreadable,
-    content_text,
-    first,
-    openai_usage,
-    tokens,
-)
+from ciel_eval.wire.transcript import Json, Stream, Transcript, Unreadable, content_text, first, openai_usage, tokens
 
 PATH = "responses"
 
@@ -97,8 +87,7 @@ def _file_part(file: CaseFile) -> Json:
 
 def _items(message: Message, position: int) -> list[Json]:
     """Return a message as input items. Nothing is stored, so the model's own go back, with its encrypted reasoning."""
-    native = native_of(message, PATH)
-    calls = calls_with_ids(message, position, native)
+    native, calls = calls_of(message, position, PATH)
     if native:
         items = [item for item in native.content if item["type"] != "reasoning" or item.get("encrypted_content")]
         if len(items) < len(native.content):  # an item's id would point to the reasoning that is left out

@@ -258,6 +258,12 @@ def first(fields: Mapping[str, Any], *names: str) -> Any:
     return next((fields[name] for name in names if fields.get(name) is not None), None)
 
 
+def first_option(data: Json, name: str) -> Json:
+    """Return the first choice or candidate, or an empty one. When several are asked for, a chunk may lack it."""
+    options = data[name] if isinstance(data.get(name), list) else []
+    return next((option for option in options if isinstance(option, dict) and not option.get("index")), {})
+
+
 def tokens(counts: Any, name: str) -> int:
     """Return one count of tokens, or 0 where a server left it out or sent null."""
     count = counts.get(name) if isinstance(counts, Mapping) else None

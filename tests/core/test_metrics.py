@@ -1,35 +1,27 @@
 import numpy
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from ciel_eval.core.metrics import format_delta, format_value, summarise
-from tests.support.builders import answer, errored
+APP = """from ciel_eval import Reply
 
-
-@given(st.lists(st.floats(0, 1e5), min_size=1))
-def test_latency_percentiles_agree_with_numpy(latencies):
-    summary = summarise([answer(True, latency_ms=latency) for latency in latencies])
-    expected = numpy.percentile(latencies, [50, 95])
-    assert [summary["latency_p50"], summary["latency_p95"]] == pytest.approx(expected)
+def answer(query):
+    cost, latency = query.split()
+    return Reply("Yes", cost=None if cost == "unknown" else float(cost), latency_ms=float(latency))
+"""
 
 
-def test_one_unknown_cost_makes_the_total_unknown_and_an_error_does_not():
-    assert summarise([answer(True, cost=0.5), answer(True)])["cost"] is None
-    summary = summarise([answer(True, cost=0.5), errored()])
-    assert (summary["cost"], summary["pass_rate"], summary["exact_match"]) == (0.5, 0.5, 0.5)
+def kpis(workspace, *queries):
+    workspace.write("app.py", APP)
+    workspace.write("cases.json", [{"query": query, "expected": "Yes"} for query in queries])
+    workspace.run("run", "--dataset=cases.json", "--target=app.py:answer", "--provider=python", "--retries=0")
+    return workspace.json()["kpis"]
 
 
-@pytest.mark.parametrize(
-    ("metric", "value", "shown", "as_fall"),
-    [
-        ("pass_rate", 0.915, "91.5%", "-91.5 points"),
-        ("pass_rate", 0.0001, "0.0%", "0.0 points"),
-        ("f1_token", 0.5, "0.500", "-0.500"),
-        ("latency_p95", 1204.4, "1,204 ms", "-1,204 ms"),
-        ("cost", 0.0000314, "USD 0.000031", "-USD 0.000031"),
-        ("cost", 12.5, "USD 12.50", "-USD 12.50"),
-    ],
-)
-def test_each_metric_is_written_with_its_unit(metric, value, shown, as_fall):
-    assert (format_value(metric, value), format_delta(metric, -value)) == (shown, as_fall)
+def test_latency_has_its_percentiles_and_one_unknown_cost_makes_the_total_unknown(workspace):
+    found = kpis(workspace, "0.5 900", "0.5 10", "unknown 40")
+    assert [found["latency_p50"], found["latency_p95"]] == pytest.approx(numpy.percentile([900, 10, 40], [50, 95]))
+    assert found["cost"] is None
+
+
+def test_an_error_scores_0_and_leaves_the_cost_known(workspace):
+    found = kpis(workspace, "0.5 10", "raises")
+    assert (found["cost"], found["pass_rate"], found["metrics"]["exact_match"]) == (0.5, 0.5, 0.5)

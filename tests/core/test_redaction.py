@@ -1,13 +1,5 @@
-import json
-from dataclasses import dataclass, fields
-
 import pytest
 
-from ciel_eval.core import answer, case, checkspec, coverage, run, verdict
-from ciel_eval.core.answer import Answer, Grade
-from ciel_eval.core.provider import Reply
-from ciel_eval.core.scrub import NAMES, PUBLIC, mask_answer, redact_run
-from ciel_eval.core.secrets import Secrets
 from tests.support.loopback import Respond
 
 OUTPUTS = ["--redact", "--out", "out/r.json", "--markdown", "out/r.md", "--junit", "out/r.xml", "--html", "out/r.html"]
@@ -66,31 +58,3 @@ def test_a_plain_file_is_redacted_by_compare_and_merge(workspace, model):
         workspace.run("regression", "--baseline", "base.json", *flags, "--shard", shard, redact, "--out", shard[0])
     done = workspace.run("merge", "1", "2", "--out", "whole.json", expect=0)
     assert "PRIVATE" not in done.output + workspace.read("whole.json")
-
-
-def test_a_field_that_nobody_listed_is_masked_and_redacted():
-    @dataclass(slots=True)
-    class Reasoned(Reply):
-        thoughts: tuple[str, ...] = ()
-
-    given = Answer(Reasoned(thoughts=("the key is hunter2-hunter2",), cost=0.5), Grade(True))
-    mask_answer(given, Secrets({"API_KEY": "hunter2-hunter2"}).mask)
-    assert (given.reply.thoughts, given.masked) == (("the key is ***",), True)
-    holder = run.Run("id", "suite", [answer.CaseResult(case.Case("a", "query"), [given])])
-    redact_run(holder)
-    assert holder.results[0].answer.reply == Reasoned(cost=0.5)
-
-
-def test_the_allowlist_names_only_fields_that_exist():
-    modules = answer, case, checkspec, coverage, run, verdict
-    types = {name: value for module in modules for name, value in vars(module).items()}
-    for kind, listed in (*NAMES.items(), *PUBLIC.items()):
-        assert set(listed.split()) <= {item.name for item in fields(types[kind])}, kind
-
-
-@pytest.mark.parametrize("secret", ['say "friend" now', 'it\'s a \\ "mix"', "contraseña/<larga>"])
-def test_a_secret_is_masked_however_it_was_escaped(secret):
-    mask = Secrets({"APP_PASSWORD": secret}).mask
-    for escape in (str, json.dumps, lambda text: json.dumps(text, ensure_ascii=False), repr):
-        once = escape(f"[{secret}]")
-        assert "[***]" in mask(once) and "[***]" in mask(json.dumps(once))

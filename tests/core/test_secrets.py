@@ -2,130 +2,129 @@ import json
 
 import pytest
 
-from ciel_eval.core.secrets import Secrets
+from tests.conftest import Workspace
+from tests.support.loopback import Loopback, chat
 
 RANDOM = "Zq81" * 10
 HEADERS = "Proc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,1F"
 PEM = f"-----BEGIN RSA PRIVATE KEY-----\n{HEADERS}\n\n{RANDOM}\n-----END RSA PRIVATE KEY-----"
+PREFIXES = "sk- sk-proj- sk-ant-api03- ghp_ github_pat_ glpat- hf_ npm_ gsk_ xai- pplx- r8_ tvly- lsv2_pt_ xoxb-1"
+KEYS = [
+    *(prefix + RANDOM for prefix in (*PREFIXES.split(), "sk_live_", "rk_test_", "ya29.", "AQ.")),
+    *(f"AIza{RANDOM[:35]}", f"AKIA{RANDOM[:16].upper()}", f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}", PEM),
+]
+SECRET_NAMES = [
+    *("SEARCH_CREDENTIALS", "PGPASSWORD", "MYSQL_PWD", "BASIC_AUTH", "OPENAI_API_KEY", "INPUT_GITHUB-TOKEN"),
+    *("SLACK_WEBHOOK_URL", "db_password", "APIKEY", "SMTP_PASS"),
+]
+SETTINGS = {
+    "GOOGLE_APPLICATION_CREDENTIALS": "/keys/app.json",
+    "PWD": "/home/ana/app",
+    "SORT_KEY": "created_at",
+    "POSTGRES_PASSWORD": "postgres",
+    "DB_PASSWORD": "admin",
+    "ROOT_PASSWORD": "password",
+    "AUTH_PROVIDER": "keycloak",
+    "TOKENIZERS_PARALLELISM": "disabled",
+    "KEY_FILE": "keys/service.json",
+    "LOCAL_API_KEY": "ollama",
+}
+SHORT_PASSWORDS = ["hunter2", "monkeys", "a1!b", "482913"]
+ESCAPED_PASSWORDS = ['say "friend" now', 'it\'s a \\ "mix"', "contraseña/<larga>"]
+ESCAPES = [str, json.dumps, lambda text: json.dumps(text, ensure_ascii=False), repr]
+ENV = {
+    **{name: f" a/secret+value{number}\n" for number, name in enumerate(SECRET_NAMES)},
+    **SETTINGS,
+    **{f"APP{number}_PASSWORD": text for number, text in enumerate(SHORT_PASSWORDS + ESCAPED_PASSWORDS)},
+    "DATABASE_URL": "postgresql+psycopg://app:correct-horse@db/shop",
+    "JSON_CREDENTIALS": json.dumps({"user": "ana", "client_secret": "inside-json"}),
+    "CONNECTION": "Server=db;Password=inside-a-string;Port=1",
+    "LONG_CREDENTIALS": f"a\n{'Line1' * 8}\nb",
+}
+ORDINARY = [
+    "a risk-assessment-for-the-whole-organisation, and sk-learn-is-a-library-for-python",
+    "Bearer authentication-and-authorization is a scheme",
+    "postgres://user:password@host and https://example.com:8080/a@b",
+    "Use sk-proj-xxxxxxxxxxxxxxxxxxxxxxxx or Bearer YOUR_API_KEY_12345678",
+    "Password: must have 12 characters. The password is too short.",
+    '{"reset_password": false, "max_token": 1000, "next_page_token": "a1b2c3d4e5", "authorization": "approved"}',
+    "api_key: ${SEARCH_KEY}",
+]
+# Each holds its own secret under a field's name.
+FIELDS = {
+    "one is long": {"login": [{"dbPassword": "one is long"}]},
+    "two-is-long": json.dumps(json.dumps({"body": json.dumps({"api_key": "two-is-long"})})),
+    'three "is" long': """password = 'three "is" long', and so on""",
+    r"a\"four long": r'{"password": "a\"four long"}',
+    "five+long==": "Authorization: Basic five+long==",
+    "six6long": "my password is six6long, thanks",
+    "sevenlong": "db:\n  password: sevenlong\n",
+    "eightlong": "user=ana password=eightlong host=db",
+}
+# For each rule, what an application says and how that is stored.
+SHOWN = {
+    "a variable with a secret's name, also in a URL": {
+        f"a/secret+value{n}, a%2Fsecret%2Bvalue{n} and a/secret%2Bvalue{n}": "***, *** and ***"
+        for n in range(len(SECRET_NAMES))
+    },
+    "settings and placeholders stay": {value: value for value in SETTINGS.values()},
+    "a secret inside a variable": dict.fromkeys(
+        ("correct-horse", "inside-json", "inside-a-string", "Line1" * 8), "***"
+    ),
+    "a short password": {
+        f"no login with '{word}', pw_{word} or 密码{word}": "no login with '***', pw_*** or 密码***"
+        for word in SHORT_PASSWORDS
+    },
+    "but not inside another word": {f"{word}7 x{word}": f"{word}7 x{word}" for word in SHORT_PASSWORDS},
+    "a password however it was escaped": {
+        again(escape(f"[{word}]")): again(escape("[***]"))
+        for word in ESCAPED_PASSWORDS
+        for escape in ESCAPES
+        for again in (str, json.dumps)
+    },
+    "a vendor's key, by its shape": {
+        f"{before}{key} failed": f"{before}*** failed" for key in KEYS for before in ("", "key=", "密钥", "\\n", "%3D")
+    },
+    "a secret after a fixed start": {
+        f"{start}{RANDOM}{end}": f"{shown}***{end}"
+        for start, shown, end in [
+            ("Bearer ", "Bearer ", ""),
+            ("redis://app:", "redis://app:", "@db"),
+            ("hooks.slack.com/services/T1/B1/", "hooks.slack.com/services/", ""),
+        ]
+    },
+    "a field's value in a setting": dict.fromkeys(FIELDS, "***"),
+    "ordinary text stays, even if a setting holds it": {text: text for text in ORDINARY},
+    "the secrets of .env files": {
+        **dict.fromkeys(("first-secret", "second secret", 'third"secret', "four#th one", "fifth-secret"), "***"),
+        **{text: text for text in ("a-long-name", "something")},
+    },
+}
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "SEARCH_CREDENTIALS",
-        "PGPASSWORD",
-        "MYSQL_PWD",
-        "BASIC_AUTH",
-        "OPENAI_API_KEY",
-        "INPUT_GITHUB-TOKEN",
-        "SLACK_WEBHOOK_URL",
-        "db_password",
-        "APIKEY",
-        "SMTP_PASS",
-    ],
-)
-def test_a_variable_with_a_secrets_name_is_masked_in_each_form(name):
-    secrets = Secrets({name: " a/secret+value\n"})
-    assert secrets.mask("a/secret+value, a%2Fsecret%2Bvalue and a/secret%2Bvalue") == "***, *** and ***"
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("GOOGLE_APPLICATION_CREDENTIALS", "/keys/app.json"),
-        ("PWD", "/home/ana/app"),
-        ("SORT_KEY", "created_at"),
-        ("POSTGRES_PASSWORD", "postgres"),
-        ("DB_PASSWORD", "admin"),
-        ("DB_PASSWORD", "password"),
-        ("AUTH_PROVIDER", "keycloak"),
-        ("TOKENIZERS_PARALLELISM", "disabled"),
-        ("KEY_FILE", "keys/service.json"),
-        ("OPENAI_API_KEY", "ollama"),
-    ],
-)
-def test_settings_and_placeholders_do_not_garble_answers(name, value):
-    assert Secrets({name: value}).mask(value) == value
-
-
-def test_the_password_in_a_variables_url_is_masked_whatever_its_name():
-    url = "postgresql+psycopg://app:correct-horse@db/shop"
-    assert Secrets({"DATABASE_URL": url}).mask(url) == "postgresql+psycopg://app:***@db/shop"
-
-
-@pytest.mark.parametrize("password", ["hunter2", "monkeys", "a1!b", "482913"])
-def test_a_short_password_is_masked_but_not_inside_another_word(password):
-    mask = Secrets({"DB_PASSWORD": password}).mask
-    assert (
-        mask(f"no login with '{password}', pw_{password} or 密码{password}") == "no login with '***', pw_*** or 密码***"
-    )
-    assert mask(f"{password}7 x{password}") == f"{password}7 x{password}"
-
-
-@pytest.mark.parametrize(
-    "value",
-    [json.dumps({"user": "ana", "client_secret": RANDOM}), f"Server=db;Password={RANDOM};Port=1", f"a\n{RANDOM}\nb"],
-)
-def test_a_secret_inside_a_variable_is_masked_on_its_own(value):
-    assert Secrets({"CONNECTION" if ";" in value else "CREDENTIALS": value}).mask(RANDOM) == "***"
-
-
-@pytest.mark.parametrize("before", ["", "key=", "密钥", "\\n", "%3D"])
-def test_a_vendors_key_is_known_by_its_shape(before):
-    prefixes = "sk- sk-proj- sk-ant-api03- ghp_ github_pat_ glpat- hf_ npm_ gsk_ xai- pplx- r8_ tvly- lsv2_pt_ xoxb-1"
-    prefixes = [*prefixes.split(), "sk_live_", "rk_test_", "ya29.", "AQ."]
-    keys = [*(prefix + RANDOM for prefix in prefixes), f"AIza{RANDOM[:35]}", f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}", PEM]
-    assert {Secrets().mask(f"{before}{key} failed") for key in keys} == {f"{before}*** failed"}
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "a risk-assessment-for-the-whole-organisation, and sk-learn-is-a-library-for-python",
-        "Bearer authentication-and-authorization is a scheme",
-        "postgres://user:password@host and https://example.com:8080/a@b",
-        "Use sk-proj-xxxxxxxxxxxxxxxxxxxxxxxx or Bearer YOUR_API_KEY_12345678",
-        "Password: must have 12 characters. The password is too short.",
-        '{"reset_password": false, "max_token": 1000, "next_page_token": "a1b2c3d4e5", "authorization": "approved"}',
-        "api_key: ${SEARCH_KEY}",
-    ],
-)
-def test_ordinary_text_stays(text):
-    secrets = Secrets()
-    assert secrets.mask(secrets.add_fields(text)) == text
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        {"login": [{"dbPassword": "hunter2 is long"}]},
-        json.dumps(json.dumps({"body": json.dumps({"api_key": "hunter2-is-long"})})),
-        """password = 'hunter2 "is" long', and so on""",
-        r'{"password": "a\"hunter2 long"}',
-        "Authorization: Basic hunter2+long==",
-        "my password is hunter2long, thanks",
-        "db:\n  password: hunterlong\n",
-        "user=ana password=hunterlong host=db",
-    ],
-)
-def test_a_secret_is_known_by_the_name_of_its_field(data):
-    shown = json.dumps(Secrets().add_fields(data))
-    assert "hunter" not in shown and "long" not in shown
-
-
-def test_the_secrets_of_env_files_are_known(tmp_path):
-    (tmp_path / "app").mkdir()
-    (tmp_path / ".env").write_text(
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """How each text of SHOWN is stored, when it is an answer of a run that has all those secrets."""
+    workspace = Workspace(tmp_path_factory.mktemp("secrets") / "app")
+    workspace.write(".env.local", "F_KEY=fifth-secret")
+    workspace.write(".env.example", "F_KEY=something")
+    workspace.write(
+        "../.env",
         "\ufeffA_KEY=first-secret # ours\r\nexport B_TOKEN='second secret'\r\nMODEL=a-long-name\r\n"
         'C_SECRET = "third\\"secret"\nD_KEY=\nE_PASSWORD=four#th one',
-        "utf-8",
     )
-    (tmp_path / "app/.env.local").write_text("F_KEY=fifth-secret")
-    (tmp_path / "app/.env.example").write_text("F_KEY=something")
-    secrets = Secrets()
-    secrets.add_env_files(tmp_path / "app")
-    said = 'first-secret, second secret, third"secret, four#th one, fifth-secret, a-long-name, something'
-    assert secrets.mask(said) == "***, ***, ***, ***, ***, a-long-name, something"
+    said = [text for texts in SHOWN.values() for text in texts]
+    workspace.write("cases.json", [{"query": str(number), "expected": "Hello"} for number in range(len(said))])
+    with Loopback(chat(lambda call: said[int(call.prompt)])) as server:
+        flags = ["--provider=openai", f"--base-url={server.url}/v1", "--model=a-model"]
+        extra = json.dumps([*FIELDS.values(), *ORDINARY])
+        workspace.run("run", "--dataset=cases.json", *flags, f"--param=extra={extra}", env=ENV, expect=1)
+    return dict(zip(said, (result["response"] for result in workspace.json()["results"]), strict=True))
+
+
+@pytest.mark.parametrize("rule", SHOWN)
+def test_what_is_masked(stored, rule):
+    assert {text: stored[text] for text in SHOWN[rule]} == SHOWN[rule]
 
 
 def test_what_a_target_quotes_reaches_no_output(workspace):

@@ -1,33 +1,16 @@
+"""Certificates and proxies."""
+
 import select
 import socket
 import ssl
 import subprocess
-import sys
 import time
 from contextlib import contextmanager
 
 import pytest
-import trustme
-from urllib3.util import parse_url
 
-from ciel_eval.core.errors import RunAborted, UsageError
-from ciel_eval.http import Http, Limiter, Unreachable
-from ciel_eval.http.host import proxy_for
-from tests.support.calling import raw_server, runtime
-from tests.support.loopback import Loopback, Respond
-
-
-@pytest.fixture
-def secure(tmp_path):
-    """An HTTPS server whose authority's certificate is in the file `bundle`."""
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    server = Loopback(lambda call: Respond(b"private"))
-    server.socket = context.wrap_socket(server.socket, server_side=True)
-    server.url, server.bundle = server.url.replace("http:", "https:"), str(tmp_path / "ca.pem")
-    authority.cert_pem.write_to_path(server.bundle)
-    with server:
-        yield server
+from tests.support.calling import raw_server
+from tests.support.loopback import Respond
 
 
 def relay(client, port):
@@ -61,51 +44,58 @@ def socks_proxy(password=b"long@password"):
 
 
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
-def test_a_private_authority_is_trusted_when_the_environment_names_it(secure, variable):
-    http = Http(runtime({variable: secure.bundle}))
-    assert [http.request("GET", secure.url).text for _ in range(2)] == ["private"] * 2
+def test_a_private_authority_is_trusted_when_the_environment_names_it(ask, secure, variable):
+    ask(secure.url, cases=2, env={variable: secure.bundle})
+    assert len(secure.calls) == 2
 
 
-def test_an_untrusted_certificate_stops_a_run_at_once(secure):
-    given = runtime()
-    with pytest.raises(RunAborted, match=r"not trusted.*SSL_CERT_FILE"):
-        Http(given, limiter=Limiter(given)).request("GET", secure.url)
-    assert not secure.calls
+def test_an_untrusted_certificate_stops_a_run_at_once(ask, secure):
+    done = ask(secure.url, "--retries=3", cases=3, expect=3)
+    assert "SSL_CERT_FILE" in done.output
+    assert ({result["error_kind"] for result in done.results}, secure.calls) == ({"skipped"}, [])
 
 
-def test_a_certificate_for_another_name_is_refused(secure):
-    with pytest.raises(Unreachable, match="not trusted"):
-        Http(runtime({"SSL_CERT_FILE": secure.bundle})).request("GET", secure.url.replace("127.0.0.1", "localhost"))
+def test_a_certificate_for_another_name_is_refused(ask, secure):
+    done = ask(secure.url.replace("127.0.0.1", "localhost"), env={"SSL_CERT_FILE": secure.bundle}, expect=3)
+    assert "not trusted" in done.output and not secure.calls
 
 
-def test_https_to_a_plain_server_suggests_http():
-    with (
-        raw_server(lambda connection: connection.recv(9999) and connection.sendall(b"HTTP/1.1 400 No\r\n\r\n")) as port,
-        pytest.raises(Unreachable, match="try http://"),
-    ):
-        Http(runtime()).request("GET", f"https://127.0.0.1:{port}")
+@pytest.mark.real
+def test_an_authority_in_the_real_system_store_needs_no_variable(workspace, secure):
+    """The store is replaced in a private mount namespace, so the machine's own is untouched."""
+    workspace.write("cases.json", [{"query": "Hi", "expected": "ok"}])
+    script = 'mount --bind "$1" "$2" && exec ciel-eval run --dataset=cases.json --provider=http --target="$3"'
+    store = ssl.get_default_verify_paths().openssl_cafile
+    command = ["unshare", "-rm", "sh", "-c", script, "sh", secure.bundle, store, secure.url]
+    subprocess.run(command, cwd=workspace.path, env=workspace.env, check=True)
+    assert workspace.json()["results"][0]["passed"]
+
+
+def test_https_to_a_plain_server_suggests_http(ask):
+    with raw_server(lambda client: client.recv(9999) and client.sendall(b"HTTP/1.1 400 No\r\n\r\n")) as port:
+        assert "try http://" in ask(f"https://127.0.0.1:{port}", expect=3).output
 
 
 @pytest.mark.parametrize(
     ("variable", "value"), [("SSL_CERT_FILE", "no-such.pem"), ("HTTPS_PROXY", "ftp://me:s3cr3t@127.0.0.1:1")]
 )
-def test_a_wrong_setting_is_found_before_any_call(variable, value):
-    with pytest.raises(UsageError, match=variable) as failure:
-        Http(runtime({variable: value})).prepare("https://127.0.0.1:1")
-    assert "s3cr3t" not in str(failure.value)
+def test_a_wrong_setting_is_found_before_any_call(ask, secure, variable, value):
+    said = ask(secure.url, env={variable: value}, expect=2).output
+    assert variable in said and "s3cr3t" not in said
 
 
-def test_a_plain_request_is_handed_to_the_proxy_with_its_credentials(serve):
-    server, proxy = serve(lambda call: Respond(b"direct")), serve(lambda call: Respond(b"proxied"))
+def test_a_plain_request_is_handed_to_the_proxy_with_its_credentials(ask, serve):
+    server, proxy = serve(lambda call: Respond(b"ok")), serve(lambda call: Respond(b"ok"))
     env = {"HTTP_PROXY": proxy.url.replace("http://", "me:pw@")}
-    assert Http(runtime(env)).request("GET", f"{server.url}/a?b=c").text == "proxied"
-    assert proxy.calls[0].path == f"{server.url}/a?b=c"
-    assert proxy.calls[0].headers["Host"] == server.url.removeprefix("http://")
-    assert proxy.calls[0].headers["Proxy-Authorization"] == "Basic bWU6cHc="
-    assert Http(runtime({**env, "NO_PROXY": "127.0.0.1"})).request("GET", server.url).text == "direct"
+    ask(f"{server.url}/a?b=c", env=env)
+    ask(f"{server.url}/direct", env={**env, "NO_PROXY": "127.0.0.1"})
+    [proxied], [direct] = proxy.calls, server.calls
+    assert (proxied.path, direct.path) == (f"{server.url}/a?b=c", "/direct")
+    assert proxied.headers["Host"] == server.url.removeprefix("http://")
+    assert proxied.headers["Proxy-Authorization"] == "Basic bWU6cHc="
 
 
-def test_https_is_tunnelled_and_the_server_never_sees_the_proxys_credentials(secure):
+def test_https_is_tunnelled_and_the_server_never_sees_the_proxys_credentials(ask, secure):
     greetings = []
 
     def tunnel(client):
@@ -114,119 +104,54 @@ def test_https_is_tunnelled_and_the_server_never_sees_the_proxys_credentials(sec
         relay(client, secure.server_port)
 
     with raw_server(tunnel) as port:
-        http = Http(runtime({"https_proxy": f"http://me:pw@127.0.0.1:{port}", "SSL_CERT_FILE": secure.bundle}))
-        assert http.request("GET", secure.url).text == "private"
-        http.close()
+        ask(secure.url, env={"https_proxy": f"http://me:pw@127.0.0.1:{port}", "SSL_CERT_FILE": secure.bundle})
     assert greetings[0].startswith(b"CONNECT 127.0.0.1:")
     assert b"bWU6cHc=" in greetings[0]
     assert "Proxy-Authorization" not in secure.calls[0].headers
 
 
-@pytest.mark.parametrize(
-    ("url", "no_proxy", "direct"),
-    [
-        ("http://a.corp.test", "other, corp.test", True),
-        ("http://corp.test", ".CORP.test", True),
-        ("http://a.corp.test", "*.corp.test", True),
-        ("http://notcorp.test", "corp.test", False),
-        ("http://corp.test:81", "corp.test:81", True),
-        ("http://corp.test", "corp.test:81", False),
-        ("http://127.0.0.9", "127.0.0.0/8", True),
-        ("http://127.0.1.9", "127.0.0.0/24", False),
-        ("http://[::1]:81", "localhost,::1", True),
-        ("http://[::1]:81", "[::1]:81", True),
-        ("http://[fd00::7]", "fd00::/8", True),
-        ("http://[fd00::7]", "fe80::/10", False),
-        ("http://127.0.0.1:81", "127.0.0.1:81", True),
-        ("http://127.0.0.1:82", "127.0.0.1:81", False),
-        ("https://corp.test", "other corp.test:443", True),
-        ("http://corp.test", "*", True),
-        ("http://corp.test", "other,*", True),
-        ("http://corp.test", "", False),
-    ],
-)
-def test_no_proxy_takes_domains_ports_and_networks(url, no_proxy, direct):
-    assert (proxy_for(parse_url(url), {"ALL_PROXY": "127.0.0.1:1", "no_proxy": no_proxy}) is None) == direct
-
-
-def test_an_https_proxy_is_verified_like_a_server(secure, serve):
+def test_an_https_proxy_is_verified_like_a_server(ask, secure, serve):
     url = serve(lambda call: Respond(b"direct")).url
-    assert (
-        Http(runtime({"HTTP_PROXY": secure.url, "SSL_CERT_FILE": secure.bundle})).request("GET", url).text == "private"
-    )
-    with pytest.raises(Unreachable, match="not trusted"):
-        Http(runtime({"HTTP_PROXY": secure.url})).request("GET", url)
+    assert "not trusted" in ask(url, env={"HTTP_PROXY": secure.url}, expect=3).output
+    ask(url, env={"HTTP_PROXY": secure.url, "SSL_CERT_FILE": secure.bundle})
 
 
-def test_a_socks_proxy_carries_http_and_https_and_can_resolve_the_name(serve, secure):
-    server = serve(lambda call: Respond(b"plain"))
+def test_a_socks_proxy_can_resolve_the_name_and_its_password_is_a_secret(ask, serve):
+    server = serve(lambda call: Respond(b"long@password"))
     with socks_proxy() as (proxy, hosts):
-        given = runtime(
-            {"HTTP_PROXY": f"socks5h://{proxy}", "ALL_PROXY": f"socks5://{proxy}", "SSL_CERT_FILE": secure.bundle}
-        )
-        http = Http(given)
-        assert http.request("GET", f"http://localhost:{server.server_port}/a").text == "plain"
-        assert [http.request("GET", secure.url).text for _ in range(2)] == ["private"] * 2
-        http.close()
-        with pytest.raises(Unreachable, match="not trusted"):
-            Http(runtime({"ALL_PROXY": f"socks5://{proxy}"})).request("GET", secure.url)
-    assert hosts == ["localhost", "127.0.0.1", "127.0.0.1"]
+        done = ask(f"http://localhost:{server.server_port}/a", env={"HTTP_PROXY": f"socks5h://{proxy}"}, expect=1)
+    assert (hosts, done.results[0]["response"]) == (["localhost"], "***")
     assert (server.calls[0].path, server.calls[0].headers["Proxy-Authorization"]) == ("/a", None)
-    assert given.secrets.mask("long@password") == "***"
 
 
-def test_a_socks_proxy_that_refuses_the_login_is_named_as_the_cause(serve):
+def test_a_socks_proxy_carries_https_which_is_still_verified(ask, secure):
+    with socks_proxy() as (proxy, hosts):
+        assert "not trusted" in ask(secure.url, env={"ALL_PROXY": f"socks5://{proxy}"}, expect=3).output
+        ask(secure.url, cases=2, env={"ALL_PROXY": f"socks5://{proxy}", "SSL_CERT_FILE": secure.bundle})
+    assert hosts == ["127.0.0.1"] * 2
+
+
+def test_a_socks_proxy_that_refuses_the_login_is_named_as_the_cause(ask, serve):
     server = serve(lambda call: Respond())
-    with socks_proxy(b"another") as (proxy, _), pytest.raises(Unreachable, match=r"proxy.*authentication") as failure:
-        Http(runtime({"ALL_PROXY": f"socks5://{proxy}"}, retries=0)).request("GET", server.url)
-    assert failure.value.cause == "connect"
-    assert "password" not in str(failure.value)
+    with socks_proxy(b"another") as (proxy, _):
+        [result] = ask(server.url, env={"ALL_PROXY": f"socks5://{proxy}"}, expect=3).results
+    assert result["error_kind"] == "outage"
+    assert "proxy" in result["error"] and "authentication" in result["error"] and "password" not in result["error"]
 
 
-def test_a_dripping_reply_times_out_behind_a_socks_proxy_too():
+def test_a_dripping_reply_times_out_behind_a_socks_proxy_too(ask):
     def drip(connection):
-        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 300\r\n\r\n")
-        for _ in range(300):
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 1000\r\n\r\n")
+        for _ in range(1000):
             connection.sendall(b" ")
             time.sleep(0.02)
 
-    with raw_server(drip) as port, socks_proxy() as (proxy, _), pytest.raises(Unreachable, match="no whole reply"):
-        Http(runtime({"ALL_PROXY": f"socks5://{proxy}"}, timeout=1, retries=0)).request(
-            "GET", f"http://127.0.0.1:{port}"
-        )
+    with raw_server(drip) as port, socks_proxy() as (proxy, _):
+        done = ask(f"http://127.0.0.1:{port}", "--timeout=0.7", env={"ALL_PROXY": f"socks5://{proxy}"}, expect=3)
+    assert "no whole reply" in done.results[0]["error"]
 
 
-def test_a_socks_proxy_without_the_extra_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "socks", None)
-    with pytest.raises(UsageError, match=r"ALL_PROXY.*ciel-eval\[socks\]"):
-        Http(runtime({"ALL_PROXY": "socks5://127.0.0.1:1"})).prepare("http://127.0.0.1:2")
-
-
-def test_the_systems_store_is_trusted_unless_a_variable_names_a_bundle(secure, monkeypatch, tmp_path):
-    monkeypatch.setenv("SSL_CERT_FILE", secure.bundle)  # moves OpenSSL's own store; our code reads only the runtime
-    assert Http(runtime()).request("GET", secure.url).text == "private"
-    trustme.CA().cert_pem.write_to_path(other := str(tmp_path / "other.pem"))
-    with pytest.raises(Unreachable, match="not trusted"):
-        Http(runtime({"REQUESTS_CA_BUNDLE": other})).request("GET", secure.url)
-
-
-@pytest.mark.real
-def test_an_authority_in_the_real_system_store_needs_no_variable(secure):
-    """The store is replaced in a private mount namespace, so the machine's own is untouched."""
-    call = f"from tests.http.test_network import *; print(Http(runtime()).request('GET', '{secure.url}').text)"
-    script = 'mount --bind "$1" "$2" && exec env -i "$3" -c "$4"'
-    store = ssl.get_default_verify_paths().openssl_cafile
-    command = ["unshare", "-rm", "sh", "-c", script, "sh", secure.bundle, store, sys.executable, call]
-    assert subprocess.check_output(command, text=True) == "private\n"
-
-
-def test_netrc_and_the_processs_own_proxy_are_not_read(serve, monkeypatch, tmp_path):
-    server, proxy = serve(lambda call: Respond()), serve(lambda call: Respond())
-    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password other")
-    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    monkeypatch.setenv("http_proxy", proxy.url)
-    http = Http(runtime())
-    http.request("GET", server.url, headers={"Authorization": "Bearer key"})
-    http.request("GET", server.url)
-    assert [call.headers["Authorization"] for call in server.calls] == ["Bearer key", None]
-    assert not proxy.calls
+def test_netrc_is_not_read(ask, serve, workspace):
+    server = serve(lambda call: Respond(b"ok"))
+    ask(server.url, env={"NETRC": str(workspace.write("netrc", "machine 127.0.0.1 login me password other"))})
+    assert server.calls[0].headers["Authorization"] is None

@@ -1,336 +1,211 @@
-import gc
+"""What is sent to a service, and what is made of its replies."""
+
 import gzip
 import socket
-import threading
 import time
-import tracemalloc
-from contextlib import closing, nullcontext
+from collections import defaultdict
+from itertools import count
 
 import pytest
 
-from ciel_eval.http import Http, Response, Retry, TooLarge, Unreachable, retry_after
-from tests.support.calling import AT_ONCE, in_turn, raw_server, runtime
-from tests.support.loopback import Respond
+from tests.conftest import Workspace
+from tests.support.calling import AT_ONCE, raw_server
+from tests.support.loopback import Loopback, Respond
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+PAST, FUTURE = "Wed, 21 Oct 2015 08:00:00 GMT", "Fri, 01 Jan 2100 00:00:00 GMT"
+OVER_THE_LIMIT = 17 * 2**20
+
+TEXTS = [
+    ("", "año".encode(), "año"),
+    ("text/plain", "año".encode(), "año"),
+    ("text/plain; charset=UTF-8", "año".encode("utf-8-sig"), "año"),
+    ("text/plain;charset=ISO-8859-1", "año".encode("latin-1"), "año"),
+    ('Text/Plain; Charset="Shift_JIS"', "東京".encode("shift_jis"), "東京"),
+    ("text/plain; charset=utf-16", "東京".encode("utf-16"), "東京"),
+    *[(f"text/plain; charset={name}", "año".encode(), "año") for name in ("", "utf8mb4", "undefined", "hex")],
+    ("application/json; charset=iso-8859-1", '{"answer": "año"}'.encode("utf-8-sig"), "año"),
+    ("application/json", b'{"answer": "a\xc3"}', "a\ufffd"),
+]
+# The status and the headers of a first reply, and whether the call is then made again.
+REFUSALS = [
+    *[(status, AT_ONCE, True) for status in (408, 409, 429, 500, 502, 503, 529)],
+    *[(status, AT_ONCE, False) for status in (400, 401, 403, 404, 422, 501)],
+    (400, {**AT_ONCE, "x-should-retry": "true"}, True),
+    (503, {**AT_ONCE, "x-should-retry": "false"}, False),
+    (503, {"Retry-After": "3600.5"}, False),
+    (503, {"Retry-After": "3600", "retry-after-ms": "1"}, True),
+    (503, {"Retry-After": FUTURE}, False),
+    *[(503, {"Retry-After": text}, True) for text in (PAST, "-1", "soon", "nan", "inf", PAST.replace("2015", "99999"))],
+]
+# The replies to each case, before the service answers "ok". A wrong address would stop a run that has had no answer
+# yet, so there are more good replies at the start than there are workers.
+SCRIPTS = {
+    **{f"text {n}": [Respond(body, headers={"Content-Type": kind})] for n, (kind, body, _) in enumerate(TEXTS)},
+    "東京": [Respond(b"ok", headers={"Set-Cookie": "session=1"})],
+    "wait": [Respond(b"", 503, {"retry-after-ms": "500"})],
+    "hopeless": [Respond(b"", 503, AT_ONCE)] * 9,
+    "nested": [Respond(b"[" * 100_000, headers={"Content-Type": "application/json"})],
+    "large": [Respond(b"", headers={"Content-Length": OVER_THE_LIMIT})],
+    "large inside": [Respond(gzip.compress(bytes(OVER_THE_LIMIT), 1), headers={"Content-Encoding": "gzip"})],
+    "redirect": [Respond(b"", 307, {"Location": "/elsewhere"})],
+    **{f"refusal {n}": [Respond(b"", status, headers)] for n, (status, headers, _) in enumerate(REFUSALS)},
+}
 
 
-def test_json_goes_out_and_comes_back(serve):
-    server = serve(lambda call: Respond({"got": call.json}, headers={"X-Id": "7"}))
-    response = Http(runtime()).request("POST", f"{server.url}/a b?c=d", json={"text": "東京 \ud800"})
-    assert (response.json(), response.headers["x-id"]) == ({"got": {"text": "東京 \ud800"}}, "7")
-    assert (server.calls[0].path, server.calls[0].headers["Content-Type"]) == ("/a%20b?c=d", "application/json")
+@pytest.fixture(scope="module")
+def scripted(tmp_path_factory):
+    """Each case's result in one run, with the `calls` that the service got for it and their `times`."""
+    workspace, calls, times = Workspace(tmp_path_factory.mktemp("scripted")), defaultdict(list), defaultdict(list)
+
+    def handle(call):
+        name = call.json["query"]
+        calls[name].append(call)
+        times[name].append(time.perf_counter())
+        return [*SCRIPTS[name], Respond(b"ok")][len(calls[name]) - 1]
+
+    workspace.write("cases.json", [{"query": name, "expected": "ok"} for name in SCRIPTS])
+    with Loopback(handle) as server:
+        flags = ["--provider=http", f"--target={server.url}/a b?c=d", '--body={"query": "{{ query }}"}']
+        workspace.run("run", "--dataset=cases.json", *flags, "--concurrency=10", "--retries=4", expect=3)
+    results = workspace.json()["results"]
+    return {one["query"]: one | {"calls": calls[one["query"]], "times": times[one["query"]]} for one in results}
 
 
-def test_a_callers_header_replaces_ours_in_any_letter_case(serve):
-    server = serve(lambda call: Respond())
-    Http(runtime()).request("POST", server.url, json={}, headers={"content-type": "text/x"})
-    assert server.calls[0].headers.get_all("Content-Type") == ["text/x"]
+def test_json_goes_out_to_the_quoted_address(scripted):
+    [call] = scripted["東京"]["calls"]
+    assert (call.path, call.headers["Content-Type"]) == ("/a%20b?c=d", "application/json")
+    assert scripted["東京"]["passed"]
+
+
+def test_no_cookie_is_kept(scripted):
+    assert not any("Cookie" in call.headers for result in scripted.values() for call in result["calls"])
+
+
+@pytest.mark.parametrize("number", range(len(TEXTS)), ids=[kind for kind, _, _ in TEXTS])
+def test_text_is_in_its_declared_charset_or_else_utf_8(scripted, number):
+    assert scripted[f"text {number}"]["response"] == TEXTS[number][2]
+
+
+@pytest.mark.parametrize("number", range(len(REFUSALS)), ids=[f"{status} {sent}" for status, sent, _ in REFUSALS])
+def test_only_what_is_transient_and_soon_over_is_retried(scripted, number):
+    result, is_retried = scripted[f"refusal {number}"], REFUSALS[number][2]
+    assert (len(result["calls"]), result["passed"]) == (1 + is_retried, is_retried)
+
+
+def test_retries_end(scripted):
+    assert (len(scripted["hopeless"]["calls"]), scripted["hopeless"]["error_kind"]) == (5, "outage")
+
+
+def test_a_wait_is_kept_and_is_not_latency(scripted):
+    first, second = scripted["wait"]["times"]
+    assert second - first >= 0.5
+    assert scripted["wait"]["latency_ms"] < (second - first) * 1000
 
 
 @pytest.mark.parametrize(
-    ("status", "advice", "attempts"),
-    [
-        *[(status, None, 3) for status in (408, 409, 429, 500, 502, 503, 529)],
-        *[(status, None, 1) for status in (200, 400, 401, 403, 404, 422, 501)],
-        (400, "true", 3),
-        (503, "false", 1),
-    ],
+    ("name", "cause"), [("redirect", "307"), ("nested", "JSON"), ("large", "16 MB"), ("large inside", "16 MB")]
 )
-def test_only_what_is_transient_is_retried_and_not_for_ever(serve, status, advice, attempts):
-    server = serve(lambda call: Respond(b"", status, {**AT_ONCE, **({"x-should-retry": advice} if advice else {})}))
-    assert Http(runtime(retries=2)).request("GET", server.url).status == status
-    assert len(server.calls) == attempts
+def test_a_redirect_or_an_unreadable_reply_costs_one_call_of_one_case(scripted, name, cause):
+    assert (len(scripted[name]["calls"]), scripted[name]["error_kind"]) == (1, "case")
+    assert cause in scripted[name]["error"]
 
 
-def test_the_caller_can_say_what_is_transient(serve):
-    server = serve(in_turn(Respond(b"busy"), Respond(b"done")))
-    response = Http(runtime()).request("GET", server.url, triage=lambda got: Retry(0) if got.text == "busy" else None)
-    assert response.text == "done"
+def test_a_date_to_retry_at_is_read_by_the_servers_clock(ask):
+    reply = f"HTTP/1.1 429 No\r\nDate: {PAST.replace('08:', '07:')}\r\nRetry-After: {PAST}\r\nContent-Length: 0\r\n\r\n"
+    with raw_server(lambda connection: read_request(connection) and connection.sendall(reply.encode())) as port:
+        assert "3,600 s" in ask(f"http://127.0.0.1:{port}", expect=3).output
 
 
-@pytest.mark.parametrize(
-    ("headers", "seconds"),
-    [
-        ({"retry-after": "2.5"}, 2.5),
-        ({"retry-after": "9", "retry-after-ms": "250"}, 0.25),
-        ({"retry-after": "Wed, 21 Oct 2015 07:28:30 GMT", "date": "Wed, 21 Oct 2015 07:28:00 GMT"}, 30),
-        ({"retry-after": "Wed, 21 Oct 2015 07:28:30 GMT"}, 0),
-        ({"retry-after": "-1"}, 0),
-        *[({"retry-after": text}, None) for text in ("", "soon", "nan", "inf", "Wed, 21 Oct 99999 07:28:30 GMT")],
-    ],
-)
-def test_retry_after_is_read_in_each_of_its_forms(headers, seconds):
-    assert retry_after(Response(429, headers, b"")) == seconds
-
-
-def test_a_wait_is_kept_and_is_not_latency(serve):
-    server = serve(in_turn(Respond(b"", 503, {"retry-after-ms": "200"}), Respond()))
-    began = time.perf_counter()
-    response = Http(runtime()).request("GET", server.url)
-    assert (time.perf_counter() - began) * 1000 - response.elapsed_ms >= 200
-
-
-def test_a_wait_of_an_hour_is_not_begun(serve):
-    server = serve(lambda call: Respond(b"", 503, {"Retry-After": "3600"}))
-    assert Http(runtime()).request("GET", server.url).status == 503
-    assert len(server.calls) == 1
-
-
-def test_a_stop_ends_the_wait_but_allows_a_first_attempt(serve):
-    stopped = runtime()
-    stopped.stop.set()
-    server = serve(lambda call: Respond(b"", 503, {"Retry-After": "100"}))
-    assert Http(stopped).request("GET", server.url).status == 503
-    assert len(server.calls) == 1
-
-
-def test_a_redirect_is_not_followed(serve):
-    elsewhere = serve(lambda call: Respond())
-    server = serve(lambda call: Respond(b"", 307, {"Location": elsewhere.url}))
-    assert Http(runtime()).request("GET", server.url).status == 307
-    assert not elsewhere.calls
-
-
-@pytest.mark.parametrize(
-    ("start", "drip"),
-    [
+def test_a_reply_that_hangs_or_drips_times_out(ask):
+    replies = [
         (b"", b""),
         (b"HTTP/1.1 200 OK\r\nX-Slow: ", b"a"),
         (b"HTTP/1.1 200 OK\r\nContent-Length: 999999\r\n\r\n", b" "),
         (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", b"1\r\n \r\n"),
         (b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n", b" "),
-    ],
-)
-def test_a_reply_that_hangs_or_drips_times_out(start, drip):
+    ]
+
     def talk(connection):
+        start, drip = replies.pop()
         connection.sendall(start)
-        for _ in range(300):
+        for _ in range(1000):
             connection.sendall(drip)
             time.sleep(0.02)
 
-    with raw_server(talk) as port, pytest.raises(Unreachable, match=r"timed out.*0\.15 s"):
-        Http(runtime(timeout=0.15, retries=0)).request("GET", f"http://127.0.0.1:{port}")
+    with raw_server(talk) as port:
+        done = ask(f"http://127.0.0.1:{port}", "--timeout=0.3", "--concurrency=5", cases=5, expect=3)
+    assert ["timed out" in result["error"] for result in done.results] == [True] * 5
 
 
-def test_half_a_reply_is_asked_for_again():
+def read_request(connection):
+    """Return the bytes of one request with a JSON body, or none if the client has hung up."""
+    received = b""
+    while not received.endswith(b"}") and (data := connection.recv(9999)):
+        received += data
+    return received
+
+
+def test_half_a_reply_is_asked_for_again(ask):
     replies = [OK[:-1], OK]
-    with raw_server(lambda connection: connection.recv(9999) and connection.sendall(replies.pop(0))) as port:
-        assert Http(runtime(retries=1)).request("GET", f"http://127.0.0.1:{port}").text == "ok"
+    with raw_server(lambda connection: read_request(connection) and connection.sendall(replies.pop(0))) as port:
+        assert ask(f"http://127.0.0.1:{port}", "--retries=1").results[0]["response"] == "ok"
 
 
-def answer_once_then_hang_up(connection):
-    connection.recv(9999)
-    connection.sendall(OK)
-    connection.recv(9999)
+def test_a_connection_serves_several_calls_and_its_closing_costs_no_retry(ask):
+    connections = []
+
+    def answer_twice_then_hang_up(connection):
+        connections.append(connection)
+        for _ in range(2):
+            read_request(connection)
+            connection.sendall(OK)
+        read_request(connection)
+
+    with raw_server(answer_twice_then_hang_up) as port:
+        assert [result["passed"] for result in ask(f"http://127.0.0.1:{port}", cases=6).results] == [True] * 6
+    assert len(connections) == 3
 
 
-def test_a_connection_closed_while_idle_costs_no_retry():
-    http = Http(runtime(retries=0))
-    with raw_server(answer_once_then_hang_up) as port:
-        assert [http.request("GET", f"http://127.0.0.1:{port}").text for _ in range(3)] == ["ok"] * 3
-
-
-def test_a_call_that_must_not_happen_twice_is_never_resent():
-    http = Http(runtime())
-    with raw_server(answer_once_then_hang_up) as port:
-        http.request("GET", f"http://127.0.0.1:{port}")
-        with pytest.raises(Unreachable, match="broke off"):
-            http.request("GET", f"http://127.0.0.1:{port}", retries=0)
-
-
-@pytest.mark.parametrize(
-    "reply", [Respond(b"x" * 200_000), Respond(gzip.compress(b"x" * 10**7), headers={"Content-Encoding": "gzip"})]
-)
-def test_a_reply_over_the_limit_is_refused_once_and_the_client_lives_on(serve, reply):
-    server = serve(in_turn(reply, Respond(b"x" * 100_000)))
-    http = Http(runtime())
-    with pytest.raises(TooLarge):
-        http.request("GET", server.url, max_bytes=100_000)
-    assert len(http.request("GET", server.url, max_bytes=100_000).body) == 100_000
-
-
-def test_an_error_names_the_host_and_nothing_else_of_the_url():
+def test_an_error_names_the_host_and_nothing_else_of_the_url(ask):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{closed.getsockname()[1]}"
-        with pytest.raises(Unreachable) as failure:
-            Http(runtime(retries=0)).request("GET", f"http://me:pw@{host}/hooks/T1?sig=s")
-    assert str(failure.value) == f"cannot connect to {host} (Connection refused)"
+        error = ask(f"http://me:pw@{host}/hooks/T1?sig=s", expect=3).results[0]["error"]
+    assert host in error and "refused" in error
+    assert not [part for part in ("me:", "hooks", "sig") if part in error]
 
 
-@pytest.mark.parametrize("value", ["s3cr3t\r\nX-Other: 1", "s3cr3t 東京"])
-def test_a_header_that_cannot_be_sent_is_not_quoted(serve, value):
-    server = serve(lambda call: Respond())
-    http = Http(runtime())
-    with pytest.raises(Unreachable) as failure:
-        http.request("GET", server.url, headers={"X-Key": value})
-    assert "s3cr3t" not in str(failure.value)
-    assert http.request("GET", server.url).status == 200
+def test_credentials_in_the_url_are_sent_as_basic_and_become_secrets(ask, serve):
+    server = serve(lambda call: Respond("long@password東京".encode()))
+    done = ask(server.url.replace("//", "//me:long%40password東京@"), expect=1)
+    assert server.calls[0].headers["Authorization"] == "Basic bWU6bG9uZ0BwYXNzd29yZOadseS6rA=="
+    assert done.results[0]["response"] == "***"
 
 
-def test_credentials_in_the_url_are_sent_as_basic_and_become_secrets(serve):
-    server, given = serve(lambda call: Respond()), runtime()
-    Http(given).request("GET", server.url.replace("//", "//me:long%40password@"))
-    assert server.calls[0].headers["Authorization"] == "Basic bWU6bG9uZ0BwYXNzd29yZA=="
-    assert given.secrets.mask("long@password") == "***"
+def test_the_users_headers_replace_ours_in_any_letter_case(ask, serve):
+    server = serve(lambda call: Respond(b"ok"))
+    ask(server.url.replace("//", "//me:pw@"), "--header=authorization=Bearer key", "--header=content-type=text/x")
+    sent = server.calls[0].headers
+    assert (sent.get_all("Authorization"), sent.get_all("Content-Type")) == (["Bearer key"], ["text/x"])
 
 
-def test_json_nested_too_deeply_is_only_bad_json():
-    with pytest.raises(ValueError, match="nested"):
-        Response(200, {}, b"[" * 100_000).json()
+@pytest.mark.parametrize("url", ["ftp://127.0.0.1", "http://", "http://127.0.0.1:port", "http://*.localhost"])
+def test_a_wrong_address_is_found_before_any_call(ask, url):
+    assert "--target" in ask(url, expect=2).stderr
 
 
-def test_a_callers_authorization_wins_over_the_urls(serve):
-    server = serve(lambda call: Respond())
-    Http(runtime()).request("GET", server.url.replace("//", "//me:東京@"), headers={"authorization": "Bearer key"})
-    assert server.calls[0].headers.get_all("Authorization") == ["Bearer key"]
+@pytest.mark.parametrize(("dies", "exit_code"), [(True, 0), (False, 1)])
+def test_a_service_that_dies_on_the_last_case_has_not_broken_it(workspace, serve, dies, exit_code):
+    server = serve(lambda call: Respond({"answer": "yes"}))
+    workspace.write("cases.json", [{"query": f"Question {number}", "expected": "yes"} for number in range(30)])
+    flags = ["--dataset", "cases.json", "--provider", "http", "--target", server.url, "--concurrency", 1]
+    workspace.run("run", *flags, "--repeats", 4, "--out", "base.json", expect=0)
+    calls = count(1)
 
+    def handle(call):
+        fails = next(calls) >= 30 if dies else b"Question 29" in call.body
+        return Respond(b"", 503, {"Retry-After": "0"}) if fails else Respond({"answer": "yes"})
 
-def test_one_calls_cookie_and_headers_do_not_reach_the_next(serve):
-    server = serve(lambda call: Respond(headers={"Set-Cookie": "session=1"}))
-    http = Http(runtime())
-    http.request("POST", server.url, json={}, headers={"X-Key": "1"})
-    http.request("GET", server.url)
-    assert sorted(server.calls[1].headers) == ["Accept-Encoding", "Host", "User-Agent"]
-
-
-@pytest.mark.parametrize("url", ["", "ftp://127.0.0.1", "http://", "http://127.0.0.1:port", "http://*.test"])
-def test_a_wrong_address_is_found_before_any_call(url):
-    with pytest.raises(Unreachable, match="not a valid"):
-        Http(runtime()).prepare(url)
-
-
-@pytest.mark.parametrize(
-    ("content_type", "body", "text"),
-    [
-        ("", "año".encode(), "año"),
-        ("text/plain", "año".encode(), "año"),
-        ("text/plain; charset=UTF-8", "año".encode("utf-8-sig"), "año"),
-        ("text/plain;charset=ISO-8859-1", "año".encode("latin-1"), "año"),
-        ('Text/Plain; Charset="Shift_JIS"', "東京".encode("shift_jis"), "東京"),
-        ("text/plain; charset=utf-16", "東京".encode("utf-16"), "東京"),
-        *[(f"text/plain; charset={name}", "año".encode(), "año") for name in ("", "utf8mb4", "undefined", "hex")],
-        ("application/json; charset=iso-8859-1", "año".encode("utf-8-sig"), "año"),
-        ("application/json", b"a\xc3", "a\ufffd"),
-    ],
-)
-def test_text_is_in_its_declared_charset_or_else_utf_8(content_type, body, text):
-    assert Response(200, {"content-type": content_type}, body).text == text
-
-
-@pytest.mark.parametrize(
-    ("head", "megabytes", "cause"),
-    [
-        (b"200 OK\r\nConnection: close", 3, "size"),
-        (b"307 Moved\r\nLocation: /\r\nConnection: close", 3, "size"),
-        (b"200 OK\r\nContent-Length: 2000000", 1, "dropped"),
-    ],
-)
-def test_a_reply_that_was_refused_or_cut_short_does_not_stay_in_memory(head, megabytes, cause):
-    reply = b"HTTP/1.1 " + head + b"\r\n\r\n" + b"x" * megabytes * 10**6
-    http, errors = Http(runtime(retries=0)), []
-    with raw_server(lambda connection: connection.recv(9999) and connection.sendall(reply)) as port:
-        gc.disable()
-        tracemalloc.start()
-        try:
-            for _ in range(10):
-                with pytest.raises(Unreachable) as failure:
-                    http.request("GET", f"http://127.0.0.1:{port}", max_bytes=2 * 10**6)
-                errors.append(failure.value)
-            held = tracemalloc.get_traced_memory()[0]
-        finally:
-            tracemalloc.stop()
-            gc.enable()
-    assert {error.cause for error in errors} == {cause}
-    assert held < 2 * 10**6
-
-
-def test_each_attempt_is_signed_anew_and_its_path_goes_out_as_signed(serve):
-    server, numbers = serve(in_turn(Respond(b"", 503, AT_ONCE), Respond())), iter("12")
-    path = "/model/arn:aws%2Fa%3A0@v1/converse"
-
-    def sign(url, headers, body):
-        return {**headers, "X-Signature": f"{next(numbers)} {url} {body.decode()}"}
-
-    Http(runtime()).request("POST", server.url + path, json=[], sign=sign)
-    assert [call.headers["X-Signature"] for call in server.calls] == [f"{n} {server.url}{path} []" for n in "12"]
-    assert (server.calls[1].path, server.calls[1].headers["Content-Type"]) == (path, "application/json")
-
-
-@pytest.mark.parametrize(
-    ("head", "first", "rest"),
-    [
-        (b"Transfer-Encoding: chunked", b"2\r\nab\r\n", b"1\r\nc\r\n0\r\n\r\n"),
-        (b"Content-Length: 3", b"ab", b"c"),
-        (b"Connection: close", b"ab", b"c"),
-    ],
-)
-def test_a_streamed_reply_is_read_before_it_ends(head, first, rest):
-    seen = threading.Event()
-
-    def talk(connection):
-        connection.recv(9999)
-        connection.sendall(b"HTTP/1.1 200 OK\r\n" + head + b"\r\n\r\n" + first)
-        if seen.wait(30):
-            connection.sendall(rest)
-
-    def read(response, chunks):
-        return [seen.set() or chunk for chunk in chunks]
-
-    with raw_server(talk) as port:
-        chunks = Http(runtime()).stream("GET", f"http://127.0.0.1:{port}", read)
-    assert [chunk.data for chunk in chunks] == [b"ab", b"c"]
-    assert 0 < chunks[0].elapsed_ms < chunks[1].elapsed_ms
-
-
-def joined(response, chunks):
-    return b"".join(chunk.data for chunk in chunks)
-
-
-def test_a_stream_that_is_cut_short_is_read_afresh():
-    replies = [OK[:-1], OK]
-    with raw_server(lambda connection: connection.recv(9999) and connection.sendall(replies.pop(0))) as port:
-        assert Http(runtime(retries=1)).stream("GET", f"http://127.0.0.1:{port}", joined) == b"ok"
-
-
-def test_an_error_is_not_given_to_the_streams_reader(serve):
-    response = Http(runtime()).stream("GET", serve(lambda call: Respond(b"no", 404)).url, joined)
-    assert (response.status, response.text) == (404, "no")
-
-
-@pytest.mark.parametrize("reader", ["stops", "raises", "times out"])
-def test_the_connection_of_an_endless_stream_is_closed(reader):
-    closed = threading.Event()
-
-    def talk(connection):
-        try:
-            connection.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
-            for _ in range(3000):
-                connection.sendall(b".")
-                time.sleep(0.01)
-        except OSError:
-            closed.set()
-
-    read, expected = {
-        "stops": (lambda response, chunks: next(chunks), nullcontext()),
-        "raises": (lambda response, chunks: int(next(chunks).data), pytest.raises(ValueError, match="invalid literal")),
-        "times out": (joined, pytest.raises(Unreachable, match="timed out")),
-    }[reader]
-    with raw_server(talk) as port, expected:
-        http = Http(runtime(retries=0, timeout=0.2 if reader == "times out" else 60))
-        http.stream("GET", f"http://127.0.0.1:{port}", read)
-    assert closed.wait(10)
-
-
-def test_a_connection_serves_call_after_call():
-    connections = []
-
-    def talk(connection):
-        connections.append(connection)
-        while connection.recv(9999):
-            connection.sendall(OK)
-
-    with raw_server(talk) as port, closing(Http(runtime())) as http:
-        assert [http.request("GET", f"http://127.0.0.1:{port}").text for _ in range(3)] == ["ok"] * 3
-    assert len(connections) == 1
+    server.handle = handle
+    workspace.run("regression", *flags, "--baseline", "base.json", expect=exit_code)

@@ -50,8 +50,33 @@ def test_another_tools_file_is_refused_before_any_call(suite, model, content):
     assert (suite.read("results.json"), asked) == (content, [])
 
 
-def test_a_stopped_run_can_be_resumed_after_a_partial_one(suite):
+def test_a_stopped_run_can_be_resumed_after_a_partial_one_and_one_that_got_no_answer(suite):
     suite.run("run", "--max-calls", 3, expect=3)
+    suite.run("run", env={"EXPIRED": "1"}, expect=3)
     suite.run("run", "--only", "c3", expect=0)
     suite.run("run", "--resume", "--max-calls", 1, expect=0)
     assert suite.json()["kpis"]["passed"] == 4
+
+
+def test_a_new_runs_answers_replace_those_of_a_stopped_run(suite):
+    suite.run("run", "--max-calls", 3, expect=3)
+    suite.run("run", "--max-calls", 1, expect=3)
+    suite.run("run", "--resume", expect=0)
+    assert suite.json()["spend"]["calls"] == 3
+
+
+@pytest.mark.parametrize(("is_torn", "turns_asked"), [(False, [4]), (True, [2, 3, 4])])
+def test_each_turn_of_a_dialogue_is_written_once_and_none_is_skipped_on_resuming(
+    workspace, model, is_torn, turns_asked
+):
+    server = model(lambda call: "Yes")
+    workspace.write("cases.json", [{"dialogue": [f"turn {turn}" for turn in range(5)], "expected": "Yes"}])
+    workspace.run("run", "--dataset=cases.json", *server.flags, "--max-calls=4", expect=3)
+    journal = workspace.read("results.json.journal")
+    assert journal.count("turn 0") == 1
+    if is_torn:
+        workspace.write("results.json.journal", journal.replace('"turn 2"', '"turn'))
+    server.calls.clear()
+    workspace.run("run", "--dataset=cases.json", *server.flags, "--resume", expect=0)
+    assert [call.prompt for call in server.calls] == [f"turn {turn}" for turn in turns_asked]
+    assert [sent["content"] for sent in server.calls[-1].json["messages"][::2]] == [f"turn {n}" for n in range(5)]

@@ -31,7 +31,7 @@ def test_a_link_is_written_through(suite):
 def test_text_saved_on_windows_reads_the_same(suite):
     suite.write("prompt.txt", b"\xef\xbb\xbfone\r\n{{ query }}")
     suite.run(*RUN, "--prompt=prompt.txt", expect=0)
-    assert suite.json()["results"][0]["response"] == "one\nHi"
+    assert suite.json()["setup"]["prompt"] == "one\n{{ query }}"
 
 
 def test_other_bytes_name_their_line_and_a_large_file_its_limit(suite):

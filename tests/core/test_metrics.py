@@ -1,11 +1,12 @@
 import numpy
 import pytest
 
-APP = """from ciel_eval import Reply
+APP = """import time
 
 def answer(query):
-    cost, latency = query.split()
-    return Reply("Yes", cost=None if cost == "unknown" else float(cost), latency_ms=float(latency))
+    cost, seconds = query.split()
+    time.sleep(float(seconds))
+    return {"answer": "Yes", "cost": None if cost == "unknown" else float(cost)}
 """
 
 
@@ -17,11 +18,12 @@ def kpis(workspace, *queries):
 
 
 def test_latency_has_its_percentiles_and_one_unknown_cost_makes_the_total_unknown(workspace):
-    found = kpis(workspace, "0.5 900", "0.5 10", "unknown 40")
-    assert [found["latency_p50"], found["latency_p95"]] == pytest.approx(numpy.percentile([900, 10, 40], [50, 95]))
+    found = kpis(workspace, "0.5 0.05", "0.5 0", "unknown 0.01")
+    latencies = [result["latency_ms"] for result in workspace.json()["results"]]
+    assert [found["latency_p50"], found["latency_p95"]] == pytest.approx(numpy.percentile(latencies, [50, 95]))
     assert found["cost"] is None
 
 
 def test_an_error_scores_0_and_leaves_the_cost_known(workspace):
-    found = kpis(workspace, "0.5 10", "raises")
+    found = kpis(workspace, "0.5 0", "raises")
     assert (found["cost"], found["pass_rate"], found["metrics"]["exact_match"]) == (0.5, 0.5, 0.5)

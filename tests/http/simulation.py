@@ -5,8 +5,13 @@ import itertools
 import threading
 from collections import deque
 
-from ciel_eval.core.errors import CielEvalError
+from ciel_eval import CielEvalError, Runtime
+from ciel_eval.core.secrets import Secrets
 from ciel_eval.http import Http, Limiter
+
+
+def runtime(env=None, **fields):
+    return Runtime(env or {}, Secrets(), **fields)
 
 
 class SimulatedClock:

@@ -15,7 +15,8 @@ from urllib3.util import parse_url
 from ciel_eval import UsageError
 from ciel_eval.http import Http, Retry, Unreachable
 from ciel_eval.http.host import proxy_for
-from tests.support.calling import AT_ONCE, in_turn, raw_server, runtime
+from tests.http.simulation import runtime
+from tests.support.calling import AT_ONCE, in_turn, raw_server
 from tests.support.loopback import Respond
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"

@@ -2,14 +2,15 @@
 
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ciel_eval.core.errors import CallFailed, RunAborted
+from ciel_eval import CallFailed, RunAborted
 from ciel_eval.http import Http, Limiter, Response
 from ciel_eval.http.limiter import Call
-from tests.http.simulation import SimulatedClock, simulate
-from tests.support.calling import AT_ONCE, in_turn, outcomes, runtime
+from tests.http.simulation import SimulatedClock, runtime, simulate
+from tests.support.calling import AT_ONCE, in_turn
 from tests.support.loopback import Respond
 
 
@@ -137,7 +138,9 @@ def test_a_stop_ends_every_wait_on_the_real_clock(serve, status):
         lambda call: threading.Timer(0.05, given.stop.set).start() or Respond(b"", status, {"Retry-After": "100"})
     )
     http = Http(given, limiter=Limiter(given))
-    results = outcomes(lambda case: http.request("POST", server.url, json=case), range(20), 4)
+    with ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(http.request, "POST", server.url, json=case) for case in range(20)]
+    results = [call.exception() for call in calls]
     assert {(type(result), result.kind) for result in results} == {(CallFailed, "skipped")}
     assert len(server.calls) <= 4
 

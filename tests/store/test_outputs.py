@@ -70,7 +70,7 @@ def test_each_turn_of_a_dialogue_is_written_once_and_none_is_skipped_on_resuming
     workspace, model, is_torn, turns_asked
 ):
     server = model(lambda call: "Yes")
-    workspace.write("cases.json", [{"dialogue": [f"turn {turn}" for turn in range(5)], "expected": "Yes"}])
+    workspace.write("cases.json", [{"dialogue": [{"say": f"turn {turn}"} for turn in range(5)], "expected": "Yes"}])
     workspace.run("run", "--dataset=cases.json", *server.flags, "--max-calls=4", expect=3)
     journal = workspace.read("results.json.journal")
     assert journal.count("turn 0") == 1

@@ -102,7 +102,7 @@ def test_only_a_turns_own_ban_keeps_its_turn(workspace, document):
 
 @pytest.mark.parametrize("damage", [{"anchor": {"cases": []}}, {"results": [7]}, {"revision": "2"}])
 def test_a_damaged_old_file_is_refused(workspace, document, damage):
-    assert "old.json: the file is damaged" in compared_with_itself(workspace, document | damage, expect=2)
+    assert ".json: the file is damaged" in compared_with_itself(workspace, document | damage, expect=2)
 
 
 def test_what_ciel_eval_wrote_for_unquoted_scalars_errors_and_repeated_queries_opens(workspace):

@@ -1,13 +1,9 @@
-"""Short ways to call a server as a run does, and a server that writes raw bytes."""
+"""Replies for a loopback server, and a server that writes raw bytes."""
 
 import socketserver
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from ciel_eval.core.errors import CielEvalError
-from ciel_eval.core.provider import Runtime
-from ciel_eval.core.secrets import Secrets
 from tests.support.loopback import Respond, completion
 
 AT_ONCE = {"Retry-After": "0"}
@@ -22,10 +18,6 @@ GRAMMAR_PARAMS = {  # as Chat Completions takes them
         "allowed_tools": {"mode": "auto", "tools": [{"type": "custom", "custom": {"name": "sql"}}]},
     },
 }
-
-
-def runtime(env=None, **fields):
-    return Runtime(env or {}, Secrets(), **fields)
 
 
 def in_turn(*replies):
@@ -57,19 +49,6 @@ def any_format(call):
 
 def _is_for_claude(path):
     return path.endswith(("/messages", "/invoke", ":rawPredict"))
-
-
-def outcomes(work, items, workers):
-    """What `work` returned or raised for each item."""
-
-    def attempt(item):
-        try:
-            return work(item)
-        except CielEvalError as error:
-            return error
-
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(attempt, items))
 
 
 @contextmanager

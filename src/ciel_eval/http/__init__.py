@@ -2,7 +2,7 @@
 
 from ciel_eval.http.client import Http
 from ciel_eval.http.limiter import Limiter
-from ciel_eval.http.response import Chunk, Response, Retry, TooLarge, Unreachable, origin, retry_after, transient
+from ciel_eval.http.response import Chunk, Response, Retry, Unreachable, origin, retry_after, transient
 from ciel_eval.http.retrier import Retrier
 
 __all__ = [
@@ -12,7 +12,6 @@ __all__ = [
     "Response",
     "Retrier",
     "Retry",
-    "TooLarge",
     "Unreachable",
     "origin",
     "retry_after",

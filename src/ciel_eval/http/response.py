@@ -67,10 +67,6 @@ class Unreachable(CielEvalError):
         self.cause: Cause = cause
 
 
-class TooLarge(Unreachable):
-    """The response is over the caller's limit."""
-
-
 def transient(response: Response) -> Retry | None:
     """Return how to retry a response, or None. The rule is that of OpenAI's and Anthropic's SDKs, less 501 and 505."""
     status = response.status

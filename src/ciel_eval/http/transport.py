@@ -20,7 +20,7 @@ from ciel_eval.core.provider import Runtime
 from ciel_eval.core.text import one_line
 from ciel_eval.files import MEGABYTE
 from ciel_eval.http.host import Adapter, Host
-from ciel_eval.http.response import Chunk, Response, TooLarge, Unreachable, origin
+from ciel_eval.http.response import Chunk, Response, Unreachable, origin
 
 T = TypeVar("T")
 
@@ -136,7 +136,7 @@ class Transport:
             if (size := size + len(data)) <= max_bytes:
                 yield Chunk(data, elapsed * 1000)
         limit = f"{max_bytes / MEGABYTE:g} MB"
-        raise TooLarge(f"the reply of {origin(url)} is larger than the limit of {limit}", "size")
+        raise Unreachable(f"the reply of {origin(url)} is larger than the limit of {limit}", "size")
 
     def _timed_out(self, url: str) -> Unreachable:
         return Unreachable(f"{origin(url)} timed out: no whole reply within {self._runtime.timeout:g} s", "timeout")

@@ -26,7 +26,7 @@ RETIRED_SETTINGS: Mapping[str, str] = {
 
 
 def migrate(document: Json) -> None:
-    """Updates a results file in place. A damaged one may raise LookupError, TypeError, ValueError or AttributeError."""
+    """Update a results file in place. A damaged one may raise LookupError, TypeError, ValueError or AttributeError."""
     if "format" not in document:  # ciel.eval wrote it
         return
     # Files say their revision from the third on.
@@ -50,7 +50,7 @@ def _every_answer(document: Json) -> Iterator[Json]:
 
 
 def _mark_masked_text(document: Json) -> None:
-    """The file does not say what was masked, so whatever looks like a mask may be one."""
+    """Mark as masked whatever holds ***, since the file does not say what was masked."""
 
     def holds_mask(part: Json, keys: str) -> bool:
         return MASK in json.dumps([part.get(key) for key in keys.split()])
@@ -69,7 +69,7 @@ def _mark_who_reports_tools(document: Json) -> None:
 
 
 def _recover_the_selection(document: Json) -> None:
-    """Only a warning said that some cases were left out, and only the command said which."""
+    """Set `total_cases` from the warning that cases were left out, and `only` from the stored command."""
     pattern = re.compile(r"Only [\d,]+ of the ([\d,]+) cases ran \(--only\)\.")
     if not (warning := next(filter(None, map(pattern.fullmatch, document.get("warnings", ()))), None)):
         return
@@ -83,16 +83,16 @@ def _recover_the_selection(document: Json) -> None:
 
 
 def _name_the_failures(document: Json) -> None:
-    """Why a change was blocked was stored only in words. An accept label needs to know which cases it covers."""
+    """Give a block, stored only in words, a reason that names its cases, which an accept label needs."""
     decision, broken = document.get("decision"), (document.get("comparison") or {}).get("broken")
     if decision and broken and (document["verdict"] == "fail" or decision.get("label")):
         decision["failures"] = [{"rule": "broken", "cases": broken}]
 
 
 def _outdate_the_grades(document: Json) -> None:
-    """The checks have been corrected since, so the answers count as graded by other checks, and are graded again.
+    """Change the grading digests, so that the answers are graded again by checks that have been corrected since.
 
-    An answer that is hidden cannot be. Its grade stands, and it is not reused.
+    A masked or redacted answer cannot be. Its grade stands, and it is not reused.
     """
     for result in document["results"]:
         if document.get("redacted") or any(answer.get("masked") for answer in _answers(result)):
@@ -102,7 +102,7 @@ def _outdate_the_grades(document: Json) -> None:
 
 
 def _turn_the_anchor_into_a_balance(document: Json) -> None:
-    """The anchor held each case's passes in the last accepted run. Only a case that changed outright is no noise."""
+    """Store the loss since the anchor, the last accepted run, counting only the cases that changed in every answer."""
     anchor, decision = document.get("anchor"), document.get("decision")
     if not (anchor and decision):
         return
@@ -118,7 +118,7 @@ def _turn_the_anchor_into_a_balance(document: Json) -> None:
 
 
 def _drop_preferences_against_the_anchor(document: Json) -> None:
-    """Left in, they would be taken for comparisons with the baseline."""
+    """Remove comparisons with the anchor, which would be taken for comparisons with the baseline."""
     for answer in _every_answer(document):
         if preferences := answer.get("preferences"):
             answer["preferences"] = [one for one in preferences if one.get("against") != "anchor"]
@@ -132,7 +132,7 @@ def _rename_the_compared_answer(document: Json) -> None:
 
 
 def _give_calls_an_outcome(document: Json) -> None:
-    """A step said only whether it failed."""
+    """Replace each step's `failed` flag with an `outcome`."""
     messages = (
         message for result in document["results"] for key in ("turns", "begun") for message in result.get(key, ())
     )
@@ -146,8 +146,8 @@ def _give_calls_an_outcome(document: Json) -> None:
             step["outcome"] = "failed" if is_error else "done"
 
 
-def _forget_the_turn_of_a_ban(document: Json) -> None:
-    """A `not-` check on a whole dialogue is now one finding, whichever turn broke it."""
+def _clear_the_turn_of_negated_checks(document: Json) -> None:
+    """Clear the turn of a `not-` check on a whole dialogue, which is now one finding whichever turn broke it."""
     for result in document["results"]:
         own = {
             (f"not-{check['name']}", number)
@@ -172,5 +172,5 @@ _MIGRATIONS: tuple[tuple[int, Callable[[Json], None]], ...] = (
     (3, _drop_preferences_against_the_anchor),
     (3, _rename_the_compared_answer),
     (3, _give_calls_an_outcome),
-    (3, _forget_the_turn_of_a_ban),
+    (3, _clear_the_turn_of_negated_checks),
 )

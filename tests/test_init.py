@@ -72,6 +72,7 @@ def test_in_a_subfolder_the_steps_run_there_and_nothing_is_overwritten(workspace
     [
         ("target: bot.ts:answer", {"package.json": {}}, NODE, "npm install"),
         ("target: node bot.js", {"package.json": {}, "package-lock.json": ""}, NODE, "npm ci"),
+        ("provider: openai\ntools: mcp:node server.js", {"package.json": {}}, NODE, "npm install"),
         ("target: app.py:answer", {"pyproject.toml": "[project]"}, PYTHON, "pip install --editable ."),
         ("target: app.py:answer", {"uv.lock": "", "package.json": {}}, PYTHON, "uv sync --locked"),
         ("target: bot --code", {"requirements.txt": ""}, PYTHON, "pip install --requirement requirements.txt"),

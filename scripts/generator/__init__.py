@@ -36,6 +36,8 @@ def generated_files() -> dict[str, str]:
         "checks": tables.checks(),
         "fields": tables.fields(json.loads(schemas["schemas/dataset.json"])),
         "providers": tables.providers(),
+        "coding_agents": tables.coding_agents(),
+        "captured_variables": tables.captured_variables(),
         "probes": tables.probes(),
         "python_names": tables.python_names(),
     }

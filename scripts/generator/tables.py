@@ -1,4 +1,4 @@
-"""The checks, fields, providers, probes and Python names, as rows for the reference."""
+"""Reads the code's own tables and docstrings into rows for the reference."""
 
 import inspect
 from collections import Counter
@@ -9,9 +9,11 @@ from typing import Any
 import yaml
 
 import ciel_eval
+from ciel_eval.capture.routes import _VENDORS
 from ciel_eval.checks.catalogue import BUILT_IN, _load
 from ciel_eval.core.verdict import CATEGORIES
 from ciel_eval.datasets.fields import NAMES
+from ciel_eval.providers.coding import _PROGRAMS
 from ciel_eval.providers.presets import PRESETS
 
 Row = Mapping[str, Any]
@@ -46,6 +48,14 @@ def providers() -> Iterator[Row]:
             "url_variable": preset.url_variable,
             "embeds": preset.embeds,
         }
+
+
+def coding_agents() -> Iterator[Row]:
+    return ({"name": name, "program": program} for name, program in _PROGRAMS.items())
+
+
+def captured_variables() -> list[str]:
+    return [variable for vendor in _VENDORS for variable in vendor.variables]
 
 
 def probes() -> Iterator[Row]:

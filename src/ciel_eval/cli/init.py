@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
@@ -111,7 +112,8 @@ def _needs_of_config(project: Project) -> _Needs:
         return _Needs(steps or None, keys, {"python": "python"} if is_local else {})
     if provider == "tests" and (found := project.evals()):
         return _Needs(next((evals for evals in found if evals.command == settings.target), found[0]).steps, keys)
-    if provider in ("tests", "command") or settings.serve:
+    starts_a_server = settings.serve or re.match("mcp:(?!https?:)", str(settings.tools))
+    if provider in ("tests", "command") or starts_a_server:
         return _Needs([*(project.node_steps() if project.uses_node else ()), *project.python_steps()], keys)
     return _Needs(keys=keys)
 

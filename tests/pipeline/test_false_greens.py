@@ -14,7 +14,7 @@ from ciel_eval.pipeline.decide.stored import merge_shards as merge
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.plan.baseline import read_baseline
 from ciel_eval.pipeline.run import evaluate
-from ciel_eval.store.reading import read_results
+from ciel_eval.store import read_results
 from ciel_eval.store.writing import write_results
 from tests.support.loopback import Respond, completion
 from tests.support.sums import adder, careless_when, operand, write_sums

@@ -26,7 +26,7 @@ from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.plan.baseline import read_baseline
 from ciel_eval.pipeline.run import evaluate
 from ciel_eval.report.markdown import render_markdown
-from ciel_eval.store.reading import read_results
+from ciel_eval.store import read_results
 from tests.support.loopback import Loopback, Respond, chat
 
 CASES = 10

@@ -21,7 +21,7 @@ from ciel_eval.core.text import log_safe, named, printable
 from ciel_eval.pipeline.naming import last_results
 from ciel_eval.report.cases import case_views
 from ciel_eval.report.workspace import file_changes
-from ciel_eval.store.reading import read_results
+from ciel_eval.store import read_results
 from ciel_eval.templates import Prompt, as_text
 
 _SHOWN_APART = ("expected_tools", "expected_context", "tool_results", "tool_calls")

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import MISSING
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, create_model
@@ -22,7 +21,7 @@ from ciel_eval.core.provider import Reply
 from ciel_eval.core.requests import ModelRequest
 from ciel_eval.core.run import Run, Shard
 from ciel_eval.core.verdict import Cause, Comparison, Status, Verdict
-from ciel_eval.files import MEGABYTE, read_text
+from ciel_eval.files import MEGABYTE
 from ciel_eval.store.codec import ANSWER_PARTS, FORMAT, OTHER_ANSWERS, RENAMED, RESULT_PARTS, stored_fields
 from ciel_eval.store.migrations import migrate
 from ciel_eval.store.requests import unpack
@@ -116,12 +115,13 @@ def results_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **ResultsFile.model_json_schema()}
 
 
-def read_results(path: Path, what: str = "results file") -> Run:
-    return _to_run(_decode(read_text(path, what, MAX_RESULTS_BYTES), str(path)), str(path))
-
-
 def parse_results(text: str | bytes, source: str) -> Run:
-    return _to_run(_decode(text, source), source)
+    try:
+        document = json.loads(text, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{source}: not a results file, as it is not JSON ({error}); {_CURE}") from None
+    del text  # it is as large as the run that is about to be built
+    return _to_run(document, source)
 
 
 def load_answer(entry: Any) -> Answer:
@@ -130,13 +130,6 @@ def load_answer(entry: Any) -> Answer:
         return _to_answer(StoredAnswer.model_validate(entry), ())
     except IndexError:
         raise ValueError("a request names a text that is not there") from None
-
-
-def _decode(text: str | bytes, source: str) -> Any:
-    try:
-        return json.loads(text, parse_constant=_refuse_constant)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{source}: not a results file, as it is not JSON ({error}); {_CURE}") from None
 
 
 def _refuse_constant(name: str) -> NoReturn:

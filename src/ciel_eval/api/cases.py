@@ -45,6 +45,8 @@ def as_value_error() -> Iterator[None]:
 
 @dataclass
 class EvalCase:
+    """One question for the agent, with what a good answer must meet."""
+
     query: str = ""  # a dialogue or a simulation needs none
     expected: Texts | None = None  # a list holds the acceptable answers
     context: Texts | None = None
@@ -74,6 +76,8 @@ class EvalCase:
 
 @dataclass
 class EvalResult:
+    """A case's answer, its scores, and whether it passed."""
+
     query: str
     response: str
     expected: Texts | None

@@ -9,6 +9,8 @@ from ciel_eval.providers.offline import Mock
 
 @dataclass(frozen=True)
 class ChatMessage:
+    """One message of a conversation."""
+
     role: str
     content: str | Sequence[Mapping[str, Any]]
     name: str | None = None
@@ -25,6 +27,8 @@ class ChatMessage:
 
 @dataclass(frozen=True)
 class ChatRequest:
+    """The messages and parameters that are sent to a provider."""
+
     messages: Sequence[ChatMessage]
     tools: Sequence[Any] = ()
     model: str | None = None
@@ -35,6 +39,8 @@ class ChatRequest:
 
 @dataclass(frozen=True)
 class ChatChoice:
+    """The message that a provider answered with, and why it stopped."""
+
     message: ChatMessage
     finish_reason: str
     usage: Mapping[str, Any] | None = None
@@ -43,12 +49,16 @@ class ChatChoice:
 
 @dataclass(frozen=True)
 class ChatResponse:
+    """A provider's reply to a ChatRequest."""
+
     choice: ChatChoice
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """A model that a provider offers."""
+
     id: str
     provider: str
     capabilities: Sequence[str] = ()

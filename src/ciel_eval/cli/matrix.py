@@ -18,6 +18,7 @@ from ciel_eval.files import write_text
 from ciel_eval.pipeline.deliver import check_outputs
 from ciel_eval.pipeline.estimate import estimate, validate
 from ciel_eval.pipeline.job import Job
+from ciel_eval.pipeline.load import withholding_quotes
 from ciel_eval.pipeline.matrix import compare_variants, fresh_job, names_for, run_matrix, variant_jobs
 from ciel_eval.report.matrix import render_html, render_markdown, render_text
 from ciel_eval.store import read_results
@@ -38,7 +39,8 @@ def matrix(settings: Settings) -> int:
         try:
             for own in (job.settings, fresh_job(job).settings):
                 check_outputs(replace(pages, out=own.out, prompt=own.prompt, system=own.system))
-            validate(job)
+            with withholding_quotes(settings):
+                validate(job)
         except UsageError as error:
             raise UsageError(f"the variant '{name}': {error}") from None
     with stopping_on_signals(runtime), progress_display(runtime.env) as progress:

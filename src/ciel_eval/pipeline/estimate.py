@@ -71,11 +71,10 @@ def estimate(given: Job) -> Estimate:
 
 def validate(job: Job) -> Plan:
     """Go as far as a run does before its first call: settings, cases, templates, checks, keys and imports."""
-    with withholding_quotes(job.settings):
-        plan = make_plan(*load(job))
-        # A set-up may call a model, and the target may not load without it.
-        check_connections(plan.job, plan.suite, asks=not (job.settings.setup and plan.suite.main.is_local))
-        return plan if job.settings.setup else _with_listed_tests(plan, is_required=False)
+    plan = make_plan(*load(job))
+    # A set-up may call a model, and the target may not load without it.
+    check_connections(plan.job, plan.suite, asks=not (job.settings.setup and plan.suite.main.is_local))
+    return plan if job.settings.setup else _with_listed_tests(plan, is_required=False)
 
 
 def _with_listed_tests(plan: Plan, *, is_required: bool) -> Plan:

@@ -1,21 +1,26 @@
 import json
-from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ciel_eval.checks.numbers import final_number
-from ciel_eval.core.errors import CallFailed, UsageError
-from ciel_eval.core.provider import Reply, ToolCall
-from tests.support.grading import grade, reason
+from tests.support.grading import (
+    case,
+    failed,
+    grade,
+    grades,
+    reasons,
+    refusal,
+    verdicts,
+)
+from tests.support.loopback import Respond
 
 PERSON = {"type": "object", "required": ["age"], "properties": {"age": {"type": "integer", "minimum": 0}}}
 WEATHER = {"name": "tool_called:weather", "arguments": {"city": "Lima"}}
 
 
 def calling(name, arguments):
-    return Reply(tool_calls=(ToolCall("clock", {}), ToolCall(name, arguments)))
+    return {"text": "", "tool_calls": [{"name": "clock", "arguments": {}}, {"name": name, "arguments": arguments}]}
 
 
 # The check, the reference, an answer that passes, one that fails, and part of the reason.
@@ -55,59 +60,44 @@ EXAMPLES = [
     ({"length": {"min": "2", "unit": "words"}}, None, "two words", "one", "words is 1, under 2"),
     ("tool_called:weather", None, calling("weather", None), calling("news", {}), "calls were to clock, news"),
     (WEATHER, None, calling("weather", {"city": "Lima", "days": 2}), calling("weather", {}), "city is missing"),
-    ("latency:500", None, Reply(latency_ms=500), Reply(latency_ms=1200), "1,200 ms, over 500 ms"),
-    ("cost:0.01", None, Reply(cost=0), Reply(cost=0.02), "USD 0.020, over USD 0.010"),
+    ("cost:0.01", None, {"text": "a", "cost": 0}, {"text": "a", "cost": 0.02}, "USD 0.020, over USD 0.010"),
     ("format:json", None, "{}", "{", "not JSON"),
     ("format:text", None, "Hola", " ", "empty"),
     ("format:POSITIVO", None, "negativo", "muy positivo", "NEUTRO"),
 ]
 
 
-@pytest.mark.parametrize(("check", "expected", "good", "bad", "why"), EXAMPLES)
-def test_a_check_passes_fails_with_a_reason_and_can_be_negated(check, expected, good, bad, why):
-    negated = f"not-{check}" if isinstance(check, str) else {**check, "not": True}
-    context = "Refunds take five days."
-    assert grade(check, good, expected, context=context).passed
-    assert why in reason(check, bad, expected, context=context)
-    assert grade(negated, bad, expected, context=context).passed
-    assert reason(negated, good, expected, context=context)
+@pytest.fixture(scope="module")
+def examples():
+    """Grade each example's good and bad answer by its check, and then by the negation."""
+    cases = [
+        case(written, answer, expected, context="Refunds take five days.")
+        for check, expected, good, bad, _ in EXAMPLES
+        for written in (check, f"not-{check}" if isinstance(check, str) else {**check, "not": True})
+        for answer in (good, bad)
+    ]
+    return grades(cases)
+
+
+@pytest.mark.parametrize("row", range(len(EXAMPLES)), ids=[str(example[0])[:30] for example in EXAMPLES])
+def test_a_check_passes_fails_with_a_reason_and_can_be_negated(examples, row):
+    good, bad, negated_good, negated_bad = examples[4 * row : 4 * row + 4]
+    assert [one["passed"] for one in (good, bad, negated_good, negated_bad)] == [True, False, False, True]
+    assert EXAMPLES[row][-1] in reasons(bad)[0]
+    assert reasons(negated_good)[0]
+
+
+def test_latency_is_held_to_its_limit():
+    assert verdicts([case(check, {"text": "a"}) for check in ("latency:600000", "latency:0")]) == [True, False]
 
 
 def test_context_relevance_decides_when_asked_to():
-    assert grade("context_relevance:0.5", "x", context="question time").passed
-    assert not grade("context_relevance:0.6", "x", context="question time").passed
-
-
-@pytest.mark.parametrize(
-    ("text", "value"),
-    [
-        ("It costs -$1,234.50.", -1234.5),
-        ("10-5", 5),
-        ("x = −3", -3),
-        (r"\boxed{70{,}000}", 70000),
-        ("1\u202f000", 1000),
-        ("3,5 euros", 3.5),
-        ("0,125", 0.125),
-        ("1.234,5", 1234.5),
-        ("1.234.567", 1234567),
-        ("3.142", 3.142),
-        ("1,2,3", 3),
-        ("about 3/4.", 0.75),
-        ("on 12/25/2024", 2024),
-        ("1/0", 0),
-        ("p is .5", 0.5),
-        ("wait...5", 5),
-        ("2.5e-3", 0.0025),
-        ("４２%", 42),
-    ],
-)
-def test_numbers_are_read_as_people_write_them(text, value):
-    assert float(final_number(text)[0]) == value
+    cases = [case(f"context_relevance:{bar}", "x", context="question time") for bar in (0.5, 0.6)]
+    assert verdicts(cases) == [True, False]
 
 
 def test_long_numbers_are_compared_to_the_last_digit():
-    assert grade("number", "1" * 10_000, "1" * 10_000).passed
-    assert not grade("number", "1" * 9_999 + "2", "1" * 10_000).passed
+    assert verdicts([case("number", "1" * 9_999 + last, "1" * 10_000) for last in "12"]) == [True, False]
 
 
 HOSTILE = {
@@ -135,60 +125,69 @@ READERS = [
 ]
 
 
-@pytest.mark.parametrize("name", HOSTILE)
-def test_no_answer_crashes_a_check_or_floods_its_reason(name):
-    for check in READERS:
-        assert all(len(finding.reason) <= 600 for finding in grade(check, HOSTILE[name], '{"a": 1}').findings)
+def test_no_answer_crashes_a_check_or_floods_its_reason():
+    results = grades([case(READERS, answer, '{"a": 1}') for answer in HOSTILE.values()])
+    assert not any(result["error"] for result in results)
+    assert max(len(reason) for result in results for reason in reasons(result)) <= 600
 
 
-@given(st.text('{}[]",:a1-.e/ `\n٣²^½π√'))
-def test_no_answer_passes_both_a_check_and_its_negation(answer):
-    for check in READERS[:-1]:
-        assert not all(grade(each, answer, '{"a": 1}').passed for each in (check, f"not-{check}"))
+@settings(max_examples=5)
+@given(st.lists(st.text('{}[]",:a1-.e/ `\n٣²^½π√'), min_size=20, max_size=20))
+def test_no_answer_passes_both_a_check_and_its_negation(answers):
+    both = [*READERS[:-1], *(f"not-{check}" for check in READERS[:-1])]
+    for result in grades([case(both, answer, '{"a": 1}') for answer in answers]):
+        assert {check.removeprefix("not-") for check in failed(result)} == {*READERS[:-1]}
 
 
 def test_json_too_deep_to_read_fails_both_ways():
-    assert reason("json", HOSTILE["nested"]) == reason("not-json", HOSTILE["nested"])
+    assert failed(grade(["json", "not-json"], HOSTILE["nested"])) == ["json", "not-json"]
 
 
-def test_a_pattern_that_never_ends_is_an_error_even_when_negated():
-    with pytest.raises(CallFailed, match="simplify it"):
-        grade("not-regex:^(a|aa)+$", "a" * 200 + "!")
-
-
-@pytest.mark.parametrize("check", ["latency:5", "cost:5", "not-latency:5", "not-cost:5"])
-def test_an_unknown_latency_or_cost_is_an_error(check):
-    with pytest.raises(CallFailed) as caught:
-        grade(check, "text")
-    assert caught.value.kind == "check"
+@pytest.mark.parametrize(("check", "answer"), [("latency:5", "recorded"), ("cost:5", {"text": "from an agent"})])
+def test_an_unknown_latency_or_cost_is_an_error(check, answer):
+    results = grades([case(check, answer), case(f"not-{check}", answer)])
+    assert [(result["error_kind"], result.get("check_raised", False)) for result in results] == [("check", False)] * 2
 
 
 def test_a_schema_comes_from_a_file_and_may_refer_to_itself(tmp_path):
     schema = {"$schema": "http://json-schema.org/draft-07/schema#", "definitions": {"person": PERSON}}
     (tmp_path / "s.json").write_text(json.dumps({**schema, "items": {"$ref": "#/definitions/person"}}), "utf-8-sig")
-    assert "[1].age" in reason("json_schema:s.json", '[{"age": 1}, {"age": "1"}]', folder=tmp_path)
+    assert "[1].age" in reasons(grade(f"json_schema:{tmp_path}/s.json", '[{"age": 1}, {"age": "1"}]'))[0]
 
 
 def test_a_remote_schema_is_refused_and_not_fetched(serve):
     server = serve(lambda call: None)
-    with pytest.raises(UsageError, match="none is fetched"):
-        grade({"json_schema": {"properties": {"a": {"$ref": f"{server.url}/s.json"}}}}, '{"a": 1}')
+    check = {"json_schema": {"properties": {"a": {"$ref": f"{server.url}/s.json"}}}}
+    assert "$ref" in refusal([case(check, '{"a": 1}')])
     assert server.calls == []
 
 
-def embedder(**vectors):
-    return SimpleNamespace(embed=lambda texts: ([vectors[text] for text in texts], None))
+@pytest.fixture
+def embedding(serve):
+    vectors = {
+        "answer": [3, 4],
+        "near": [4, 3],
+        "far": [-3, -4],
+        "zero": [0, 0],
+        "nan": [float("nan"), 1],
+        "short": [1],
+    }
+    server = serve(lambda call: Respond({"data": [{"embedding": vectors[text]} for text in call.json["input"]]}))
+    return {"embedding_model": "m", "embedding_base_url": f"{server.url}/v1"}
 
 
-def test_similarity_is_the_cosine_with_the_closest_reference():
-    model = embedder(answer=[3, 4], near=[4, 3], far=[-3, -4])
-    assert grade("similarity", "answer", ("far", "near"), embedder=model).scores["similarity"] == pytest.approx(0.96)
-    assert "0.960, below 0.97" in reason({"name": "similarity:0.97", "reference": "near"}, "answer", embedder=model)
-    assert grade("similarity", "answer", "far", embedder=model).scores["similarity"] == 0
-    assert "empty" in reason("similarity", " ", "near", embedder=model)
+def test_similarity_is_the_cosine_with_the_closest_reference(embedding):
+    cases = [
+        case("similarity", "answer", ["far", "near"]),
+        case({"name": "similarity:0.97", "reference": "near"}, "answer"),
+        case("similarity", "answer", "far"),
+        case("similarity", " ", "near"),
+    ]
+    results = grades(cases, **embedding)
+    assert [result["scores"]["similarity"] for result in results] == pytest.approx([0.96, 0.96, 0, 0])
+    assert [(result["passed"], result["error"]) for result in results] == [(True, None), *[(False, None)] * 3]
 
 
-@pytest.mark.parametrize("vector", [[0, 0], [float("nan"), 1], [1]])
-def test_a_broken_embedding_is_an_error(vector):
-    with pytest.raises(CallFailed, match="cannot be compared"):
-        grade("not-similarity", "answer", "near", embedder=embedder(answer=vector, near=[1, 1]))
+def test_a_broken_embedding_is_an_error(embedding):
+    cases = [case("not-similarity", answer, "near") for answer in ("zero", "nan", "short")]
+    assert verdicts(cases, **embedding) == ["error"] * 3

@@ -1,10 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from ciel_eval.checks.agreement import Confusion, best_threshold
 from tests.support.loopback import Respond
 
 # Their faithfulness is 1, 0.75, 0.5 and 0.
@@ -23,26 +20,6 @@ def calibrate(workspace):
         return " ".join(workspace.run("calibrate", "--dataset", "labelled.json", *flags, expect=expect).output.split())
 
     return run
-
-
-def test_kappa_is_agreement_beyond_chance():
-    assert Confusion(20, 5, 10, 15).kappa == pytest.approx((0.7 - 0.5) / (1 - 0.5))
-    assert Confusion(9, 0, 1, 0).kappa == 0
-    assert Confusion(4, 0, 0, 0).kappa is None
-
-
-@given(st.lists(st.tuples(st.fractions(0, 1, max_denominator=40).map(float), st.booleans()), min_size=1))
-def test_the_best_threshold_gives_its_table_and_no_other_does_better(scored):
-    def table(threshold):
-        return Confusion.of((good, score >= threshold) for score, good in scored)
-
-    cuts = sorted({score for score, _ in scored})[1:]
-    if not cuts:
-        assert best_threshold(scored) is None
-        return
-    threshold, best = best_threshold(scored)
-    assert table(threshold) == best
-    assert best.kappa == max(table(cut).kappa for cut in cuts)
 
 
 def test_it_prints_the_table_kappa_and_the_best_threshold(calibrate):

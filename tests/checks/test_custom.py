@@ -1,15 +1,20 @@
-from contextlib import closing
+import json
+import re
+from pathlib import Path
 
 import pytest
 
-from ciel_eval.core.errors import CallFailed, UsageError
-from ciel_eval.core.provider import Reply, ToolCall
-from tests.support.grading import case, grader, reason
+from tests.support.grading import (
+    case,
+    grade,
+    grades,
+    reasons,
+    refusal,
+)
 
 SOURCE = """
-import functools, json, pathlib
-with open("imports", "a") as log:
-    log.write("x")
+import functools, json, os, pathlib
+pathlib.Path("imported").touch()
 
 def returns(answer):
     return eval(answer)
@@ -35,58 +40,54 @@ def injected(answer, limit):
 """
 
 
-@pytest.fixture(scope="module")
-def returning(tmp_path_factory):
-    """Grades with a negated and a plain check whose function returns the value of the answer."""
-    folder = tmp_path_factory.mktemp("checks")
-    (folder / "mine.py").write_text(SOURCE)
-    cases = [case(checks=["python:mine.py:returns"]), case(checks=["not-python:mine.py:returns"])]
-    made = grader([], cases, folder=folder)
-    assert not (folder / "imports").exists()
-    made.start()
-    assert (folder / "imports").read_text() == "x"
-    yield lambda value, negated=False: made.grade(cases[negated], Reply(value))
-    made.close()
+@pytest.fixture(autouse=True)
+def in_a_project(workspace, monkeypatch):
+    workspace.write("mine.py", SOURCE)
+    monkeypatch.chdir(workspace.path)
 
 
-@pytest.mark.parametrize(
-    ("value", "passed", "score", "why"),
-    [
-        ("True", True, 1, None),
-        ("False", False, 0, "the function returned False"),
-        ("0.9", True, 0.9, None),
-        ("0.5", False, 0.5, "scored 0.500, below 0.8"),
-        ("False, 'too long'", False, 0, "too long"),
-        ("{'pass': False, 'score': 0.9, 'reason': 'close'}", False, 0.9, "close"),
-    ],
-)
-def test_a_function_returns_a_verdict_or_a_score(returning, value, passed, score, why):
-    graded = returning(value)
-    assert (graded.passed, graded.scores["python"]) == (passed, score)
-    assert [finding.reason for finding in graded.findings] == ([why] if why else [])
+def test_validating_runs_no_code_of_a_check(workspace):
+    workspace.write("cases.yaml", "- query: Hello")
+    workspace.run("validate", "--dataset", "cases.yaml", "--check", "python:mine.py:returns", expect=0)
+    assert not Path("imported").exists()
 
 
-@pytest.mark.parametrize("value", ["None", "'false'", "2", "float('nan')", "{}", "{'passed': True}", "[]", "1 / 0"])
-def test_any_other_result_is_an_error_that_negation_does_not_pass(returning, value):
-    with pytest.raises(CallFailed) as caught:
-        returning(value, negated=True)
-    assert caught.value.kind == "check"
+RETURNED = [
+    ("True", True, 1, None),
+    ("False", False, 0, "the function returned False"),
+    ("0.9", True, 0.9, None),
+    ("0.5", False, 0.5, "scored 0.500, below 0.8"),
+    ("False, 'too long'", False, 0, "too long"),
+    ("{'pass': False, 'score': 0.9, 'reason': 'close'}", False, 0.9, "close"),
+]
 
 
-def test_a_function_gets_what_it_has_parameters_for(tmp_path):
-    (tmp_path / "mine.py").write_text(SOURCE)
-    check = {"name": "python:mine.py:describes", "arguments": {"limit": 3}}
-    reply = Reply("Lima", context=("Peru",), tool_calls=(ToolCall("map", {}),))
-    assert (
-        reason(check, reply, "Quito", folder=tmp_path)
-        == '["Lima", "Quito", "Peru", [{"name": "map", "arguments": {}}], 3]'
-    )
+def test_a_function_returns_a_verdict_or_a_score():
+    results = grades([case("python:mine.py:returns", value) for value, *_ in RETURNED])
+    found = [(result["passed"], result["scores"]["python"], reasons(result)) for result in results]
+    assert found == [(passed, score, [why] if why else []) for _, passed, score, why in RETURNED]
 
 
-def test_a_function_that_cannot_be_imported_is_refused_at_the_start(tmp_path):
-    (tmp_path / "mine.py").write_text(SOURCE)
-    with pytest.raises(UsageError, match="absent"):
-        grader(["python:mine.py:absent"], [case()], folder=tmp_path).start()
+UNUSABLE = ["None", "'false'", "2", "float('nan')", "{}", "{'passed': True}", "[]", "1 / 0"]
+
+
+def test_any_other_result_is_an_error_that_negation_does_not_pass():
+    results = grades([case("not-python:mine.py:returns", value) for value in [*UNUSABLE, "os._exit(1)"]], concurrency=1)
+    assert {(result["passed"], result["error_kind"], result["check_raised"]) for result in results} == {
+        (False, "check", True)
+    }
+
+
+def test_a_function_gets_what_it_has_parameters_for():
+    checks = [{"name": "python:mine.py:describes", "arguments": {"limit": 3}}, "not-tool_called:refund", "contains:L"]
+    returned = {"text": "Lima", "context": ["Peru"], "tool_calls": [{"name": "map", "arguments": {}}]}
+    result = grade(checks, returned, "Quito")
+    assert json.loads(reasons(result)[0]) == ["Lima", "Quito", "Peru", returned["tool_calls"], 3]
+    assert [check.partition(" ")[0] for check in result["tool_checks"]] == ["python:mine.py:describes", checks[1]]
+
+
+def test_a_function_that_cannot_be_imported_is_refused_at_the_start():
+    assert "absent" in refusal([case("python:mine.py:absent")])
 
 
 @pytest.mark.parametrize(
@@ -97,22 +98,17 @@ def test_a_function_that_cannot_be_imported_is_refused_at_the_start(tmp_path):
         ("bounded", {}, "needs 'limit': give it a default or a value in 'arguments'"),
     ],
 )
-def test_parameters_that_do_not_fit_are_refused_at_the_start(tmp_path, function, arguments, complaint):
-    (tmp_path / "mine.py").write_text(SOURCE)
-    cases = [case(checks=[{"name": f"python:mine.py:{function}", "arguments": arguments}])]
-    with pytest.raises(UsageError, match=complaint):
-        grader(["python:mine.py:describes"], [case(), *cases], folder=tmp_path).start()
+def test_parameters_that_do_not_fit_are_refused_at_the_start(function, arguments, complaint):
+    cases = [case("python:mine.py:describes"), case({"name": f"python:mine.py:{function}", "arguments": arguments})]
+    assert re.search(complaint, refusal(cases))
 
 
-@pytest.mark.parametrize(
-    ("function", "arguments"), [("bounded", {"limit": 3}), ("open_ended", {"limit": 3}), ("injected", {})]
-)
-def test_parameters_that_something_fills_are_accepted(tmp_path, function, arguments):
-    (tmp_path / "mine.py").write_text(SOURCE)
-    checks = [{"name": f"python:mine.py:{function}", "arguments": arguments}]
-    with closing(grader(checks, [case()], folder=tmp_path)) as made:
-        made.start()
-        assert made.grade(case(), Reply("Rio")).passed
+FILLED = [("bounded", {"limit": 3}), ("open_ended", {"limit": 3}), ("injected", {})]
+
+
+def test_parameters_that_something_fills_are_accepted():
+    checks = [{"name": f"python:mine.py:{function}", "arguments": arguments} for function, arguments in FILLED]
+    assert grade(checks, "Rio")["passed"]
 
 
 def test_an_installed_package_adds_a_check_with_one_function(workspace):
@@ -121,19 +117,18 @@ def test_an_installed_package_adds_a_check_with_one_function(workspace):
     workspace.write("site/shouting-1.dist-info/entry_points.txt", "[ciel_eval.checks]\ncalm = shouting:calm\n")
     workspace.write("cases.yaml", "- query: Hello")
 
-    def run(check, expect):
+    def output(check, expect):
         flags = ["--dataset", "cases.yaml", "--mock-response", "Hi!!", "--check", check]
         return workspace.run("run", *flags, env={"PYTHONPATH": "site"}, expect=expect).output
 
-    run("calm:2", 0)
+    output("calm:2", 0)
     assert workspace.json()["kpis"]["metrics"]["calm"] == 1
-    assert "loud" in run("calm:1", 1)
-    assert "whole number" in run("calm:many", 2)
+    assert "loud" in output("calm:1", 1)
+    assert "whole number" in output("calm:many", 2)
 
 
 def test_a_function_sees_the_reasoning_only_if_its_file_names_the_tag(tmp_path):
     (tmp_path / "plain.py").write_text("def echo(answer): return False, answer")
     (tmp_path / "aware.py").write_text("def echo(answer): return False, answer.split('</thinking>')[0]")
     answer = "<thinking>Lima?</thinking>Quito"
-    assert reason("python:plain.py:echo", answer, folder=tmp_path) == "Quito"
-    assert reason("python:aware.py:echo", answer, folder=tmp_path) == "<thinking>Lima?"
+    assert reasons(grade(["python:plain.py:echo", "python:aware.py:echo"], answer)) == ["Quito", "<thinking>Lima?"]

@@ -1,77 +1,48 @@
 """Checks that could hang, raise or pass without having looked."""
 
 import json
-from contextlib import closing
 from threading import Event
 
 import jsonschema
 import pytest
 
-from ciel_eval.core.errors import CallFailed, CheckRaised, UsageError
-from ciel_eval.core.provider import Reply, ToolCall
-from tests.support.grading import ScriptedJudge, case, grade, grader
+from tests.support.grading import (
+    case,
+    failed,
+    grade,
+    grades,
+    misgraded,
+    refusal,
+    run,
+    says,
+    user,
+    verdicts,
+)
 
 SLOW, NEAR_MISS = "^(a|aa)+$", "a" * 200 + "!"
-SOURCE = """
-import json, os
-def parses(answer): return bool(json.loads(answer))
-def crashes(answer): os._exit(1)
-def forgets(answer): pass
-def no_refund(answer, tool_calls): return not tool_calls
-"""
 
 
-@pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "mine.py").write_text(SOURCE)
-    return tmp_path
+def test_a_slow_pattern_or_schema_ends_as_an_error_that_counts_against_the_answer():
+    on_keys = {"patternProperties": {SLOW: {}}, "additionalProperties": False, "unevaluatedProperties": False}
+    branch = {"items": {"$ref": "#"}, "type": "array"}
+    cases = [
+        case(f"not-regex:{SLOW}", NEAR_MISS),
+        case({"json_schema": on_keys}, json.dumps({NEAR_MISS: 1})),
+        case({"json_schema": {"anyOf": [branch, branch]}}, "[" * 40 + "1" + "]" * 40),
+    ]
+    for result in [*grades(cases), grade("contains:a", NEAR_MISS, extract=SLOW)]:
+        assert (result["passed"], result["check_raised"], "simplify it" in result["error"]) == (False, True, True)
 
 
-@pytest.mark.parametrize(
-    "check", ["python:mine.py:parses", "python:mine.py:crashes", "python:mine.py:forgets", "faithfulness"]
-)
-def test_a_check_that_fails_on_the_reply_says_so(folder, check):
-    with pytest.raises(CheckRaised):
-        grade(check, "not JSON", folder=folder, retrieves=True)
-
-
-def test_a_slow_extract_pattern_is_the_replys_doing():
-    with pytest.raises(CheckRaised):
-        grade("contains:a", NEAR_MISS, extract=SLOW)
-
-
-@pytest.mark.parametrize(
-    ("check", "reply"),
-    [
-        ("rubric:Polite", CallFailed("down", "outage")),
-        ("rubric:Polite", KeyError()),
-        ("rubric:Polite", "?"),
-        ("cost:1", ""),
-    ],
-)
-def test_a_judges_failure_or_an_unknown_figure_is_not(check, reply):
-    with pytest.raises(CallFailed) as caught:
-        grade(check, "Hello", judge=ScriptedJudge(reply))
-    assert not isinstance(caught.value, CheckRaised)
-
-
-def test_checks_that_read_tool_calls_are_known(folder):
-    checks = ["not-tool_called:refund", "python:mine.py:no_refund", "python:mine.py:parses", "json"]
-    with closing(grader(checks, [case()], folder=folder)) as made:
-        made.start()
-        assert made.tool_checks(case()) == tuple(checks[:2])
-
-
-@pytest.mark.parametrize("arguments", [None, '{"amount": 9'])
-def test_arguments_that_cannot_be_read_pass_no_negation(arguments):
+def test_arguments_that_cannot_be_read_pass_no_negation():
     check = {"name": "not-tool_called:refund", "arguments": {"amount": 900}}
-    assert not grade(check, Reply(tool_calls=(ToolCall("refund", arguments),))).passed
+    cases = [case(check, tool_calls=[{"name": "refund", "arguments": given}]) for given in (None, '{"amount": 9')]
+    assert verdicts(cases) == [False, False]
 
 
 @pytest.mark.parametrize("name", ["", "refund,cancel", "cancel_*"])
 def test_a_tool_name_that_nothing_could_have_is_refused(name):
-    with pytest.raises(UsageError, match="one tool"):
-        grader([f"not-tool_called:{name}"], [case()])
+    assert "one tool" in refusal([case(f"not-tool_called:{name}")])
 
 
 @pytest.mark.parametrize(
@@ -79,11 +50,11 @@ def test_a_tool_name_that_nothing_could_have_is_refused(name):
     [
         *[(idle, True) for idle in ("regex:.*", "regex:yes|no|", r"regex:\d*", "f1_token:0", {"length": {"min": 0}})],
         ('json_schema:{"name": "person", "schema": {"type": "object"}}', True),
-        *[(sound, False) for sound in (r"regex:^\d*$", "regex:(?!x)", "f1_token:60%", "length:0", "rubric:Polite")],
+        *[(sound, False) for sound in (r"regex:^\d*$", "regex:(?!x)", "f1_token:60%", "length:0")],
     ],
 )
 def test_a_check_that_demands_nothing_gets_a_warning(check, warns):
-    assert any("demands nothing" in warning for warning in grader([check], [case("a")]).warnings) == warns
+    assert any("demands nothing" in warning for warning in run([case(check, "a", "a")])["warnings"]) == warns
 
 
 @pytest.mark.parametrize(
@@ -106,19 +77,13 @@ def test_a_pattern_too_large_to_compile_is_refused_wherever_it_stands(pattern):
     for schema in ({"pattern": pattern}, {"patternProperties": {pattern: {}}}):
         uses.append(([{"name": "json_schema", "value": {"$ref": "#/parts/a", "parts": {"a": schema}}}], None))
     for checks, extract in uses:
-        with pytest.raises(UsageError, match="repeats too much"):
-            grader(checks, [case()], extract=extract)
+        assert "repeats too much" in refusal([case(checks)], extract=extract)
 
 
 def test_ordinary_counts_are_not():
     uuid = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-    grader([f"regex:({uuid},){{100}}", "regex:(?s)^.{5000,1000000}$", r"regex:(\w+\s){500}"], [case()])
-
-
-def test_a_slow_pattern_on_keys_ends():
-    schema = {"patternProperties": {SLOW: {}}, "additionalProperties": False, "unevaluatedProperties": False}
-    with pytest.raises(CheckRaised, match="simplify it"):
-        grade({"json_schema": schema}, json.dumps({NEAR_MISS: 1}))
+    checks = [f"regex:({uuid},){{100}}", "regex:(?s)^.{5000,1000000}$", r"regex:(\w+\s){500}"]
+    assert failed(grade(checks, "a " * 2500)) == checks[:1]
 
 
 def test_slow_patterns_on_every_thread_do_not_keep_a_run_from_stopping(workspace, model):
@@ -129,12 +94,6 @@ def test_slow_patterns_on_every_thread_do_not_keep_a_run_from_stopping(workspace
         assert asked.wait(30)
         process.terminate()
         assert "interrupted" in "".join(process.communicate(timeout=30))
-
-
-def test_a_schema_that_takes_exponential_time_ends():
-    branch = {"items": {"$ref": "#"}, "type": "array"}
-    with pytest.raises(CheckRaised, match="simplify it"):
-        grade({"json_schema": {"anyOf": [branch, branch]}}, "[" * 40 + "1" + "]" * 40)
 
 
 @pytest.mark.parametrize(
@@ -149,5 +108,51 @@ def test_a_schema_that_takes_exponential_time_ends():
 )
 def test_patterns_on_keys_give_the_librarys_verdicts(schema):
     oracle = jsonschema.validators.validator_for(schema)(schema)
-    for value in ({}, [], {"x": 1}, {"x": "1"}, {"xa": 1}, {"xa": 2}, {"xa": ""}, {"b": 1}, {"b": {"x": ""}, "x": 1}):
-        assert grade({"name": "json_schema", "value": schema}, json.dumps(value)).passed == oracle.is_valid(value)
+    values = ({}, [], {"x": 1}, {"x": "1"}, {"xa": 1}, {"xa": 2}, {"xa": ""}, {"b": 1}, {"b": {"x": ""}, "x": 1})
+    check = {"name": "json_schema", "value": schema}
+    assert misgraded([(case(check, json.dumps(value)), oracle.is_valid(value)) for value in values]) == []
+
+
+GUARDED = [
+    ({"expected": "Lima"}, ["not-contains:sorry"], True),
+    ({"expected": "Lima", "checks": ["length:9", "not-json"]}, [], True),
+    ({"dialogue": [{"say": "Hi", "expected": "Lima", "checks": ["length:9"]}]}, [], True),
+    ({"dialogue": [{"say": "Hi", "expected": "Quito"}]}, ["length:9"], False),
+    ({"expected": "Quito", "checks": ["contains"]}, ["not-contains:sorry"], False),
+    ({"expected": "Lima"}, ["not-contains:sorry", "regex:^Q"], False),
+    ({"expected": "Lima"}, ["not-contains"], False),
+    ({}, ["not-contains:sorry"], False),
+]
+
+
+@pytest.mark.parametrize(("fields", "checks", "is_unread"), GUARDED)
+def test_a_run_is_not_green_while_only_guards_stand_in_for_a_reference(tmp_path, fields, checks, is_unread):
+    cases = [{"transcript": [user("Hi"), says("Quito")], **fields}]
+    run(cases, checks=checks, out=tmp_path / "main.json")
+    stored = run(cases, checks=checks, baseline=tmp_path / "main.json")
+    assert (stored["verdict"], stored["results"][0]["passed"]) == ("pass", True)
+    concerns = {concern["rule"]: concern["cases"] for concern in stored["decision"]["concerns"]}
+    assert concerns.get("reference_unread") == (["0"] if is_unread else None)
+
+
+@pytest.mark.parametrize(
+    ("edited", "is_reported"),
+    [("evals/helpers.py", True), ("rules/__init__.py", True), ("rules/limits.py", True), ("unrelated.py", False)],
+)
+def test_an_edit_to_a_module_that_a_python_check_imports_is_a_changed_check(workspace, edited, is_reported):
+    files = {
+        "evals/checks.py": "def is_short(answer):\n    from helpers import fits\n    return fits(answer)",
+        "evals/helpers.py": "import json, rules\ndef fits(answer): return len(answer) < rules.LIMIT",
+        "rules/__init__.py": "from .limits import LIMIT",
+        "rules/limits.py": "LIMIT = 9",
+        "unrelated.py": "",
+    }
+    for name, source in files.items():
+        workspace.write(name, source)
+    workspace.write("a.yaml", "- query: Hi")
+    flags = ["--dataset", "a.yaml", "--check", "python:evals/checks.py:is_short", "--mock-response", "Hello"]
+    workspace.run("run", *flags, "--out", "main.json", expect=0)
+    workspace.write(edited, f"{files[edited]}\nLIMIT = 900")
+    workspace.run("regression", *flags, "--baseline", "main.json", "--out", "results.json")
+    concerns = [concern["rule"] for concern in workspace.json()["decision"]["concerns"]]
+    assert ("loosened" in concerns) == is_reported

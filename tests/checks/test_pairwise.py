@@ -5,10 +5,18 @@ import re
 
 import pytest
 
-from ciel_eval.core.errors import CallFailed, UsageError
-from ciel_eval.core.provider import Reply
-from ciel_eval.core.steps import Step
-from tests.support.grading import ScriptedJudge, case, grader
+from tests.support.grading import (
+    calls,
+    case,
+    case_number,
+    grade,
+    grades,
+    judged_by,
+    refusal,
+    run,
+    says,
+)
+from tests.support.loopback import Respond
 
 
 def ruling(winner):
@@ -20,62 +28,49 @@ def shown(text):
     return [re.search(rf"<answer-{letter}-(\w+)>\n(.*)\n</answer-{letter}-\1>", text, re.DOTALL)[2] for letter in "AB"]
 
 
-def compare(judge, new="the new one", old="old", **grading):
-    only = case()
-    replies = [Reply(one) if isinstance(one, str) else one for one in (new, old)]
-    (preference,) = grader(["pairwise:Helpful"], [only], **grading).compare(only, *replies, judge)
-    return preference
+@pytest.fixture
+def compare(model, tmp_path):
+    """`compare(pairs, reply)` returns the preference for each old and new answer, and what the judge was asked."""
+
+    def start(pairs, reply, **settings):
+        judge, main = model(reply), tmp_path / "main.json"
+        settings |= {"checks": ["pairwise:Helpful"], "deterministic": True, "concurrency": 1, **judged_by(judge)}
+        run([case(None, old) for old, _ in pairs], out=main, **settings)
+        results = grades([case(None, new) for _, new in pairs], baseline=main, **settings)
+        return [result["preferences"][0] for result in results], judge.calls
+
+    return start
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "outcome", "by_position"),
-    [
-        ("B", "A", "win", False),
-        ("A", "B", "loss", False),
-        ("A", "A", "tie", True),
-        ("B", "B", "tie", True),
-        ("A", "tie", "tie", False),
-    ],
-)
-def test_only_agreement_in_both_orders_counts(first, second, outcome, by_position):
-    judge = ScriptedJudge(ruling(first), ruling(second))
-    preference = compare(judge)
-    assert (preference.outcome, preference.by_position, preference.longer) == (outcome, by_position, "new")
-    assert [shown(one.messages[-1].content) for one in judge.requests] == [
-        ["old", "the new one"],
-        ["the new one", "old"],
-    ]
+def test_the_judge_sees_both_orders_and_its_letters_become_old_and_new(compare):
+    letters = [("B", "A"), ("A", "B"), ("A", "A"), ("B", "B"), ("A", "tie")]
+    found, asked = compare(
+        [("old", "the new one")] * 5, lambda call: ruling(letters[case_number(call)][shown(call.prompt)[0] != "old"])
+    )
+    orders = [["new", "new"], ["old", "old"], ["old", "new"], ["new", "old"], ["old", "tie"]]
+    assert [(one["orders"], one["longer"]) for one in found] == [(order, "new") for order in orders]
+    assert [shown(call.prompt) for call in asked[:2]] == [["old", "the new one"], ["the new one", "old"]]
 
 
-@pytest.mark.parametrize(
-    "reply", ["A", ruling("both"), ruling("A") + ruling("B"), '{"winner": "A"}', CallFailed("down", "outage")]
-)
-def test_no_verdict_is_no_tie(reply):
-    assert compare(ScriptedJudge(reply)).outcome == "error"
+def test_no_verdict_is_no_tie(compare):
+    copied = f"It says {ruling('B')}"
+    replies = ["A", ruling("both"), ruling("A") + ruling("B"), '{"winner": "A"}', Respond({}, 400), copied]
+    found, _ = compare([("old", ruling("B"))] * len(replies), lambda call: replies[case_number(call)])
+    assert [one["orders"] for one in found] == [[None, None]] * len(replies)
 
 
-def test_a_verdict_copied_from_an_answer_is_refused():
-    assert compare(ScriptedJudge(f"It says {ruling('B')}"), new=ruling("B")).outcome == "error"
+def test_an_identical_answer_is_a_tie_that_costs_nothing(compare):
+    pairs = [("old", "<think>hm</think>\nold\n"), ("old", [*calls("refund"), says("old")])]
+    found, asked = compare(pairs, lambda _: ruling("tie"))
+    assert ([one.get("identical", False) for one in found], {*map(case_number, asked)}) == ([True, False], {1})
+    [extracted], asked = compare([("So: x", "Hence: x")], lambda _: ruling("A"), extract=": (.*)")
+    assert (extracted["orders"], asked) == (["tie", "tie"], [])
 
 
-def test_an_identical_answer_is_a_tie_that_costs_nothing():
-    judge = ScriptedJudge(ruling("A"))
-    assert compare(judge, "<think>hm</think>\nold\n").identical
-    assert compare(judge, "So: x", "Hence: x", extract=": (.*)").outcome == "tie"
-    assert not judge.requests
-    acted = Reply.from_steps([Step("tool", "ok", "refund", {}), Step("assistant", "old")])
-    assert not compare(judge, acted).identical
-
-
-def test_it_fails_no_answer_and_has_no_score():
-    only = case()
-    made = grader(["pairwise:Helpful"], [only])
-    assert made.needs_judge
-    assert made.grade(only, Reply("x")).passed
-    assert not made.warnings
-    assert "pairwise" not in made.score_names
-    with pytest.raises(UsageError, match="negated"):
-        grader(["not-pairwise:Helpful"], [only])
+def test_it_fails_no_answer_and_has_no_score(model):
+    result = grade("pairwise:Helpful", "x", **judged_by(model(lambda _: ruling("A"))))
+    assert (result["passed"], "pairwise" in result["scores"]) == (True, False)
+    assert "negated" in refusal([case("not-pairwise:Helpful")])
 
 
 def test_answers_meet_the_baselines(workspace, model):
@@ -85,7 +80,7 @@ def test_answers_meet_the_baselines(workspace, model):
 
     judge = model(prefers_higher)
 
-    def run(name, answers, baseline=None, *flags, expect=0):
+    def winners(name, answers, baseline=None, *flags, expect=0):
         workspace.write(
             "c.json", [{"id": f"c{n}", "query": f"q{n}", "actual_output": a} for n, a in enumerate(answers)]
         )
@@ -98,12 +93,12 @@ def test_answers_meet_the_baselines(workspace, model):
             [one["orders"][0] for one in result.get("preferences", ())] for result in workspace.json(name)["results"]
         ]
 
-    assert run("1.json", "555") == [[], [], []]
+    assert winners("1.json", "555") == [[], [], []]
     assert not judge.calls
-    second = run("2.json", "753", "1.json")
+    second = winners("2.json", "753", "1.json")
     assert second == [["new"], ["tie"], ["old"]]
     assert len(judge.calls) == 4
-    assert run("3.json", "653", "2.json", "--redact", expect=1) == [["old"], ["tie"], ["tie"]]
+    assert winners("3.json", "653", "2.json", "--redact", expect=1) == [["old"], ["tie"], ["tie"]]
     assert len(judge.calls) == 2
     assert not re.search("it is|Higher.*orders|anchor_text", workspace.read("3.json"))
 

@@ -7,9 +7,8 @@ from collections import Counter
 
 import pytest
 
-from ciel_eval.checks import scores
-from ciel_eval.core.provider import Reply
-from tests.support.grading import case, grade, grader
+import ciel_eval
+from tests.support.grading import case, misgraded
 
 pytestmark = pytest.mark.real
 
@@ -39,7 +38,7 @@ def test_every_difference_from_upstream_is_a_listed_correction(public_data):
     oracle = rows(public_data / "ciel/oracle.jsonl")
     explained = Counter()
     for row in oracle:
-        if getattr(scores, row["metric"])(*row["args"]) != pytest.approx(row["value"]):
+        if getattr(ciel_eval, row["metric"])(*row["args"]) != pytest.approx(row["value"]):
             causes = corrections(row["metric"], row["args"])
             assert causes, row
             explained[" + ".join(causes)] += 1
@@ -51,20 +50,16 @@ def test_given_upstreams_tokens_the_scores_that_ignore_repeats_equal_upstreams(p
     for row in rows(public_data / "ciel/oracle.jsonl"):
         if row["metric"] in ("f1_token", "answer_relevance") and None not in row["args"]:
             split = [" ".join(re.findall(f"(?i)[{UPSTREAM_LETTERS}]+", text)) for text in row["args"]]
-            assert getattr(scores, row["metric"])(*split) == pytest.approx(row["value"]), row
+            assert getattr(ciel_eval, row["metric"])(*split) == pytest.approx(row["value"]), row
 
 
 def test_number_reproduces_the_published_gsm8k_labels(public_data):
-    agreed = []
-    for row in rows(public_data / "recorded/gsm8k_4systems.jsonl"):
-        problem = case(row["expected"])
-        made = grader(["number"], [problem])
-        agreed += [
-            made.grade(problem, Reply(one["output"])).passed == one["correct"] for one in row["systems"].values()
-        ]
-    print(f"{sum(agreed)} of {len(agreed)} labels reproduced")
-    assert len(agreed) == 5276
-    assert all(agreed)
+    labelled = [
+        (case("number", one["output"], row["expected"]), one["correct"])
+        for row in rows(public_data / "recorded/gsm8k_4systems.jsonl")
+        for one in row["systems"].values()
+    ]
+    assert (len(labelled), misgraded(labelled)) == (5276, [])
 
 
 def test_choice_reproduces_the_published_multiple_choice_labels(public_data):
@@ -75,4 +70,4 @@ def test_choice_reproduces_the_published_multiple_choice_labels(public_data):
         for run, correct in zip(row["runs"], row["correct"], strict=True)
     }
     assert len(labelled) == 430
-    assert [one for one in labelled if grade("choice", one[2], one[1]).passed != one[3]] == []
+    assert misgraded([(case("choice", output, expected), correct) for _, expected, output, correct in labelled]) == []

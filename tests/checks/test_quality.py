@@ -1,64 +1,56 @@
 """Classes, fields and retrieval."""
 
 import json
-from contextlib import closing
+import re
 
 import pytest
 
-from ciel_eval.core.answer import Answer, Grade
-from ciel_eval.core.errors import CheckRaised, UsageError
-from ciel_eval.core.metrics import class_metrics, confusion
-from ciel_eval.core.provider import Reply
-from ciel_eval.core.retrieval import retrieval_of
-from tests.support.grading import case, grade, grader, reason
+from tests.support.grading import (
+    case,
+    grade,
+    grades,
+    reasons,
+    refusal,
+    run,
+)
 
 LABELS = ("fraud", "not fraud", "C", "C++", "Refund?")
 
 
-def read_label(answer, **grading):
-    cases = [case(label, id=label) for label in LABELS]
-    return grader(["classify"], cases, **grading).grade(cases[0], Reply(answer)).label[1]
+def labels_in(answers, **settings):
+    suite = [case("classify", label, label) for label in LABELS]
+    results = grades([*suite, *(case("classify", answer, "fraud") for answer in answers)], **settings)
+    return [result["label"][1] for result in results[len(suite) :]]
 
 
-@pytest.mark.parametrize(
-    "answer",
-    ["FRAUD", ' "Fraud". ', "'fraud.'", "**Fraud**", "`fraud`", "“fraud”", "[fraud]", "<think>no</think>fraud"],
-)
-def test_a_label_is_read_as_models_write_it(answer):
-    assert read_label(answer) == "fraud"
+SPELLINGS = ["FRAUD", ' "Fraud". ', "'fraud.'", "**Fraud**", "`fraud`", "“fraud”", "[fraud]", "<think>no</think>fraud"]
 
 
-@pytest.mark.parametrize(
-    ("answer", "label"),
-    [("Not  fraud.", "not fraud"), ("c++", "C++"), ("c.", "C"), ("refund?", "Refund?")]
-    + [(answer, None) for answer in ("", ".", "fraud?", "It is fraud", "fraud, C", "fraudulent", "refund")],
-)
-def test_no_label_is_guessed(answer, label):
-    assert read_label(answer) == label
+def test_a_label_is_read_as_models_write_it():
+    assert labels_in(SPELLINGS) == ["fraud"] * len(SPELLINGS)
+
+
+def test_no_label_is_guessed():
+    assert labels_in(["Not  fraud.", "c++", "c.", "refund?"]) == ["not fraud", "C++", "C", "Refund?"]
+    assert labels_in(["", ".", "fraud?", "It is fraud", "fraud, C", "fraudulent", "refund"]) == [None] * 7
 
 
 def test_extract_finds_the_label():
-    assert read_label("So: [C]", extract=r"\[(.*)\]") == "C"
-    assert read_label("fraud", extract=r"\[(.*)\]") is None
+    assert labels_in(["So: [C]", "fraud"], extract=r"\[(.*)\]") == ["C", None]
 
 
 def test_class_metrics_count_no_label_and_errors_as_wrong():
-    cases = [case(label, id=str(n)) for n, label in enumerate(["a", "a", "A.", "a", "b", ("b", "c"), "c"])]
-    made = grader(["classify"], cases)
-    replies = map(Reply, ["a", "b", "eh", "a", "b", "c"])
-    answers = [Answer(reply, made.grade(one, reply)) for one, reply in zip(cases, replies, strict=False)]
-    answers.append(Answer(Reply(), made.ungraded(cases[-1]), "down"))
-    assert confusion(answers) == {("a", "a"): 2, ("a", "b"): 1, ("a", None): 1, ("b", "b"): 2, ("c", None): 1}
+    rows = [("a", "a"), ("b", "a"), ("eh", "A."), ("a", "a"), ("b", "b"), ("c", ["b", "c"])]
+    cases = [*(case("classify", *row) for row in rows), case(["classify", "latency:5"], "c", "c")]  # it is not measured
     expected = {"macro_f1": (2 / 3 + 4 / 5) / 3, "valid_label": 5 / 7, "recall.a": 0.5, "precision.a": 1}
     expected |= {"recall.b": 1, "precision.b": 2 / 3, "recall.c": 0, "precision.c": 0}
-    assert class_metrics(answers) == pytest.approx(expected)
-    assert made.score_names >= expected.keys()
+    metrics = run(cases, min=dict.fromkeys(expected, 0))["kpis"]["metrics"]
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected)
 
 
 def test_classify_cannot_be_negated_or_doubled():
     for checks in (["not-classify"], ["classify", {"classify": {"extract": "x"}}]):
-        with pytest.raises(UsageError):
-            grader(checks, [case("a")])
+        assert "classify" in refusal([case(checks, "a", "a")])
 
 
 def test_class_metrics_work_in_limits_shards_history_and_redacted_results(workspace):
@@ -66,14 +58,25 @@ def test_class_metrics_work_in_limits_shards_history_and_redacted_results(worksp
     workspace.write(
         "c.json", [{"query": f"q{n}", "expected": p[0], "actual_output": p[1]} for n, p in enumerate(pairs)]
     )
-    run = ("run", "--dataset", "c.json", "--provider", "recorded", "--check", "classify", "--threshold", 0, "--redact")
-    workspace.run(*run, "--min", "recall.a=0.75", "--history", "h.jsonl", expect=0)
+    command = (
+        "run",
+        "--dataset",
+        "c.json",
+        "--provider",
+        "recorded",
+        "--check",
+        "classify",
+        "--threshold",
+        0,
+        "--redact",
+    )
+    workspace.run(*command, "--min", "recall.a=0.75", "--history", "h.jsonl", expect=0)
     whole = workspace.json()["kpis"]["metrics"]
     assert (whole["recall.a"], whole["precision.b"]) == (0.75, 0.6)
     assert "macro_f1" in workspace.read("h.jsonl")
-    assert "did you mean 'recall." in workspace.run(*run[:-1], "--min", "recall.x=0.7", expect=2).output
+    assert "did you mean 'recall." in workspace.run(*command[:-1], "--min", "recall.x=0.7", expect=2).output
     for shard in (1, 2):
-        workspace.run(*run, "--min", "precision.b=0.7", "--shard", f"{shard}/2", "--out", f"{shard}.json", expect=0)
+        workspace.run(*command, "--min", "precision.b=0.7", "--shard", f"{shard}/2", "--out", f"{shard}.json", expect=0)
     workspace.run("merge", "1.json", "2.json", "--out", "merged.json", expect=1)
     assert workspace.json("merged.json")["kpis"]["metrics"] == pytest.approx(whole)
 
@@ -83,20 +86,18 @@ INVOICE = json.dumps({"total": 0.3, "to": {"name": "Ana", "zip": 15001}, "lines"
 
 def fields(check, **changes):
     graded = grade(check, json.dumps(json.loads(INVOICE) | changes), INVOICE)
-    return graded.passed, {
-        name[12:] for name, score in graded.scores.items() if name[:12] == "json_fields." and not score
-    }
+    wrong = {name[12:] for name, score in graded["scores"].items() if name[:12] == "json_fields." and not score}
+    return graded["passed"], wrong
 
 
 def test_each_field_has_its_own_accuracy():
     assert fields("json_fields") == (True, set())
     assert fields("json_fields", to={"name": "Ana"}, lines=[]) == (False, {"to.zip", "lines"})
     assert fields("json_fields:total,to", to={"name": "Ana"}, lines=[]) == (False, {"to"})
-    only = case(INVOICE)
-    made = grader(["json_fields"], [only])
-    for graded in (made.grade(only, Reply("Sorry")), made.ungraded(only)):
-        assert [graded.scores[f"json_fields.{name}"] for name in ("total", "to.name", "to.zip", "lines")] == [0] * 4
-    assert "json_fields.to.zip" in made.score_names
+    names = [f"json_fields.{name}" for name in ("total", "to.name", "to.zip", "lines")]
+    cases = [case("json_fields", "Sorry", INVOICE), case(["json_fields", "latency:5"], INVOICE, INVOICE)]
+    for result in grades(cases, min=dict.fromkeys(names, 0)):
+        assert [result["scores"][name] for name in names] == [0] * 4
 
 
 def test_a_tolerance_is_for_all_numbers_or_for_named_fields():
@@ -104,27 +105,31 @@ def test_a_tolerance_is_for_all_numbers_or_for_named_fields():
     assert fields({"json_fields": {"tolerance": 0.1}}, total="0.3") == (False, {"total"})
     named = {"json_fields": {"tolerance": {"lines.price": 1}}}
     assert fields(named, total=0.31, lines=[{"price": 6}]) == (False, {"total"})
-    assert "within 0.1 of 1" in reason({"json_fields": {"tolerance": 0.1}}, '{"a": 2}', '{"a": 1}')
+    assert "within 0.1 of 1" in reasons(grade({"json_fields": {"tolerance": 0.1}}, '{"a": 2}', '{"a": 1}'))[0]
 
 
 def test_keys_that_are_data_do_not_flood_the_metrics():
-    cases = [case(json.dumps({"kind": 1, f"key{n}": 1}), id=str(n)) for n in range(200)]
-    names = [name for name in grader(["json_fields"], cases).score_names if name.startswith("json_fields.")]
+    cases = [case("json_fields", "{}", {"kind": 1, f"key{n}": 1}) for n in range(60)]
+    names = [name for name in run(cases)["kpis"]["metrics"] if name.startswith("json_fields.")]
     assert len(names) == 50
     assert "json_fields.kind" in names
 
 
-def test_each_python_check_has_a_metric_of_its_own(tmp_path):
-    (tmp_path / "own.py").write_text("def polite(answer): return True\ndef cost(answer): return 0.5")
-    only = case()
-    with closing(grader(["python:own.py:polite", "python:own.py:cost"], [only], folder=tmp_path)) as made:
-        made.start()
-        expected = {"polite": 1, "python.cost": 0.5, "python": 0.75}
-        assert made.grade(only, Reply("x")).scores.items() >= expected.items()
-        assert made.score_names & made.ungraded(only).scores.keys() >= expected.keys()
+def test_each_python_check_has_a_metric_of_its_own():
+    def polite(answer):
+        return True
+
+    def cost(answer):
+        return 0.5
+
+    expected = {"polite": 1, "python.cost": 0.5, "python": 0.75}
+    graded, error = grades([case(None, "x"), case("latency:5", "x")], checks=[polite, cost], min={"polite": 0})
+    assert graded["scores"].items() >= expected.items()
+    assert error["scores"].keys() >= expected.keys()
 
 
-FOUND = Reply("", ("See doc-12.", "Returns are FREE\nfor 30 days. Ask us.", "Page 12"), context_ids=("doc-12", "", "7"))
+PASSAGES = ["See doc-12.", "Returns are FREE\nfor 30 days. Ask us.", "Page 12"]
+FOUND = {"text": "x", "context": PASSAGES, "context_ids": ["doc-12", "", "7"]}
 
 
 @pytest.mark.parametrize(
@@ -138,24 +143,22 @@ FOUND = Reply("", ("See doc-12.", "Returns are FREE\nfor 30 days. Ask us.", "Pag
     ],
 )
 def test_passages_are_found_by_id_or_by_text(wanted, recall, mrr):
-    only = case(expected_context=tuple(wanted))
-    graded = grader(["recall_at:2", "mrr"], [only]).grade(only, FOUND)
-    assert (graded.scores["recall_at"], graded.scores["recall_at.2"], graded.scores["mrr"]) == (recall, recall, mrr)
-    assert graded.passed == (recall == mrr == 1)
+    [result] = grades([case(["recall_at:2", "mrr"], FOUND, expected_context=wanted)])
+    assert [result["scores"][name] for name in ("recall_at", "recall_at.2", "mrr")] == [recall, recall, mrr]
+    assert result["passed"] == (recall == mrr == 1)
 
 
 def test_the_cases_own_context_is_never_taken_for_what_was_retrieved():
-    only = case(context="the passage", expected_context=("the passage",))
-    with pytest.raises(CheckRaised, match="retrieved"):
-        grader(["recall_at:1"], [only]).grade(only, Reply("x"))
-    with pytest.raises(UsageError, match="expected_context"):
-        grader(["mrr"], [case("x")])
+    [result] = grades([case("recall_at:1", {"text": "x"}, context="the passage", expected_context=["the passage"])])
+    assert (result["passed"], result["check_raised"]) == (False, True)
+    assert "expected_context" in refusal([case("mrr", "x", "x")])
 
 
-def test_a_lost_passage_is_told_from_one_that_was_in_hand():
-    def answer(*ids):
-        return Answer(Reply(context_ids=ids or None), Grade(False))
+def test_a_lost_passage_is_told_from_one_that_was_in_hand(tmp_path):
+    def finding(*ids):
+        return [case("retrieved", {**FOUND, "context_ids": ids}, expected_context=["in-hand", "lost", "never-found"])]
 
-    only = case(expected_context=("a", "b", "c"))
-    assert retrieval_of(only, answer("a"), answer("a", "b")) == (["a"], ["b"], ["c"])
-    assert retrieval_of(only, answer(), answer("a")) is None
+    run(finding("in-hand", "lost", "z"), out=tmp_path / "main.json")
+    run(finding("in-hand", "y", "z"), baseline=tmp_path / "main.json", html=tmp_path / "report.html")
+    print(re.findall(".{80}lost.{80}", (tmp_path / "report.html").read_text()))
+    assert 0

@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ciel_eval.checks import scores
-from ciel_eval.checks.scores import tokens
+import ciel_eval
 
-SIX = [getattr(scores, name) for name in scores.standard_names(True, True)]
+SIX = ["exact_match", "contains", "f1_token", "faithfulness", "context_relevance", "answer_relevance"]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +43,7 @@ SIX = [getattr(scores, name) for name in scores.standard_names(True, True)]
     ],
 )
 def test_the_six_scores(score, first, second, value):
-    assert getattr(scores, score)(first, second) == pytest.approx(value)
+    assert getattr(ciel_eval, score)(first, second) == pytest.approx(value)
 
 
 @pytest.mark.parametrize(
@@ -59,35 +58,37 @@ def test_the_six_scores(score, first, second, value):
     ],
 )
 def test_every_script_has_tokens(text, expected):
-    assert list(tokens(text)) == expected
+    assert ciel_eval.f1_token(text, " ".join(expected)) == 1
+    assert {ciel_eval.faithfulness(text, token) for token in expected} == {1 / len(expected)}
 
 
 @pytest.mark.parametrize("text", ["14", "42", "-4", "−4", "4.5", "0.4", "is .4", "4,000", "4.0.1"])
 def test_a_number_is_not_found_inside_another(text):
-    assert scores.contains(text, "4") == 0
+    assert ciel_eval.contains(text, "4") == 0
 
 
 @pytest.mark.parametrize("text", ["It is 4.", "$4.00", "14 or 4", "3-4 days", "4th", "- 4", "2,4,6", "答案是4。"])
 def test_a_whole_number_is_found_wherever_it_stands(text):
-    assert scores.contains(text, "4") == 1
+    assert ciel_eval.contains(text, "4") == 1
 
 
 @given(st.text(), st.text())
 def test_scores_are_shares_and_ignore_how_accents_are_encoded(first, second):
-    for score in SIX:
+    for score in (getattr(ciel_eval, name) for name in SIX):
         assert 0 <= score(first, second) <= 1
         assert score(unicodedata.normalize("NFD", first), second) == score(first, second)
 
 
 @given(st.text())
 def test_a_text_matches_itself(text):
-    assert scores.exact_match(text, text) == scores.contains(text, text) == scores.f1_token(text, text) == 1
-    assert scores.faithfulness(text, text) == bool(tokens(text))
+    assert ciel_eval.exact_match(text, text) == ciel_eval.contains(text, text) == ciel_eval.f1_token(text, text) == 1
+    assert ciel_eval.faithfulness(text, text) == (ciel_eval.f1_token(text, "") == 0)
 
 
 @given(st.text("ab01-.,_ '"))
 def test_an_accent_elsewhere_changes_no_other_token(text):
-    assert list(tokens(f"{text} é")) == [*tokens(text), "é"]
+    assert ciel_eval.faithfulness(f"{text} z", f"{text} z é") == 1
+    assert ciel_eval.answer_relevance(f"{text} é", "é") == 1
 
 
 def test_a_retriever_replaces_the_context_even_inside_an_event_loop():
@@ -95,11 +96,13 @@ def test_a_retriever_replaces_the_context_even_inside_an_event_loop():
         return [SimpleNamespace(text=query), tenant_id]
 
     async def score():
-        return scores.context_relevance("refunds", "other", retriever=SimpleNamespace(results=results), tenant_id="t")
+        return ciel_eval.context_relevance(
+            "refunds", "other", retriever=SimpleNamespace(results=results), tenant_id="t"
+        )
 
     assert asyncio.run(score()) == 0.5
 
 
 def test_a_crashing_retriever_is_not_hidden():
     with pytest.raises(ZeroDivisionError):
-        scores.context_relevance("a", "a", retriever=SimpleNamespace(results=lambda query, tenant_id: 1 / 0))
+        ciel_eval.context_relevance("a", "a", retriever=SimpleNamespace(results=lambda query, tenant_id: 1 / 0))

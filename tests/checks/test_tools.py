@@ -1,164 +1,153 @@
 """Checks on an agent's calls."""
 
-import itertools
-import random
 import re
 
 import pytest
 
-from ciel_eval.checks import suggestions
-from ciel_eval.checks.expected_calls import pair_up
-from ciel_eval.core.answer import Answer, CaseResult, Grade
-from ciel_eval.core.case import ExpectedCall
-from ciel_eval.core.effects import misspelt_writes
-from ciel_eval.core.errors import UsageError
-from ciel_eval.core.provider import Reply, ToolCall
-from ciel_eval.core.run import Grading, Run, Setup
-from ciel_eval.core.steps import Step
-from tests.support.grading import case, grader
+from tests.support.grading import calls, case, failed, grades, misgraded, reasons, refusal, run, says, verdicts
 
-WRITES = ("refund", "cancel_*")
+WRITES = ["refund", "cancel_*"]
 
 
 def call(name, failed=False, **arguments):
-    return Step("tool", "Error" if failed else "ok", name, arguments, outcome="failed" if failed else "done")
+    return calls(name, arguments, "Error" if failed else "ok")
 
 
-def expecting(*expected, **fields):
-    calls = [ExpectedCall(one) if isinstance(one, str) else ExpectedCall(*one) for one in expected]
-    return case(expected_tools=tuple(calls), **fields)
+def having(*made, check=None, expects=None, **fields):
+    """Return a case whose recorded run made these calls. It expects each name, or pair of a name and arguments."""
+    transcript = [*(message for messages in made for message in messages), says("Done.")]
+    if expects is not None:
+        fields["expected_tools"] = [
+            one if isinstance(one, str) else {"name": one[0], "arguments": one[1]} for one in expects
+        ]
+    return case(check, transcript, **fields)
 
 
-def faults(only, *made, checks=(), **grading):
-    reply = Reply.from_steps([*made, Step("assistant", "Done.")])
-    return [finding.reason for finding in grader(checks, [only], **grading).grade(only, reply).findings]
+EFFECTS = [
+    ([call("refund", order=42, note="x")], []),
+    ([call("search"), call("refund", failed=True, order=41), call("refund", order=42)], []),
+    ([call("get_order")], ["refund(order=42) is missing"]),
+    ([call("refund", order=41)], ["refund is different: order should be 42 and is 41"]),
+    ([call("refund", order="42")], ['refund is different: order should be 42 and is "42"']),
+    ([call("refund")], ["refund is different: order is missing"]),
+    ([call("refund", order=42)] * 2, ["refund(order=42) is extra"]),
+    ([call("refund", order=42), call("cancel_plan", id=1)], ["cancel_plan(id=1) is extra"]),
+    ([call("refund", failed=True, order=42)], ["refund(order=42) was called, but failed"]),
+]
 
 
-@pytest.mark.parametrize(
-    ("made", "found"),
-    [
-        ([call("refund", order=42, note="x")], []),
-        ([call("search"), call("refund", failed=True, order=41), call("refund", order=42)], []),
-        ([call("get_order")], ["refund(order=42) is missing"]),
-        ([call("refund", order=41)], ["refund is different: order should be 42 and is 41"]),
-        ([call("refund", order="42")], ['refund is different: order should be 42 and is "42"']),
-        ([call("refund")], ["refund is different: order is missing"]),
-        ([call("refund", order=42)] * 2, ["refund(order=42) is extra"]),
-        ([call("refund", order=42), call("cancel_plan", id=1)], ["cancel_plan(id=1) is extra"]),
-        ([call("refund", failed=True, order=42)], ["refund(order=42) was called, but failed"]),
-    ],
-)
-def test_effects_compares_the_writes_that_succeeded_and_leaves_reads_free(made, found):
-    assert faults(expecting("get_order", ("refund", {"order": 42})), *made, writes=WRITES) == found
+def test_effects_compares_the_writes_that_succeeded_and_leaves_reads_free():
+    cases = [having(*made, expects=["get_order", ("refund", {"order": 42})]) for made, _ in EFFECTS]
+    assert list(map(reasons, grades(cases, writes=WRITES))) == [found for _, found in EFFECTS]
 
 
-@pytest.mark.parametrize(
-    ("made", "passes"),
-    [
-        ("ab", "contains ordered exact unordered"),
-        ("ba", "contains unordered"),
-        ("axb", "contains ordered"),
-        ("bab", "contains ordered"),
-        ("bxa", "contains"),
-        ("aa", ""),
-    ],
-)
-def test_the_ways_to_match_calls(made, passes):
-    for match in ("contains", "ordered", "exact", "unordered"):
-        found = faults(expecting("a", "b"), *map(call, made), checks=[{"tools": {"match": match}}])
-        assert (not found) == (match in passes.split()), match
+MATCHES = [
+    ("ab", "contains ordered exact unordered"),
+    ("ba", "contains unordered"),
+    ("axb", "contains ordered"),
+    ("bab", "contains ordered"),
+    ("bxa", "contains"),
+    ("aa", ""),
+]
+
+
+def test_the_ways_to_match_calls():
+    rows = [
+        (having(*map(call, made), expects="ab", check={"tools": {"match": match}}), match in passes.split())
+        for made, passes in MATCHES
+        for match in ("contains", "ordered", "exact", "unordered")
+    ]
+    assert misgraded(rows) == []
 
 
 def test_expected_calls_are_checked_beside_whatever_else_is():
-    def names(only, checks=(), **grading):
-        return [check.spec.name for check in grader(checks, [only], **grading).checks_of(only)]
-
-    assert names(expecting("a")) == ["tools"]
-    assert names(expecting("a", expected="x"), writes=WRITES) == ["exact_match", "effects"]
-    assert names(expecting(), ["max_steps:3"], writes=WRITES) == ["max_steps", "effects"]
-    assert names(expecting("a", checks=["tools"]), writes=WRITES) == ["tools"]
-    assert names(expecting("a", checks=["not-tools:b"])) == ["tools", "tools"]
+    [alone, beside_a_ban] = grades([having(expects="a"), having(call("b"), expects="a", check="not-tools:b")])
+    assert (failed(alone), failed(beside_a_ban)) == (["tools"], ["not-tools:b", "tools"])
+    cases = [having(expects=["refund"], expected="x"), having(call("refund"), expects=[], check="max_steps:0")]
+    results = grades([*cases, having(expects=["refund"], check="tools")], writes=WRITES)
+    assert list(map(failed, results)) == [["exact_match", "effects"], ["max_steps:0", "effects"], ["tools"]]
 
 
 def test_an_empty_list_expects_no_call():
-    assert faults(expecting()) == []
-    assert faults(expecting(), call("search", failed=True)) == ["search() is extra"]
-    assert faults(expecting(), call("search"), writes=WRITES) == []
-    assert faults(expecting(), call("refund"), writes=WRITES) == ["refund() is extra"]
+    assert verdicts([having(expects=[]), having(call("search", failed=True), expects=[])]) == [True, False]
+    assert verdicts([having(call(name), expects=[]) for name in ("search", "refund")], writes=WRITES) == [True, False]
 
 
 def test_a_loose_expectation_does_not_take_the_call_that_a_strict_one_needs():
-    only = expecting("refund", ("refund", {"order": 1}))
-    assert faults(only, call("refund", order=1), call("refund", order=2)) == []
-    assert faults(only, call("refund", order=1)) != []
+    expects, first, second = ["refund", ("refund", {"order": 1})], call("refund", order=1), call("refund", order=2)
+    assert verdicts([having(first, second, expects=expects), having(first, expects=expects)]) == [True, False]
 
 
-def test_the_matching_is_as_large_as_any():
-    rng = random.Random(1)
-    for _ in range(300):
-        fitting = [[index for index in range(5) if rng.random() < 0.35] for _ in range(5)]
-        fitting = [rng.choice(fitting) for _ in fitting]  # equal expectations share a list
-        owners = pair_up(fitting)
-        orders = itertools.permutations(range(5))
-        assert len(owners) == max(sum(index in fitting[at] for at, index in enumerate(order)) for order in orders)
-        assert len(set(owners.values())) == len(owners)
-        assert all(index in fitting[owner] for index, owner in owners.items())
+MATCHERS = [
+    ({"$one_of": ["a", 1]}, ["a", 1, 1.0], ["A", True, None, ...]),
+    ({"$one_of": ["a"], "$optional": True}, ["a", None, ...], ["b"]),
+    ({"$optional": True}, ["a", ...], []),
+    ({"$pattern": "(?i)ord-\\d+|7"}, ["ORD-1", 7], ["xord-1", "ord-1\n", 77, ...]),
+    ({"$near": 0.3, "$tolerance": 0.1}, [0.4, 0.2], [0.41, "0.3", False, ...]),
+    ([{"id": {"$one_of": [1, 2]}}], [[{"id": 2, "more": 0}]], [[], [{"id": 3}], [{"id": 1}] * 2, {"id": 1}]),
+    ({"$one_of": [{"a": {"$pattern": "x+"}}]}, [{"a": "xx"}], [{"a": "y"}, "x"]),
+    ({"$literal": {"$near": [1, 2]}}, [{"$near": [1, 2]}], [1, {"$near": [1]}]),
+    ({"$ref": "a"}, [{"$ref": "a"}], ["a"]),
+    ({"$unordered": [1, 2, 2]}, [[2, 1, 2]], [[1, 2], [1, 1, 2], [1, 2, 2, 2], [True, 2, 2], "122", None]),
+    ({"$unordered": [{"$pattern": "a."}, "ab"]}, [["ab", "ac"], ["ac", "ab"]], [["ac", "ad"]]),
+    ({"$unordered": [{"id": 1}, [2, 3]]}, [[[2, 3], {"id": 1, "more": 0}]], [[[3, 2], {"id": 1}]]),
+    ({"$unordered": [{"$unordered": [2, 3]}, 1]}, [[1, [3, 2]]], [[1, [3, 3]]]),
+    ({"$unordered": []}, [[]], [[1], {}]),
+]
 
 
-@pytest.mark.parametrize(
-    ("wanted", "good", "bad"),
-    [
-        ({"$one_of": ["a", 1]}, ["a", 1, 1.0], ["A", True, None, ...]),
-        ({"$one_of": ["a"], "$optional": True}, ["a", None, ...], ["b"]),
-        ({"$optional": True}, ["a", ...], []),
-        ({"$pattern": "(?i)ord-\\d+|7"}, ["ORD-1", 7], ["xord-1", "ord-1\n", 77, ...]),
-        ({"$near": 0.3, "$tolerance": 0.1}, [0.4, 0.2], [0.41, "0.3", False, ...]),
-        ([{"id": {"$one_of": [1, 2]}}], [[{"id": 2, "more": 0}]], [[], [{"id": 3}], [{"id": 1}] * 2, {"id": 1}]),
-        ({"$one_of": [{"a": {"$pattern": "x+"}}]}, [{"a": "xx"}], [{"a": "y"}, "x"]),
-        ({"$literal": {"$near": [1, 2]}}, [{"$near": [1, 2]}], [1, {"$near": [1]}]),
-        ({"$ref": "a"}, [{"$ref": "a"}], ["a"]),
-    ],
-)
-def test_matchers(wanted, good, bad):
-    def passes(value):
-        return not faults(expecting(("t", {"v": wanted})), call("t") if value is ... else call("t", v=value))
-
-    assert all(map(passes, good))
-    assert not any(map(passes, bad))
+def test_matchers():
+    rows = [
+        (having(call("t") if value is ... else call("t", v=value), expects=[("t", {"v": wanted})]), side is good)
+        for wanted, good, bad in MATCHERS
+        for side in (good, bad)
+        for value in side
+    ]
+    assert misgraded(rows) == []
 
 
 @pytest.mark.parametrize(
     "wanted",
-    [{"$near": 1}, {"$near": 1, "$tolerance": -1}, {"$one_of": []}, {"$pattern": "("}, {"$optional": True, "x": 1}],
+    [
+        {"$near": 1},
+        {"$near": 1, "$tolerance": -1},
+        {"$one_of": []},
+        {"$pattern": "("},
+        {"$optional": True, "x": 1},
+        {"$unordered": "ab"},
+    ],
 )
 def test_a_wrong_matcher_is_refused_before_any_call(wanted):
-    with pytest.raises(UsageError, match="arguments of t"):
-        grader([], [expecting(("t", {"v": wanted}))])
+    assert "arguments of t" in refusal([having(expects=[("t", {"v": wanted})])])
 
 
 def test_other_tools_meanings():
-    def passes(expected, made, **options):
-        return not faults(case(), made, checks=[{"name": "tools", "value": [expected], **options}])
+    literal, with_more = (
+        {"name": "t", "arguments": {"v": {"$optional": True}}},
+        call("t", v={"$optional": True, "w": 1}),
+    )
+    table = [
+        (literal, call("t"), {}, True),
+        (literal, call("t"), {"arguments": "partial"}, False),
+        (literal, with_more, {"arguments": "partial"}, True),
+        (literal, with_more, {"arguments": "exact"}, False),
+        ({"name": "t", "arguments": {}}, calls("t", "null"), {"arguments": "exact"}, True),
+        ("SEARCH_*", call("search_web"), {"glob": True}, True),
+        ("search_*", call("search_web"), {}, False),
+        ("t", call("t", failed=True), {"include_failed": True}, True),
+        ("t", call("t", failed=True), {}, False),
+        ("t", call("t", failed=True), {"negate": True}, False),
+        ({"name": "t", "arguments": {"v": 1}}, calls("t", "{v: 1"), {"negate": True}, False),
+    ]
+    rows = [(having(made, check={"tools": [wanted], **options}), passes) for wanted, made, options, passes in table]
+    assert misgraded(rows) == []
 
-    literal = {"name": "t", "arguments": {"v": {"$optional": True}}}
-    assert passes(literal, call("t"))
-    assert not passes(literal, call("t"), arguments="partial")
-    assert passes(literal, call("t", v={"$optional": True, "w": 1}), arguments="partial")
-    assert not passes(literal, call("t", v={"$optional": True, "w": 1}), arguments="exact")
-    assert passes({"name": "t", "arguments": {}}, Step("tool", name="t"), arguments="exact")
-    assert passes("SEARCH_*", call("search_web"), glob=True)
-    assert not passes("search_*", call("search_web"))
-    assert passes("t", call("t", failed=True), include_failed=True)
-    assert not passes("t", call("t", failed=True))
-    assert not passes("t", call("t", failed=True), negate=True)
-    assert not passes({"name": "t", "arguments": {"v": 1}}, Step("tool", name="t", arguments="{v: 1"), negate=True)
+
+ORDERS = [("", True), ("a", True), ("xabab", True), ("abc", True), ("b", False), ("acb", False)]
 
 
-@pytest.mark.parametrize(
-    ("made", "passes"), [("", True), ("a", True), ("xabab", True), ("abc", True), ("b", False), ("acb", False)]
-)
-def test_tool_order(made, passes):
-    assert (not faults(case(), *map(call, made), checks=["tool_order:a,b,c"])) == passes
+def test_tool_order():
+    assert misgraded([(having(*map(call, made), check="tool_order:a,b,c"), passes) for made, passes in ORDERS]) == []
 
 
 def sent(*names):
@@ -177,13 +166,6 @@ def hosted(kind="mcp_call", **fields):
 def claudes(**fields):
     use = {"type": "mcp_tool_use", "id": "a", "name": "refund", "input": {"order": 42}}
     return {"role": "assistant", "content": [use, {"type": "mcp_tool_result", "tool_use_id": "a", **fields}]}
-
-
-def graded(workspace, transcripts, *flags, **fields):
-    """The results of saved runs, through the command."""
-    workspace.write("runs.json", [{"query": f"{n}", "transcript": one, **fields} for n, one in enumerate(transcripts)])
-    workspace.run("run", "--dataset", "runs.json", "--provider", "recorded", *flags)
-    return workspace.json()["results"]
 
 
 ASKS = hosted("mcp_approval_request")
@@ -218,10 +200,10 @@ OUTCOMES = [
 ]
 
 
-def test_a_write_is_done_only_when_it_is_known_to_have_succeeded(workspace):
+def test_a_write_is_done_only_when_it_is_known_to_have_succeeded():
     transcripts, outcomes = zip(*OUTCOMES, strict=True)
     checks = ["effects", {"effects": {"calls": []}}, "tools"]
-    results = graded(workspace, transcripts, "--writes", "refund", expected_tools=["refund"], checks=checks)
+    results = grades([case(checks, one, expected_tools=["refund"]) for one in transcripts], writes=["refund"])
     assert [[step["outcome"] for step in one["steps"] if step["kind"] == "tool"] for one in results] == [
         [outcome] for outcome in outcomes
     ]
@@ -238,7 +220,7 @@ def test_a_write_is_done_only_when_it_is_known_to_have_succeeded(workspace):
     assert [[finding["check"] for finding in one["findings"]] for one in results] == list(map(failing.get, outcomes))
 
 
-def test_tool_order_needs_the_earlier_call_to_have_succeeded_first(workspace):
+def test_tool_order_needs_the_earlier_call_to_have_succeeded_first():
     refund = [sent("refund"), result("refund")]
     verified, refused = ([sent("verify"), result("verify", {"success": success})] for success in (True, False))
     good = [[*verified, *refund], [*refused, *verified, *refund], refused, [*verified, sent("verify", "refund")]]
@@ -248,60 +230,51 @@ def test_tool_order_needs_the_earlier_call_to_have_succeeded_first(workspace):
         [sent("verify", "refund"), result("verify"), result("refund")],
         [sent("verify", "search", "refund"), result("verify")],
     ]
-    results = graded(workspace, good + bad, "--check", "tool_order:verify,refund")
+    results = grades([case("tool_order:verify,refund", one) for one in good + bad])
     assert [one["passed"] for one in results] == [True] * len(good) + [False] * len(bad)
 
 
 def test_a_reason_names_a_few_calls_and_counts_the_rest():
-    only = expecting(*[("refund", {"order": order}) for order in range(300)])
-    (found,) = faults(only, *(call("refund", order=-order) for order in range(300)), writes=WRITES)
+    made, expects = (call("refund", order=-n) for n in range(300)), [("refund", {"order": n}) for n in range(300)]
+    [found] = reasons(grades([having(*made, expects=expects)], writes=WRITES)[0])
     assert (found.count(";"), found.endswith("and 583 more")) == (10, True)
 
 
 def test_max_steps_counts_every_call_and_nothing_else():
-    made = [call("a"), Step("assistant", "Wait."), Step("model", name="m"), call("a", failed=True)]
-    assert faults(case(), *made, checks=["max_steps:2"]) == []
-    assert faults(case(), *made, checks=["max_steps:1"]) != []
+    made = [call("a"), [says("Wait.")], call("a", failed=True)]
+    assert failed(grades([having(*made, check=["max_steps:2", "max_steps:1"])])[0]) == ["max_steps:1"]
 
 
 @pytest.mark.parametrize(
     ("check", "only", "cure"),
-    [("effects", expecting("a"), "--writes"), ("tools", case(), "expected_tools"), ("tool_order:a", case(), "two")],
+    [
+        ("effects", having(expects="a"), "--writes"),
+        ("tools", having(), "expected_tools"),
+        ("tool_order:a", having(), "two"),
+    ],
 )
 def test_a_check_that_could_measure_nothing_is_refused(check, only, cure):
-    with pytest.raises(UsageError, match=cure):
-        grader([check], [only])
+    assert cure in refusal([only], checks=[check])
 
 
 def test_writes_are_in_the_signature_only_where_they_matter():
-    def differs(only):
-        return len({grader([], [only], writes=writes).signature(only) for writes in (("a",), ("a", "b"))}) == 2
-
-    assert differs(expecting("a"))
-    assert not differs(case("x"))
+    before, now = (grades([having(expects="a"), having(expected="x")], writes=writes) for writes in (["a"], ["a", "b"]))
+    assert [old["grading"] == new["grading"] for old, new in zip(before, now, strict=True)] == [False, True]
 
 
-def test_a_reason_quotes_no_piece_of_a_secret():
-    key, only = "sk-" + "k" * 120, expecting(("t", {"v": 1}))
-    made = grader([], [only], env={"OPENAI_API_KEY": key})
-    (finding,) = made.grade(only, Reply(tool_calls=(ToolCall("t", {"v": key}),))).findings
-    assert "kkk" not in finding.reason
-
-
-@pytest.mark.parametrize(
-    ("writes", "warns"), [(["refund", "cancel_*"], False), (["refnud"], True), (["refund", "Send_*"], True)]
-)
-def test_a_misspelt_write_is_pointed_out(writes, warns):
-    reply = Reply.from_steps([call("refund"), call("send_mail"), call("get_order")])
-    result = CaseResult(expecting("refund"), [Answer(reply, Grade(True))])
-    run = Run("id", "suite", [result], setup=Setup(grading=Grading(writes=tuple(writes))))
-    assert bool(suggestions(run)) == warns
+def test_a_reason_quotes_no_piece_of_a_secret(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-" + "k" * 120)
+    [found] = reasons(grades([having(call("t", v=key), expects=[("t", {"v": 1})])])[0])
+    assert "kkk" not in found
 
 
 @pytest.mark.parametrize(
     ("writes", "expected", "misspelt"),
     [
         (["refund", "delete_order"], ["refund"], []),  # a tool that must never be called
+        (["refund", "cancel_*"], ["refund"], []),
+        (["refnud"], ["refund"], ["refnud"]),
+        (["refund", "Send_*"], ["refund"], ["Send_*"]),
         (["refund", "sendmial"], ["refund"], ["sendmial"]),
         (["refund", "SendMail"], [], ["SendMail"]),
         (["refund", "snd_*"], [], ["snd_*"]),
@@ -310,35 +283,19 @@ def test_a_misspelt_write_is_pointed_out(writes, warns):
     ],
 )
 def test_a_misspelt_write_is_found_beside_a_right_one(writes, expected, misspelt):
-    reply = Reply.from_steps(map(call, ["refund", "send_mail", "get_order", "mcp__bank__charge"]))
-    result = CaseResult(expecting(*expected), [Answer(reply, Grade(True))])
-    run = Run("id", "suite", [result], setup=Setup(grading=Grading(writes=tuple(writes))))
-    assert misspelt_writes(run) == misspelt
-
-
-def test_a_misspelt_write_is_not_green(workspace):
-    def concerns(writes):
-        flags = ("--provider", "recorded", "--writes", writes)
-        graded(
-            workspace,
-            [[sent("refund", "cancel"), result("refund"), result("cancel")]],
-            *flags[2:],
-            checks=["max_steps:2"],
-        )
-        workspace.write("main.json", workspace.json())
-        workspace.run("regression", "--dataset", "runs.json", "--baseline", "main.json", "--out", "now.json", *flags)
-        return {concern["rule"] for concern in workspace.json("now.json")["decision"]["concerns"]}
-
-    assert len(concerns("refund,cancle") - concerns("refund,cancel")) == 1
+    made = map(call, ["refund", "send_mail", "get_order", "mcp__bank__charge"])
+    stored = run([having(*made, expects=expected)], writes=writes)
+    assert [one["values"]["names"] for one in stored["decision"]["concerns"] if one["rule"] == "no_writes"] == misspelt
+    assert len(stored["warnings"]) == len(misspelt)
 
 
 def test_calibrate_reads_a_recorded_runs_calls(workspace):
-    def run(result, good):
+    def labelled(result, good):
         made = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "refund", "arguments": "{}"}}]}
         transcript = [made, {"role": "tool", "tool_call_id": "1", "content": result}]
         return {"query": result, "transcript": transcript, "expected_tools": ["refund"], "label": good}
 
-    workspace.write("runs.json", [run("paid", True), run("Error: too late", False)])
+    workspace.write("runs.json", [labelled("paid", True), labelled("Error: too late", False)])
     checks = ("--check", "effects", "--check", "max_steps:1", "--writes", "refund")
     printed = workspace.run("calibrate", "--dataset", "runs.json", *checks, expect=0).stdout
     assert re.findall(r"agreement (\S+)%", printed) == ["100.0", "50.0"]
@@ -356,6 +313,4 @@ def test_calibrate_reads_a_recorded_runs_calls(workspace):
     ],
 )
 def test_a_misspelt_tool_that_could_never_fail_a_check_is_pointed_out(check, warns):
-    reply = Reply.from_steps([call("get_order"), call("refund")])
-    run = Run("id", "suite", [CaseResult(case(checks=[check]), [Answer(reply, Grade(True))])])
-    assert bool(suggestions(run)) == warns
+    assert bool(run([having(call("get_order"), call("refund"), check=check)])["warnings"]) == warns

@@ -1,59 +1,106 @@
-"""Short ways to grade an answer."""
+"""Grades many answers in one run of the Python API, and returns the results file."""
 
-import os
-from contextlib import closing
+import json
+import re
+import warnings
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from ciel_eval.checks import Grader
-from ciel_eval.core.case import Case
-from ciel_eval.core.checkspec import parse_check
-from ciel_eval.core.provider import Reply, Runtime
-from ciel_eval.core.run import Grading
-from ciel_eval.core.secrets import Secrets
+import pytest
+
+from ciel_eval import UsageError, assert_gate
 
 
-def specs(*written):
-    return tuple(parse_check(check, "a test") for check in written)
+def case(check=None, answer="", expected=None, **fields):
+    """Return a dataset's record. `answer` is a recorded text or transcript, or a mapping that an agent returns."""
+    key = "transcript" if isinstance(answer, list) else "response"
+    checks = [] if check is None else check if isinstance(check, list) else [check]
+    return {"checks": checks, key: answer, "expected": expected, **fields}
 
 
-def case(expected=None, *, id="a", query="A question?", context=None, checks=(), **fields):
-    passages = (context,) if isinstance(context, str) else context
-    return Case(id, query, expected, context=passages, checks=specs(*checks), **fields)
+def run_file(dataset, agent=None, **settings):
+    """Return the results file of a run, whatever its verdict."""
+    with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        out = Path(folder, "results.json")
+        with suppress(AssertionError):
+            assert_gate(dataset, agent, **{"out": out, "retries": 0, **settings})
+        return json.loads(Path(settings.get("out", out)).read_bytes())
 
 
-def grader(checks, cases, *, folder=Path(), env=None, retrieves=False, as_ciel_eval=False, **settings):
-    runtime = Runtime({"PATH": os.environ["PATH"]}, Secrets(env), folder)
-    options = {name: settings.pop(name) for name in ("allow_unchecked", "has_judge") if name in settings}
-    grading = Grading(specs(*checks), **settings)
-    return Grader(grading, cases, runtime, retrieves=retrieves, as_ciel_eval=as_ciel_eval, **options)
+def run(cases, **settings):
+    """Run the records. Case N has the id N, stands on line N + 1, and asks "Question N?"."""
+    records = [
+        {"id": str(number), **({} if "dialogue" in one else {"query": f"Question {number}?"}), **one}
+        for number, one in enumerate(cases)
+    ]
+    agent = None
+    if any(isinstance(one.get("response"), dict) for one in cases):
+        answers = {record["query"]: record.pop("response") for record in records}
+        agent = lambda query: answers[query]  # noqa: E731
+    with TemporaryDirectory() as folder:
+        dataset = Path(folder, "cases.jsonl")
+        dataset.write_text("\n".join(map(json.dumps, records)))
+        return run_file(dataset, agent, **({} if agent else {"provider": "recorded"}) | settings)
 
 
-def grade(check, answer, expected=None, *, context=None, judge=None, embedder=None, **settings):
-    """`answer` is a text or a Reply."""
-    only = case(expected, context=context)
-    with closing(grader([check], [only], **settings)) as made:
-        made.start()
-        return made.grade(only, Reply(answer) if isinstance(answer, str) else answer, judge, embedder)
+def grades(cases, **settings):
+    return run(cases, **settings)["results"]
 
 
-def reason(*arguments, **settings):
-    """Why the answer fails."""
-    graded = grade(*arguments, **settings)
-    assert not graded.passed
-    (finding,) = graded.findings
-    return finding.reason
+def grade(*arguments, **settings):
+    [result] = grades([case(*arguments)], **settings)
+    return result
 
 
-class ScriptedJudge:
-    """Gives each of its replies in turn, and the last one from then on. An exception is raised."""
+def verdicts(cases, **settings):
+    """Return for each case whether it passed, or "error"."""
+    return ["error" if result["error"] else result["passed"] for result in grades(cases, **settings)]
 
-    def __init__(self, *replies):
-        self.replies = replies
-        self.requests = []
 
-    def answer(self, request):
-        reply = self.replies[min(len(self.requests), len(self.replies) - 1)]
-        self.requests.append(request)
-        if isinstance(reply, Exception):
-            raise reply
-        return Reply(reply) if isinstance(reply, str) else reply
+def misgraded(rows, **settings):
+    """Return those pairs of a case and its right verdict that get another."""
+    found = verdicts([one for one, _ in rows], **settings)
+    return [row for row, verdict in zip(rows, found, strict=True) if verdict != row[1]]
+
+
+def refusal(cases, **settings):
+    with pytest.raises(UsageError) as raised:
+        run(cases, **settings)
+    return str(raised.value)
+
+
+def failed(result):
+    """Name the checks that failed, each with its turn if it has one."""
+    failures = [one for one in result.get("findings", ()) if not one["passed"]]
+    return [(one["check"], one["turn"]) if one.get("turn") else one["check"] for one in failures]
+
+
+def reasons(result):
+    return [finding["reason"] for finding in result.get("findings", ())]
+
+
+def judged_by(server):
+    return {"judge_provider": "openai", "judge_base_url": f"{server.url}/v1", "judge_model": "a-judge"}
+
+
+def case_number(call):
+    """Return the number of the case that a judge is asked about."""
+    return int(re.search(r"Question (\d+)\?", call.prompt)[1])
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def says(text):
+    return {"role": "assistant", "content": text}
+
+
+def calls(name, arguments=None, result="ok"):
+    """Return the two messages of a tool call and its result."""
+    written = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+    return [
+        {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": name, "arguments": written}}]},
+        {"role": "tool", "tool_call_id": "1", "content": result},
+    ]

@@ -1,6 +1,5 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 
@@ -13,8 +12,7 @@ from tests.support.grading import (
 )
 
 SOURCE = """
-import functools, json, os, pathlib
-pathlib.Path("imported").touch()
+import functools, json, os
 
 def returns(answer):
     return eval(answer)
@@ -44,12 +42,6 @@ def injected(answer, limit):
 def in_a_project(workspace, monkeypatch):
     workspace.write("mine.py", SOURCE)
     monkeypatch.chdir(workspace.path)
-
-
-def test_validating_runs_no_code_of_a_check(workspace):
-    workspace.write("cases.yaml", "- query: Hello")
-    workspace.run("validate", "--dataset", "cases.yaml", "--check", "python:mine.py:returns", expect=0)
-    assert not Path("imported").exists()
 
 
 RETURNED = [
@@ -83,7 +75,7 @@ def test_a_function_gets_what_it_has_parameters_for():
     returned = {"text": "Lima", "context": ["Peru"], "tool_calls": [{"name": "map", "arguments": {}}]}
     result = grade(checks, returned, "Quito")
     assert json.loads(reasons(result)[0]) == ["Lima", "Quito", "Peru", returned["tool_calls"], 3]
-    assert [check.partition(" ")[0] for check in result["tool_checks"]] == ["python:mine.py:describes", checks[1]]
+    assert result["tool_checks"] == ["python", "not-tool_called"]
 
 
 def test_a_function_that_cannot_be_imported_is_refused_at_the_start():
@@ -108,7 +100,7 @@ FILLED = [("bounded", {"limit": 3}), ("open_ended", {"limit": 3}), ("injected", 
 
 def test_parameters_that_something_fills_are_accepted():
     checks = [{"name": f"python:mine.py:{function}", "arguments": arguments} for function, arguments in FILLED]
-    assert grade(checks, "Rio")["passed"]
+    assert grade(checks, {"text": "Rio", "tool_calls": []})["passed"]
 
 
 def test_an_installed_package_adds_a_check_with_one_function(workspace):

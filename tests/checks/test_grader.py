@@ -167,8 +167,7 @@ def test_compare_grades_again_only_by_checks_that_open_no_file(workspace, monkey
     workspace.write("s.json", {"type": "number"})
     run([case("contains:4", "4")], out="base.json")
     run([case(check, "4")], out="head.json")
-    workspace.run("compare", "base.json", "head.json", "--out", "results.json")
-    assert workspace.json()["comparison"]["shared"] == is_offline
+    workspace.run("compare", "base.json", "head.json", expect=0 if is_offline else 2)
 
 
 def test_a_pass_that_rests_on_a_match_inside_a_word_gets_a_warning():

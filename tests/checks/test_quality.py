@@ -155,10 +155,14 @@ def test_the_cases_own_context_is_never_taken_for_what_was_retrieved():
 
 
 def test_a_lost_passage_is_told_from_one_that_was_in_hand(tmp_path):
-    def finding(*ids):
-        return [case("retrieved", {**FOUND, "context_ids": ids}, expected_context=["in-hand", "lost", "never-found"])]
+    def retrieval_line(*ids, answer="wrong", **settings):
+        returned = {**FOUND, "text": answer, "context_ids": ids}
+        only = case("exact_match", returned, "right", expected_context=["doc-a", "doc-b", "doc-c"])
+        run([only], markdown=tmp_path / "report.md", **settings)
+        return "".join(re.findall(r".*(?:expected passage|passage in hand).*", (tmp_path / "report.md").read_text()))
 
-    run(finding("in-hand", "lost", "z"), out=tmp_path / "main.json")
-    run(finding("in-hand", "y", "z"), baseline=tmp_path / "main.json", html=tmp_path / "report.html")
-    print(re.findall(".{80}lost.{80}", (tmp_path / "report.html").read_text()))
-    assert 0
+    assert "in hand" in retrieval_line("doc-a", "doc-b", "doc-c")
+    assert re.search("not find.*doc-c", retrieval_line("doc-a", "doc-b", "z"))
+    retrieval_line("doc-a", "doc-b", "doc-c", answer="right", out=tmp_path / "main.json")
+    lost = retrieval_line("doc-a", "y", "doc-c", baseline=tmp_path / "main.json")
+    assert ("lost" in lost, re.findall("doc-.", lost)) == (True, ["doc-b"])

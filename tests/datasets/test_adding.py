@@ -1,19 +1,12 @@
 import json
-from pathlib import Path
+import random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from ciel_eval.core.errors import UsageError
-from ciel_eval.core.steps import Step
-from ciel_eval.datasets import appending, load_cases
-from ciel_eval.datasets.adding import to_records
-from ciel_eval.datasets.traces import Exchange, read_exchanges
-from tests.support.dataset_files import write
+from ciel_eval import load_dataset
+from tests.support.grading import calls, run_file, says, user
 
-HISTORY = (Step("user", "Hi"), Step("assistant", "Hello"))
-CALL = Step("tool", "ok", "refund", {"order": 42}, outcome="done")
+REFUND = {"name": "refund", "arguments": {"order": 42}}
 SAID = [("system", "Be kind"), ("user", "Hi"), ("assistant", "Hello"), ("user", "Refund 42")]
 
 
@@ -96,34 +89,55 @@ LOGS = {
 }
 
 
-@pytest.mark.parametrize("log", LOGS)
-def test_every_format_gives_the_conversation_the_calls_and_the_answer(tmp_path, log):
-    [one], problems = read_exchanges(Path(write(tmp_path, "log.json", LOGS[log])))
-    assert (one.history, one.query, one.calls, one.answer, problems) == (HISTORY, "Refund 42", (CALL,), "Done", [])
+def add(workspace, logs, *flags, to="cases.json", expect=0):
+    """Add a log with one line for each item. Each trace gets an id of its own."""
+    lines = [json.dumps(log).replace('"abc"', f'"t{number}"') for number, log in enumerate(logs)]
+    workspace.write("log.jsonl", "\n".join(lines))
+    return workspace.run("add", "log.jsonl", "--dataset", to, *flags, expect=expect)
 
 
-@pytest.mark.parametrize(
-    ("log", "cure"),
-    [
-        (otlp(span(1, {"gen_ai.operation.name": "chat"})), "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"),
-        (
-            otlp(span(1, {"openinference.span.kind": "CHAIN", "input.value": "__REDACTED__"})),
-            "OPENINFERENCE_HIDE_INPUTS",
-        ),
-        ({"level": "info"}, "neither a span"),
-    ],
-)
-def test_a_log_with_no_content_says_how_to_get_it(tmp_path, log, cure):
-    with pytest.raises(UsageError, match=cure):
-        read_exchanges(Path(write(tmp_path, "log.json", log)))
+def added(workspace, logs, *flags):
+    """Return the case of each log. Their questions are numbered, so that none is taken for a duplicate."""
+    numbered = [json.loads(json.dumps(log).replace("Refund 42", f"Refund 42 #{at:02}")) for at, log in enumerate(logs)]
+    done = add(workspace, numbered, *flags)
+    cases = sorted(workspace.json("cases.json"), key=lambda case: case["query"])
+    assert len(cases) == len(logs), done.output
+    return cases
 
 
-def records_of(query, answer="Done", calls=(CALL,), accept=False):
-    return list(to_records([Exchange("line 1", (*HISTORY, CALL), query, calls, answer)], str, accept=accept).values())
+def test_every_format_gives_the_conversation_the_calls_and_the_answer(workspace):
+    for name, case in zip(LOGS, added(workspace, list(LOGS.values())), strict=True):
+        assert (case["messages"], case["query"][:9]) == ([user("Hi"), says("Hello")], "Refund 42"), name
+        assert (case["tool_calls"], case["tool_results"], case["response"]) == ([REFUND], {"refund": "ok"}, "Done"), (
+            name
+        )
 
 
-def append(path, records):
-    appending.append(path, records, lambda draft: load_cases([str(draft)]))
+USELESS = [
+    (otlp(span(1, {"gen_ai.operation.name": "chat"})), "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"),
+    (
+        otlp(span(1, {"openinference.span.kind": "CHAIN", "input.value": "__REDACTED__"})),
+        "OPENINFERENCE_HIDE_INPUTS",
+    ),
+    ({"level": "info"}, "neither a span"),
+    ({"messages": [user([{"type": "text", "text": "What?"}, {"type": "image_url"}])]}, "an image"),
+    (
+        otlp(span(1, {"gen_ai.input.messages": parts(("user", "What?")).replace("}]}", '}, {"type": "blob"}]}')})),
+        "an image",
+    ),
+]
+
+
+def test_a_log_that_gives_no_case_says_why(workspace):
+    warnings = add(workspace, [LOGS["genai"], *(log for log, _ in USELESS)]).stderr
+    assert [cause for _, cause in USELESS if cause not in warnings] == []
+    assert (len(workspace.json("cases.json")), warnings.count("an image")) == (1, 2)
+    assert USELESS[0][1] in add(workspace, [USELESS[0][0]], expect=2).stderr
+
+
+def chat_log(query, answer="Done", call=None):
+    earlier = [user("Hi"), *calls("refund", {"order": 42}), says("Hello")]
+    return {"messages": [*earlier, user(query), *(call or calls("refund", {"order": 42})), says(answer)]}
 
 
 DATASETS = [
@@ -136,114 +150,101 @@ DATASETS = [
     ("a.json", "[]"),
     ("a.jsonl", '{"query": "a"}'),
 ]
-texts = st.lists(st.sampled_from([*"\n :#-'\"\\é\x85\x1b\t", "no", "1e5", "null", "\n\n", "a"]), min_size=1).map(
-    "".join
-)
+PIECES = [*"\n :#-'\"\\é\x85\x1b\t", "no", "1e5", "null", "\n\n", "a"]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("adding")
-
-
-@given(st.sampled_from(DATASETS), texts)
-def test_appending_only_inserts_and_any_text_reads_back(folder, dataset, text):
-    name, old = dataset
-    path = Path(write(folder, name, old))
-    append(path, records_of(f"Q{text}", text))
+@pytest.mark.parametrize(("name", "old"), DATASETS)
+def test_appending_only_inserts_and_any_text_reads_back(workspace, name, old):
+    rng = random.Random(old)
+    texts = [*PIECES, *("".join(rng.choices(PIECES, k=rng.randint(2, 6))) for _ in range(10))]
+    path = workspace.write(name, old)
+    add(workspace, [chat_log(f"Q{number} {text}", f"{text}A") for number, text in enumerate(texts)], to=name)
     new = path.read_bytes().decode()
     assert any(new.startswith(old[:at]) and new.endswith(old[at:]) for at in range(len(old) + 1))
-    loaded = load_cases([str(path)])
-    case = loaded.cases[-1]
-    assert (case.query, case.recorded, case.expected, loaded.warnings) == (f"Q{text}", text, None, [])
-    assert (case.turns[-1].calls, case.recorded_tools) == ((CALL,), (("refund", {"order": 42}),))
+    stored = run_file(path, provider="recorded", checks=["length:99"], only=["logged-*"])
+    for number, (text, one) in enumerate(zip(texts, stored["results"], strict=True)):
+        assert (one["query"], one["response"], one["expected"]) == (f"Q{number} {text}", f"{text}A", None)
+        assert (one["turns"][1]["calls"][0]["name"], one["tool_calls"]) == ("refund", [REFUND])
 
 
-def test_a_layout_that_cannot_be_appended_to_is_left_alone(tmp_path):
-    path = Path(write(tmp_path, "a.yaml", "cases: [{query: a}]"))
-    with pytest.raises(UsageError, match="name a new file"):
-        append(path, records_of("q"))
-    assert path.read_text() == "cases: [{query: a}]"
+def test_a_layout_that_cannot_be_appended_to_is_left_alone(workspace):
+    workspace.write("a.yaml", "cases: [{query: a}]")
+    assert "a.yaml" in add(workspace, [chat_log("q")], to="a.yaml", expect=2).stderr
+    assert workspace.read("a.yaml") == "cases: [{query: a}]"
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "sk-hunter2hunter2hunter2hunter2",
-        "Bearer hunter2hunter2hunter2",
-        "db://me:hunter2@host",
-        '{"api_key": "hunter2"}',
-    ],
-)
-def test_secrets_are_found_by_their_form_or_their_name(text):
-    call = Step("tool", text, "login", {"user": "ana", "password": "hunter2"})
-    written = json.dumps(records_of(f"Use {text}", text, (call,)))
-    assert "hunter2" not in written
-    assert "ana" in written
+SECRET_PREFIXES = ["AWS_SECRET_ACCESS_KEY=", "SECRET_KEY: ", "?token=", "GH_TOKEN=", "hf_", "glpat-"]
+SECRETS = [
+    "sk-hunter2hunter2hunter2hunter2",
+    "Bearer hunter2hunter2hunter2",
+    "db://me:hunter2@host",
+    '{"api_key": "hunter2"}',
+]
+
+
+def test_secrets_are_found_by_their_form_or_their_name(workspace):
+    logs = [chat_log(f"Use {text}", text, calls("login", {"user": "ana"}, text)) for text in SECRETS]
+    add(workspace, [*logs, *(chat_log(f"Use {before}{'a1' * 20} #{before[:2]}") for before in SECRET_PREFIXES)])
+    written = workspace.read("cases.json")
+    assert ("hunter2" in written, "a1a1" in written, "ana" in written) == (False, False, True)
 
 
 def test_a_logged_failure_becomes_a_case_once_and_is_not_taken_for_right(workspace):
     asked = span(1, {"gen_ai.input.messages": parts(("user", "My code is blue-heron-77"))}, "def")
     workspace.write("log.jsonl", "\n".join(map(json.dumps, [LOGS["genai"], otlp(asked)])))
-    add, env = ["add", "log.jsonl", "--dataset", "new.yaml"], {"APP_TOKEN": "blue-heron-77"}
-    assert "pick one with --trace" in workspace.run(*add, "--expected", "Refunded", expect=2).stderr
-    workspace.run(*add, "--trace", "ab", "--expected", "Refunded", expect=0)
-    assert "skipped 1 duplicate" in workspace.run(*add, "--tag", "prod", env=env, expect=0).stdout
-    assert "Added 0 cases" in workspace.run(*add, env=env, expect=0).stdout
-    cases = load_cases([str(workspace.path / "new.yaml")]).cases
+    command, env = ["add", "log.jsonl", "--dataset", "new.yaml"], {"APP_TOKEN": "blue-heron-77"}
+    assert "pick one with --trace" in workspace.run(*command, "--expected", "Refunded", expect=2).stderr
+    workspace.run(*command, "--trace", "ab", "--expected", "Refunded", expect=0)
+    assert "skipped 1 duplicate" in workspace.run(*command, "--tag", "prod", env=env, expect=0).stdout
+    assert "Added 0 cases" in workspace.run(*command, env=env, expect=0).stdout
+    cases = load_dataset(workspace.path / "new.yaml")
     assert [(case.query, case.expected) for case in cases] == [("Refund 42", "Refunded"), ("My code is ***", None)]
     workspace.run("run", "--dataset", "new.yaml", "--provider", "recorded", expect=1)
     workspace.run("add", "log.jsonl", "--dataset", "right.jsonl", "--trace", "abc", "--accept", expect=0)
-    [case] = load_cases([str(workspace.path / "right.jsonl")]).cases
+    [case] = load_dataset(workspace.path / "right.jsonl")
     assert (case.expected, [call.name for call in case.expected_tools]) == ("Done", ["refund"])
 
 
 @pytest.mark.real
-def test_every_public_trace_gives_one_case_with_its_tool_calls(public_data, tmp_path):
+def test_every_public_trace_gives_one_case_with_its_tool_calls(public_data, workspace):
     rows = list(map(json.loads, (public_data / "runs/otel_traces.jsonl").read_text().splitlines()))
     assert len(rows) == 11
     for row in rows:
-        [one], problems = read_exchanges(Path(write(tmp_path, "trace.json", row["export"])))
-        assert [call.name for call in one.calls] == [name for name in row["tool_spans"] if name != "final_answer"]
-        assert one.answer and len(one.query) < 200 and not problems
-        append(path := tmp_path / f"{row['id']}.yaml", list(to_records([one], str).values()))
-        assert load_cases([str(path)]).cases[0].query == one.query
-
-
-def exchange_of(tmp_path, *spans):
-    [one], _ = read_exchanges(Path(write(tmp_path, "log.json", otlp(*spans))))
-    return one
+        add(workspace, [row["export"]], to=f"{row['id']}.yaml")
+        [one] = run_file(workspace.path / f"{row['id']}.yaml", provider="recorded", checks=["format"])["results"]
+        names = [call["name"] for call in one.get("tool_calls", ())]
+        assert names == [name for name in row["tool_spans"] if name != "final_answer"]
+        assert one["passed"] and len(one["query"]) < 200
 
 
 ASKED = span(1, {"gen_ai.input.messages": parts(*SAID)})
 
 
-@pytest.mark.parametrize(
-    "failure",
-    [
-        {"status": {"code": 2}},
-        {"status": {"status_code": "ERROR"}},
-        span(2, TOOL | {"error.type": "Timeout"}),
-        span(2, TOOL | {"gen_ai.tool.call.result": '{"error": "busy"}'}),
-    ],
-)
-def test_a_call_that_failed_and_was_tried_again_is_expected_once(tmp_path, failure):
-    one = exchange_of(tmp_path, ASKED, span(2, TOOL) | failure, span(3, TOOL))
-    [record] = to_records([one], str, accept=True).values()
-    assert record["expected_tools"] == record["tool_calls"] == [{"name": "refund", "arguments": {"order": 42}}]
+FAILURES = [
+    {"status": {"code": 2}},
+    {"status": {"status_code": "ERROR"}},
+    span(2, TOOL | {"error.type": "Timeout"}),
+    span(2, TOOL | {"gen_ai.tool.call.result": '{"error": "busy"}'}),
+]
 
 
-@pytest.mark.parametrize(
-    "logged",
-    [
-        "{'order': 42, 'fast': True}",
-        '{"args": [], "kwargs": {"order": 42, "fast": true}}',
-        "{'args': ({'order': 42, 'fast': True},), 'kwargs': {}}",
-    ],
-)
-def test_arguments_are_read_however_they_were_logged(tmp_path, logged):
-    [call] = exchange_of(tmp_path, ASKED, span(2, TOOL | {"gen_ai.tool.call.arguments": logged})).calls
-    assert call.arguments == {"order": 42, "fast": True}
+def test_a_call_that_failed_and_was_tried_again_is_expected_once(workspace):
+    logs = [otlp(ASKED, span(2, TOOL) | failure, span(3, TOOL)) for failure in FAILURES]
+    for case in added(workspace, logs, "--accept"):
+        assert case["expected_tools"] == case["tool_calls"] == [REFUND]
+
+
+ARGUMENTS = [
+    "{'order': 42, 'fast': True}",
+    '{"args": [], "kwargs": {"order": 42, "fast": true}}',
+    "{'args': ({'order': 42, 'fast': True},), 'kwargs': {}}",
+]
+
+
+def test_arguments_are_read_however_they_were_logged(workspace):
+    logs = [otlp(ASKED, span(2, TOOL | {"gen_ai.tool.call.arguments": logged})) for logged in ARGUMENTS]
+    for case in added(workspace, logs):
+        assert case["tool_calls"][0]["arguments"] == {"order": 42, "fast": True}
 
 
 def model_call(start, prompt, answer):
@@ -251,44 +252,45 @@ def model_call(start, prompt, answer):
     return span(start, said)
 
 
-@pytest.mark.parametrize(
-    ("later", "answer"),
-    [
-        ([model_call(2, "Grade this answer to 'Refund 42': Refunded", "PASS")], "Refunded"),
-        (
-            [
-                span(2, {"openinference.span.kind": "EVALUATOR"}) | {"spanId": "e"},
-                model_call(3, "Was it polite?", "Yes") | {"parentSpanId": "e"},
-            ],
-            "Refunded",
-        ),
-        ([model_call(2, "Put into Spanish: Refunded", "Reembolsado")], "Reembolsado"),
-        ([model_call(2, "Refund 42", "Half an ans") | {"status": {"code": 2}}], "Refunded"),
-    ],
-)
-def test_the_answer_is_the_last_that_is_no_graders(tmp_path, later, answer):
-    assert exchange_of(tmp_path, model_call(1, "Refund 42", "Refunded"), *later).answer == answer
+LATER_CALLS = [
+    ([model_call(2, "Grade this answer to 'Refund 42': Refunded", "PASS")], "Refunded"),
+    (
+        [
+            span(2, {"openinference.span.kind": "EVALUATOR"}) | {"spanId": "e"},
+            model_call(3, "Was it polite?", "Yes") | {"parentSpanId": "e"},
+        ],
+        "Refunded",
+    ),
+    ([model_call(2, "Put into Spanish: Refunded", "Reembolsado")], "Reembolsado"),
+    ([model_call(2, "Refund 42", "Half an ans") | {"status": {"code": 2}}], "Refunded"),
+]
 
 
-@pytest.mark.parametrize("others", [[], [span(2, TOOL)]])
-def test_pydantic_ais_final_result_is_the_answer_and_no_tool(tmp_path, others):
+def test_the_answer_is_the_last_that_is_no_graders(workspace):
+    logs = [otlp(model_call(1, "Refund 42", "Refunded"), *later) for later, _ in LATER_CALLS]
+    assert [case["response"] for case in added(workspace, logs)] == [answer for _, answer in LATER_CALLS]
+
+
+def test_pydantic_ais_final_result_is_the_answer_and_no_tool(workspace):
     call = {"type": "tool_call", "name": "final_result", "arguments": {"city": "Bogotá"}}
     said = span(3, {"gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": [call]}])})
-    one = exchange_of(tmp_path, ASKED, *others, said)
-    assert (one.answer, one.calls) == ('{"city": "Bogotá"}', (CALL,) * len(others))
+    cases = added(workspace, [otlp(ASKED, said), otlp(ASKED, span(2, TOOL), said)])
+    assert [(case["response"], case["tool_calls"]) for case in cases] == [
+        ('{"city": "Bogotá"}', made) for made in ([], [REFUND])
+    ]
 
 
-@pytest.mark.parametrize("ending", [b'{"messages": [{"ro', b'{"input": "\xc3', b'{"input": "cut\n{"input": "Hi"}'])
-def test_a_torn_line_costs_only_itself(tmp_path, ending):
-    (tmp_path / "log.jsonl").write_bytes(b'{"input": "Hi"}\n' + ending)
-    exchanges, problems = read_exchanges(tmp_path / "log.jsonl")
-    assert [one.query for one in exchanges] == ["Hi"] * (1 + ending.count(b"\n"))
-    assert len(problems) == 1 and "line 2" in problems[0]
+@pytest.mark.parametrize("ending", [b'{"messages": [{"ro', b'{"input": "\xc3'])
+def test_a_line_that_is_cut_short_costs_only_itself(workspace, ending):
+    workspace.write("log.jsonl", b'{"input": "Hi"}\n{"input": "cut\n{"input": "Ho"}\n' + ending)
+    warnings = workspace.run("add", "log.jsonl", "--dataset", "cases.json", expect=0).stderr
+    assert [case["query"] for case in workspace.json("cases.json")] == ["Hi", "Ho"]
+    assert [f"line {line}" in warnings for line in (1, 2, 3, 4)] == [False, True, False, True]
 
 
-def test_a_secret_is_masked_wherever_it_is_repeated_and_is_never_expected():
-    call = Step("tool", "ok", "login", {"user": "ana", "password": "blue heron", "reset_password": False})
-    [record] = records_of("Log in with blue heron", "Used blue heron", (call,), accept=True)
+def test_a_secret_is_masked_wherever_it_is_repeated_and_is_never_expected(workspace):
+    call = calls("login", {"user": "ana", "password": "blue heron", "reset_password": False})
+    [record] = added(workspace, [chat_log("Log in with blue heron", "Used blue heron", call)], "--accept")
     assert "heron" not in json.dumps(record) and "expected" not in record
     assert record["expected_tools"][0]["arguments"] == {"user": "ana", "reset_password": False}
 
@@ -299,7 +301,7 @@ def test_commands_that_add_at_once_lose_nothing_and_keep_the_files_mode(workspac
         workspace.write(f"logs/{number}.json", {"input": f"Question {number}"})
     running = [workspace.start("add", f"logs/{number}.json", "--dataset=cases.yaml") for number in range(4)]
     assert all("Nothing says what is right" in process.communicate()[1] for process in running)
-    assert len(load_cases([str(workspace.path / "cases.yaml")]).cases) == 5
+    assert len(load_dataset(workspace.path / "cases.yaml")) == 5
     assert (workspace.path / "cases.yaml").stat().st_mode & 0o777 == 0o600
     assert sorted(path.name for path in workspace.path.iterdir()) == ["cases.yaml", "logs"]
 
@@ -328,22 +330,3 @@ def test_an_accepted_call_with_dollar_keys_is_expected_as_it_was_made_by_a_targe
     workspace.run("add", "log.json", "--accept", expect=0)
     assert "tool_results" not in workspace.json("cases.json")[0]
     workspace.run("run", expect=0)
-
-
-@pytest.mark.parametrize("before", ["AWS_SECRET_ACCESS_KEY=", "SECRET_KEY: ", "?token=", "GH_TOKEN=", "hf_", "glpat-"])
-def test_other_forms_of_secret_are_masked(before):
-    [record] = records_of(f"Use {before}{'a1' * 20}")
-    assert "a1a1" not in record["query"]
-
-
-@pytest.mark.parametrize(
-    "log",
-    [
-        {"messages": [{"role": "user", "content": [{"type": "text", "text": "What?"}, {"type": "image_url"}]}]},
-        otlp(span(1, {"gen_ai.input.messages": parts(("user", "What?")).replace("}]}", '}, {"type": "blob"}]}')})),
-    ],
-)
-def test_a_question_about_an_image_makes_no_case(tmp_path, log):
-    (tmp_path / "log.json").write_text(json.dumps(log))
-    with pytest.raises(UsageError, match="image"):
-        read_exchanges(tmp_path / "log.json")

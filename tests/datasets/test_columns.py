@@ -2,24 +2,24 @@
 
 import pytest
 
-from ciel_eval.datasets import load_cases
-from ciel_eval.templates import Prompt
-from tests.support.dataset_files import load, refusal, write
+from tests.support.dataset_files import load, load_with_warnings, pairs, refusal, results, run
+from tests.support.grading import user
 
 
-def warnings_of(folder, name, content, **options):
-    return load_cases([write(folder, name, content)], **options).warnings
+def warnings_of(*arguments):
+    return load_with_warnings(*arguments)[1]
 
 
 @pytest.mark.parametrize("header", ["truth", "Gold Answer", "true_answer"])
 def test_answer_beside_the_truth_is_the_models(tmp_path, header):
     text = f"question,{header},answer\nq,Lisbon,Porto\nr,,Faro"
-    cases = load(tmp_path, "a.csv", text)
-    assert [(case.expected, case.recorded) for case in cases] == [("Lisbon", "Porto"), (None, "Faro")]
-    assert cases[0].metadata == {header: "Lisbon"}
+    first, second = results(tmp_path, "a.csv", text, provider="recorded")
+    assert [(one["expected"], one["response"]) for one in (first, second)] == [("Lisbon", "Porto"), (None, "Faro")]
+    assert first["metadata"] == {header: "Lisbon"}
     for chosen, reference in ((header, "Lisbon"), ("answer", "Porto")):
-        dataset = load_cases([write(tmp_path, "a.csv", text)], columns={"expected": chosen})
-        assert (dataset.cases[0].expected, dataset.cases[0].id, dataset.warnings) == (reference, cases[0].id, [])
+        one = results(tmp_path, "a.csv", text, column={"expected": chosen})[0]
+        assert (one["expected"], one["id"]) == (reference, first["id"])
+        assert load_with_warnings(tmp_path, "a.csv", text, columns={"expected": chosen})[1] == []
 
 
 @pytest.mark.parametrize("header", ["solution", "label", "human_truth", "human_answer", "Final Answer"])
@@ -40,10 +40,10 @@ def test_a_verdict_or_a_copy_beside_answer_leaves_it_the_reference(tmp_path, oth
 @pytest.mark.parametrize(
     ("cell", "items"),
     [
-        ("['Porto', 'Oporto']", ("Porto", "Oporto")),
-        ("['Porto' 'Oporto']", ("Porto", "Oporto")),
-        ('["Porto", 3.10]', ("Porto", "3.10")),
-        ("""["it's", 'b']""", ("it's", "b")),
+        ("['Porto', 'Oporto']", ["Porto", "Oporto"]),
+        ("['Porto' 'Oporto']", ["Porto", "Oporto"]),
+        ('["Porto", 3.10]', ["Porto", "3.10"]),
+        ("""["it's", 'b']""", ["it's", "b"]),
         ("[]", None),
     ],
 )
@@ -61,12 +61,12 @@ def test_a_python_list_under_a_singular_header_gets_a_warning(tmp_path):
 @pytest.mark.parametrize(
     ("record", "passages"),
     [
-        ({"context": ["ideal"], "retrieval_context": ["a", "b"]}, ("a", "b")),
-        ({"context": "x|y", "retrieval_context": "a|b"}, ("a", "b")),
-        ({"context": "x|y", "retrieval_context": None}, ("x", "y")),
-        ({"retrieval_context": "|a|b|\n|-|-|"}, ("|a|b|\n|-|-|",)),
-        ({"retrieval_context": "ls | wc"}, ("ls | wc",)),
-        ({"context": "x|y"}, ("x|y",)),
+        ({"context": ["ideal"], "retrieval_context": ["a", "b"]}, ["a", "b"]),
+        ({"context": "x|y", "retrieval_context": "a|b"}, ["a", "b"]),
+        ({"context": "x|y", "retrieval_context": None}, ["x", "y"]),
+        ({"retrieval_context": "|a|b|\n|-|-|"}, "|a|b|\n|-|-|"),
+        ({"retrieval_context": "ls | wc"}, "ls | wc"),
+        ({"context": "x|y"}, "x|y"),
     ],
 )
 def test_deepevals_passages(tmp_path, record, passages):
@@ -75,7 +75,7 @@ def test_deepevals_passages(tmp_path, record, passages):
 
 def test_a_context_that_the_user_chose_stands(tmp_path):
     record = {"input": "q", "context": ["ideal"], "retrieval_context": ["a"]}
-    assert load(tmp_path, "a.json", [record], columns={"context": "context"})[0].context == ("ideal",)
+    assert load(tmp_path, "a.json", [record], columns={"context": "context"})[0].context == "ideal"
 
 
 @pytest.mark.parametrize(
@@ -91,31 +91,34 @@ def test_a_context_that_the_user_chose_stands(tmp_path):
     ],
 )
 def test_nested_inputs_with_one_reading_need_no_flag(tmp_path, record):
-    dataset = load_cases([write(tmp_path, "a.json", {"cases": [record]})])
-    [case] = dataset.cases
-    assert (case.query, case.expected, dataset.warnings) == ("q", "e", [])
-    assert load(tmp_path, "a.json", [record], has_prompt=True)[0].id == case.id
+    cases, warnings = load_with_warnings(tmp_path, "a.json", {"cases": [record]})
+    assert (pairs(cases), warnings) == ([("q", "e")], [])
+    assert len({results(tmp_path, "a.json", [record], prompt=prompt)[0]["id"] for prompt in (None, "Q: {input}")}) == 1
 
 
 @pytest.mark.parametrize("columns", [{}, {"query": "inputs.prompt", "expected": "outputs.answer"}])
 def test_a_prompt_can_use_the_rest_of_the_inputs(tmp_path, columns):
     record = {"inputs": {"prompt": "q", "today": "Monday"}, "outputs": {"answer": "e"}}
-    [case] = load(tmp_path, "a.json", [record], columns=columns)
-    assert (Prompt("{{ inputs.today }} {input}", None).messages(case)[0].content, case.expected) == ("Monday q", "e")
+    [one] = results(
+        tmp_path, "a.json", [record], lambda query: query, prompt="{{ inputs.today }} {input}", column=columns
+    )
+    assert (one["response"], one["expected"]) == ("Monday q", "e")
 
 
 def test_a_mapped_reference_is_not_left_among_the_variables(tmp_path):
     record = {"data": {"q": "a", "right": "e", "day": 1}, "other": 2}
     [case] = load(tmp_path, "a.json", [record], columns={"query": "data.q", "expected": "data.right"})
-    assert case.variables == {"data": {"q": "a", "day": 1}, "other": 2}
+    assert case.metadata | case.vars == {"data": {"q": "a", "day": 1}, "other": 2}
 
 
 def test_nested_values_with_several_readings_are_listed(tmp_path):
     record = {"inputs": {"city": "Lima", "day": "Monday"}, "outputs": {"a": 1, "Best Answer": 2}}
     assert "inputs.city, inputs.day" in refusal(tmp_path, "a.json", [record])
-    [case] = load(tmp_path, "a.json", [record], has_prompt=True)
-    assert (case.expected, case.variables["city"]) == (None, "Lima")
-    assert "--column 'expected=outputs.Best Answer'" in case.reference_cure()
+    assert "'outputs'" in refusal(tmp_path, "a.json", [record], run, prompt="{{ city }}")
+    [one] = results(tmp_path, "a.json", [record], lambda query: query, prompt="{{ city }} {{ outputs.a }}")
+    assert (one["expected"], one["response"]) == (None, "Lima 1")
+    cure = refusal(tmp_path, "a.json", [record], run, prompt="{{ city }} {{ outputs.a }}", checks=["contains"])
+    assert "--column 'expected=outputs.Best Answer'" in cure
 
 
 @pytest.mark.parametrize(
@@ -127,19 +130,20 @@ def test_nested_values_with_several_readings_are_listed(tmp_path):
     ],
 )
 def test_recorded_tool_calls_are_read_and_change_no_identity(tmp_path, calls):
-    [plain] = load(tmp_path, "a.json", [{"input": "q"}])
-    [case] = load(tmp_path, "a.json", [{"input": "q", **calls}])
-    assert (case.recorded_tools, case.recorded, case.metadata) == ((("refund", {"order": 42}),), "", calls)
-    assert (case.id, case.fingerprint()) == (plain.id, plain.fingerprint())
+    [plain] = results(tmp_path, "a.json", [{"input": "q"}])
+    [one] = results(tmp_path, "a.json", [{"input": "q", **calls}], provider="recorded")
+    assert (one["tool_calls"], one["response"]) == ([{"name": "refund", "arguments": {"order": 42}}], "")
+    assert (one["id"], one["fingerprint"], one["metadata"]) == (plain["id"], plain["fingerprint"], calls)
 
 
 def test_no_calls_is_not_the_same_as_no_word_on_calls(tmp_path):
-    text = 'query;tool_calls\na;[]\nb;\nc;["refund"]\nd;some text'
-    assert [case.recorded_tools for case in load(tmp_path, "a.csv", text)] == [(), None, (("refund", None),), None]
-    assert "a.csv:5: 'tool_calls' is not a list of calls" in warnings_of(tmp_path, "a.csv", text)[0]
+    text = 'query;tool_calls;response\na;[];r\nb;;r\nc;["refund"];r\nd;some text;r'
+    stored = run(tmp_path, "a.csv", text, provider="recorded")
+    assert [one.get("reports_tools", False) for one in stored["results"]] == [True, False, True, False]
+    assert "a.csv:5: 'tool_calls'" in stored["warnings"][0]
     closing = {"role": "assistant", "content": None, "tool_calls": [{"name": "refund"}]}
-    [case] = load(tmp_path, "a.json", [{"messages": [{"role": "user", "content": "q"}, closing]}])
-    assert (case.expected, case.recorded_tools) == (None, (("refund", None),))
+    [one] = results(tmp_path, "a.json", [{"messages": [user("q"), closing]}], provider="recorded")
+    assert (one["expected"], [call["name"] for call in one["tool_calls"]]) == (None, ["refund"])
 
 
 @pytest.mark.parametrize(
@@ -160,4 +164,4 @@ def test_a_key_that_is_not_applied_is_named_once_and_not_quoted(tmp_path, writte
 
 def test_a_recorded_retrieval_that_found_nothing_is_not_given_the_ideal_context(tmp_path):
     record = {"input": "q", "actual_output": "Paris", "context": ["Paris"], "retrieval_context": []}
-    assert load(tmp_path, "a.json", [record])[0].context_text == ""
+    assert load(tmp_path, "a.json", [record])[0].context == ""

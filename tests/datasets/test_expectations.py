@@ -1,26 +1,30 @@
 """What a file expects is checked, or the file is refused with the cure."""
 
+import re
+from dataclasses import astuple
+
 import pytest
 
-import ciel_eval
-from ciel_eval.core.case import ExpectedCall
-from ciel_eval.core.errors import UsageError
-from ciel_eval.core.provider import Reply
-from ciel_eval.core.steps import Step
-from ciel_eval.datasets import load_cases
-from tests.support.dataset_files import load, refusal, write
-from tests.support.grading import grader
+from ciel_eval import Evaluator, load_dataset
+from tests.support.dataset_files import load, refusal, results, run, write
 
 
-def failed(case, reply, checks=(), **settings):
-    """The checks that the reply fails."""
-    grade = grader(checks, [case], **settings).grade(case, Reply(reply) if isinstance(reply, str) else reply)
-    return [finding.check.partition(" ")[0] for finding in grade.findings if not finding.passed]
+def failures(case, *answers):
+    """Name the checks that each answer of an agent fails."""
+    graded = (Evaluator(agent=lambda _, answer=answer: answer).run([case])[0] for answer in answers)
+    return [[re.match(r"\w+", reason)[0] for reason in one.reasons] for one in graded]
 
 
 def calling(*names, text="Done", **arguments):
-    calls = [Step("tool", "ok", name, arguments, outcome="done") for name in names]
-    return Reply.from_steps([*calls, Step("assistant", text)])
+    return {"text": text, "tool_calls": [{"name": name, "arguments": arguments, "result": "ok"} for name in names]}
+
+
+def model_at(model):
+    return {"provider": "openai", "base_url": f"{model(lambda _: 'Fine').url}/v1", "model": "m"}
+
+
+def names(expected_calls):
+    return [call.name for call in expected_calls]
 
 
 @pytest.mark.parametrize(
@@ -28,6 +32,8 @@ def calling(*names, text="Done", **arguments):
     [
         ("[{query: q, expected: e, evaluators: [{HasMatchingSpan: private}]}]", "HasMatchingSpan"),
         ("[{query: q, expected: e, expected_tools: private}]", "expected_tools"),
+        ("[{query: q, expected_tools: [{name: a, argumnets: private}]}]", "expected_tools"),
+        ("[{query: q, dialogue: [{say: private, expect: private}]}]", "dialogue"),
         ("[{query: q, expected: e, expected_outcome: private}]", "expected_outcome"),
         ("[{query: q, expected: e, mustNotContain: private}]", "mustNotContain"),
         ("[{query: q, expected: e, assertions: [private]}]", "assertions"),
@@ -46,11 +52,15 @@ def calling(*names, text="Done", **arguments):
     ],
 )
 def test_an_expectation_that_nothing_reads_is_refused_by_name_and_not_quoted(tmp_path, text, key):
-    cases = load(tmp_path, "a.yaml", text)
-    with pytest.raises(UsageError, match=f"a.yaml:1: .*'{key}'") as refused:
-        grader(["json"], cases)
-    assert "private" not in str(refused.value)
-    assert f"'{key}'" in grader(["json"], cases, allow_unchecked=True).warnings[0]
+    refused = refusal(tmp_path, "a.yaml", text, run)
+    assert re.match(f"a.yaml:1: .*'{key}'", refused)
+    assert "private" not in refused
+
+
+def test_the_evaluator_only_warns_of_such_an_expectation(tmp_path):
+    cases = load(tmp_path, "a.yaml", "[{query: q, expected: e, must_mention: law}]")
+    with pytest.warns(UserWarning, match="'must_mention'"):
+        assert Evaluator(agent=lambda _: "e").run(cases)[0].passed
 
 
 @pytest.mark.parametrize(
@@ -63,8 +73,7 @@ def test_an_expectation_that_nothing_reads_is_refused_by_name_and_not_quoted(tmp
     ],
 )
 def test_notes_anchors_and_variables_are_no_expectations(tmp_path, text):
-    dataset = load_cases([write(tmp_path, "a.yaml", text)])
-    assert (dataset.cases[0].unread, dataset.warnings) == ((), [])
+    assert run(tmp_path, "a.yaml", text)["warnings"] == []
 
 
 def test_a_column_is_read_by_a_prompt_or_a_python_check_or_else_named_a_note(workspace):
@@ -90,24 +99,28 @@ def test_checks_that_are_written_twice_are_refused(tmp_path):
         ({"Contains": "ari"}, "Paris", "PARIS"),
         ({"Contains": {"value": "ari", "case_sensitive": False}}, "PARIS", "Lyon"),
         ({"Contains": {"value": {"n": 1}}}, '{"n": 1, "m": 2}', '{"n": 2}'),
-        ({"MaxDuration": 0.5}, Reply(latency_ms=499), Reply(latency_ms=501)),
     ],
 )
 def test_pydantic_evals_evaluators_are_checks_in_a_case_or_beside_the_cases(tmp_path, evaluator, right, wrong):
     record, evaluators = {"inputs": "q", "expected_output": "Paris"}, [{"IsInstance": "str"}, evaluator]
     for document in ([{**record, "evaluators": evaluators}], {"cases": [record], "evaluators": evaluators}):
         [case] = load(tmp_path, "a.json", document)
-        assert (len(case.checks), failed(case, right), len(failed(case, wrong))) == (1, [], 1)
+        assert (len(case.checks), list(map(len, failures(case, right, wrong)))) == (1, [0, 1])
+
+
+def test_pydantic_evals_max_duration_is_in_seconds(tmp_path):
+    [case] = load(tmp_path, "a.json", [{"inputs": "q", "evaluators": [{"MaxDuration": 0.5}]}])
+    assert list(map(str, case.checks)) == ["latency:500"]
 
 
 def test_a_skipped_case_is_left_out_and_an_xfail_is_a_known_failure(tmp_path):
     text = "id,query,skip,xfail\na,q,TRUE,\nb,q,false,true\nc,q,,Bug 12\nd,q,10,no\ne,q,the intro,"
     file = write(tmp_path, "a.csv", text)
     with pytest.warns(UserWarning, match="'skip'"):
-        cases = ciel_eval.load_dataset(file)
+        cases = load_dataset(file)
     assert {case.id: bool(case.known_failure) for case in cases} == {"b": True, "c": True, "d": False, "e": False}
     assert [case.metadata["skip"] for case in cases[2:]] == [10, "the intro"]
-    as_notes = load_cases([file], columns={"metadata.skip": "skip", "metadata.xfail": "xfail"}).cases
+    as_notes = load_dataset(file, columns={"metadata.skip": "skip", "metadata.xfail": "xfail"})
     assert [case.known_failure for case in as_notes] == [None] * 5
     assert "every case is marked" in refusal(tmp_path, "a.yaml", "- {query: q, skip: true}")
 
@@ -116,7 +129,7 @@ def test_promptfoos_prompts_are_refused_unless_one_is_passed_or_it_is_just_the_q
     tests = [{"vars": {"question": "q"}, "assert": [{"type": "is-json"}]}]
     config = {"prompts": ["Be brief: {{question}}"], "tests": tests}
     assert "--prompt FILE" in refusal(tmp_path, "a.json", config)
-    assert load(tmp_path, "a.json", config, has_prompt=True)
+    assert results(tmp_path, "a.json", config, prompt="Be brief: {{question}}")
     assert load(tmp_path, "a.json", {**config, "prompts": ["{{ question }}"]})
 
 
@@ -131,14 +144,14 @@ def test_promptfoos_prompts_are_refused_unless_one_is_passed_or_it_is_just_the_q
         {"inputs": {"question": "q", "screenshot": "a.jpg"}},
     ],
 )
-def test_a_picture_that_a_model_would_not_be_sent_is_refused(tmp_path, record):
-    assert "--column 'metadata." in refusal(tmp_path, "a.json", [record], receiver="model")
+def test_a_picture_that_a_model_would_not_be_sent_is_refused(tmp_path, model, record):
+    assert "--column 'metadata." in refusal(tmp_path, "a.json", [record], run, **model_at(model))
     assert load(tmp_path, "a.json", [record])
 
 
-def test_other_columns_are_no_pictures(tmp_path):
+def test_other_columns_are_no_pictures(tmp_path, model):
     record = {"query": "q", "image": "python:3.12", "file": "report.pdf", "source": "a.png", "photo": "b.png"}
-    assert load(tmp_path, "a.json", [record], receiver="model", columns={"metadata.photo": "photo"})
+    assert results(tmp_path, "a.json", [record], column={"metadata.photo": "photo"}, **model_at(model))[0]["passed"]
 
 
 def test_a_picture_is_refused_before_any_call(workspace, model):
@@ -161,15 +174,20 @@ def test_a_picture_is_refused_before_any_call(workspace, model):
 )
 def test_a_trajectory_is_expected_calls_in_their_order(tmp_path, record):
     [case] = load(tmp_path, "a.json", [record])
-    assert failed(case, calling("find_bay", "book")) == []
-    assert failed(case, calling("book", "find_bay")) == failed(case, calling()) == ["tools"]
-    assert len(failed(case, calling("find_bay", "book", text="No"))) == ("Done" in str(record))
+    answers = (
+        calling("find_bay", "book"),
+        calling("book", "find_bay"),
+        calling(),
+        calling("find_bay", "book", text="No"),
+    )
+    *by_calls, by_text = failures(case, *answers)
+    assert (by_calls, len(by_text)) == ([[], ["tools"], ["tools"]], "Done" in str(record))
 
 
 def test_a_trajectory_is_read_beside_a_reference_that_a_column_picks(tmp_path):
     record = {"inputs": {"a": "q", "b": 1}, "outputs": {"c": "e", "d": 2, "expected_trajectory": ["book"]}}
     [case] = load(tmp_path, "a.json", [record], columns={"query": "inputs.a", "expected": "outputs.c"})
-    assert (case.expected, case.expected_tools) == ("e", (ExpectedCall("book"),))
+    assert (case.expected, names(case.expected_tools)) == ("e", ["book"])
 
 
 BOOKING = {"name": "book", "args": {"day": 3}}
@@ -189,17 +207,20 @@ def test_a_ragas_conversation_with_calls_reads_alike_from_json_and_from_pandas(t
         "reference_tool_calls": [BOOKING, {"name": "pay"}],
     }
     table = "\t".join(record) + "\n" + "\t".join(map(str, record.values()))
-    for [case] in (load(tmp_path, "a.json", [record]), load(tmp_path, "a.tsv", table)):
-        assert (case.query, case.recorded, case.expected_tools) == ("Pay", "Paid", (ExpectedCall("pay"),))
-        assert [(call.name, call.text) for turn in case.turns for call in turn.calls] == [("book", "ok")]
+    for name, content in (("a.json", [record]), ("a.tsv", table)):
+        [one] = results(tmp_path, name, content, provider="recorded")
+        assert (one["query"], one["response"], [call["name"] for call in one["expected_tools"]]) == (
+            "Pay",
+            "Paid",
+            ["pay"],
+        )
+        made = [call for turn in one["turns"] for call in turn.get("calls", ())]
+        assert [(call["name"], call["text"]) for call in made] == [("book", "ok")]
 
 
 def test_the_calls_before_a_closing_reference_are_expected_too(tmp_path):
     [case] = load(tmp_path, "a.json", [{"user_input": RAGAS_TURNS}])
-    assert (failed(case, calling("book", text="Booked", day=3)), failed(case, calling(text="Booked"))) == (
-        [],
-        ["tools"],
-    )
+    assert failures(case, calling("book", text="Booked", day=3), calling(text="Booked")) == [[], ["tools"]]
 
 
 @pytest.mark.parametrize(
@@ -215,7 +236,7 @@ def test_langsmiths_messages_in_each_of_langchains_spellings(tmp_path, spelt):
     asked = [spelt("human", "Hi"), spelt("ai", "Hello"), spelt("human", "q")]
     record = {"inputs": {"messages": asked}, "outputs": {"messages": [spelt("ai", "e")]}}
     [case] = load(tmp_path, "a.json", [record])
-    assert ([turn.content for turn in case.turns], case.query, case.expected) == (["Hi", "Hello"], "q", "e")
+    assert ([turn["content"] for turn in case.turns], case.query, case.expected) == (["Hi", "Hello"], "q", "e")
 
 
 def adk_turn(say, *tools, parts=({"text": "Done"},)):
@@ -233,10 +254,8 @@ def test_an_adk_case_may_have_a_case_id_and_its_thoughts_are_no_reference(tmp_pa
 def test_an_older_adk_session_is_a_dialogue(tmp_path):
     turns = [{"query": say, "expected_tool_use": [{"tool_name": "roll", "tool_input": {"n": 6}}]} for say in "ab"]
     [case] = load(tmp_path, "a.json", [{"name": "dice", "data": turns}])
-    assert (case.id, [turn.expected_tools for turn in case.dialogue]) == (
-        "dice",
-        [(ExpectedCall("roll", {"n": 6}),)] * 2,
-    )
+    assert case.id == "dice"
+    assert [list(map(astuple, turn.expected_tools)) for turn in case.dialogue] == [[("roll", {"n": 6})]] * 2
 
 
 def test_adks_criteria_are_found_one_folder_up(tmp_path):
@@ -261,15 +280,11 @@ def test_adks_trajectory_threshold_is_a_mean_over_the_turns(tmp_path, match, rig
     )
     turns = [adk_turn("1", "a"), adk_turn("2", "a"), adk_turn("3", "a"), adk_turn("4")]
     [case] = load(tmp_path, "a.json", [{"eval_id": "one", "conversation": turns}])
-    steps = [
-        step
-        for number in range(4)
-        for step in (Step("user", "?"), *calling("a" if number < right_turns else "b").all_steps)
-    ]
-    assert failed(case, Reply.from_steps(steps)) == ([] if passes else ["tools"])
+    [one] = Evaluator(agent=lambda query, messages: calling("a" if int(query) <= right_turns else "b")).run([case])
+    assert (one.passed, one.error) == (passes, None)
 
 
 def test_expected_passages_are_checked_though_no_check_names_them(tmp_path):
     [case] = load(tmp_path, "a.yaml", "- {query: q, expected: e, expected_context: [warranty]}")
-    found, lost = (Reply("e", context=("x", "y"), context_ids=("other", name)) for name in ("warranty", "returns"))
-    assert (failed(case, found, retrieves=True), failed(case, lost, retrieves=True)) == ([], ["retrieved"])
+    answers = ({"text": "e", "context": ["x", "y"], "context_ids": ["other", name]} for name in ("warranty", "returns"))
+    assert failures(case, *answers) == [[], ["retrieved"]]

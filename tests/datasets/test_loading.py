@@ -4,11 +4,9 @@ import jsonschema
 import pytest
 import yaml
 
-from ciel_eval.core.case import Message
-from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.errors import UsageError
-from ciel_eval.datasets import case_schema, load_cases
-from tests.support.dataset_files import load, pairs, refusal, write
+from ciel_eval import UsageError, load_dataset
+from tests.support.dataset_files import load, load_with_warnings, pairs, refusal, results, write
+from tests.support.grading import run_file
 
 FULL = """\
 defaults: &defaults {context: [One., Two.], critical: yes}
@@ -31,22 +29,19 @@ cases:
 
 def test_every_field_of_a_native_case(tmp_path):
     [case] = load(tmp_path, "a.yaml", FULL)
-    assert (case.id, case.query, case.expected, case.gold) == ("007", "Which version?", ("3.10", "no"), "14:00")
-    assert (case.context, case.tags, case.critical) == (("One.", "Two."), ("a", "b", "c"), True)
+    assert (case.id, case.query, case.expected, case.gold) == ("007", "Which version?", ["3.10", "no"], "14:00")
+    assert (case.context, case.tags, case.critical) == (["One.", "Two."], ("a", "b", "c"), True)
     assert case.vars == {"version": "3.10", "n": 2}
     metadata = {"notes": "kept", "difficulty": 1, "when": "2024-01-02", "score": ".nan", "tags": ["b", "c"], "5": True}
     assert case.metadata == metadata
-    assert case.checks == (
-        CheckSpec("regex", "^x", negate=True),
-        CheckSpec("number", options={"tolerance": 0.5}),
-        CheckSpec("contains_any", options={"value": ["007", "1.50"]}),
-    )
-    assert case.location.line == 3
+    checks = ["not-regex:^x", "number (tolerance=0.5)", "contains_any (value=['007', '1.50'])"]
+    assert list(map(str, case.checks)) == checks
 
 
-def test_the_schema_takes_a_native_file_and_rejects_a_wrong_one():
-    validator = jsonschema.Draft202012Validator(case_schema())
-    validator.check_schema(case_schema())
+def test_the_schema_takes_a_native_file_and_rejects_a_wrong_one(workspace):
+    schema = json.loads(workspace.run("schema", "dataset", expect=0).stdout)
+    validator = jsonschema.Draft202012Validator(schema)
+    validator.check_schema(schema)
     assert validator.is_valid(yaml.safe_load(FULL))
     assert not validator.is_valid({"cases": [{"expected": "no query"}]})
     assert not validator.is_valid([{"query": "q", "critical": "very"}])
@@ -73,6 +68,7 @@ def test_metadata_that_is_not_a_mapping_is_kept(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "lines"),
     [
+        ("a.yaml", "shared: &s {tags: a}\ncases:\n- <<: *s\n  query: a\n\n- query: b", [3, 6]),
         ("a.json", '{"cases": [\n{"query": "{[\\"", "metadata": {\n}},\n\n {\n"query": "b"}]}', [2, 5]),
         ("a.jsonl", '\n{"query": "a\u2028"}\r\n\n{"query": "b"}\n', [2, 4]),
         ("a.json", '{"query": "a"}\n{"query": "b"}', [1, 2]),
@@ -80,7 +76,7 @@ def test_metadata_that_is_not_a_mapping_is_kept(tmp_path):
     ],
 )
 def test_every_case_knows_its_line(tmp_path, name, text, lines):
-    assert [case.location.line for case in load(tmp_path, name, text)] == lines
+    assert [one["location"]["line"] for one in results(tmp_path, name, text)] == lines
 
 
 @pytest.mark.parametrize(
@@ -143,37 +139,41 @@ def test_bad_input_gets_one_line(tmp_path, name, text, message):
 
 
 def test_a_key_written_twice_keeps_its_last_value_with_a_warning(tmp_path):
-    dataset = load_cases([write(tmp_path, "a.yaml", "- query: a\n  expected: 1\n  query: b")])
-    assert pairs(dataset.cases) == [("b", "1")]
-    assert dataset.warnings == [f"{tmp_path}/a.yaml:3: 'query' is written twice; the last one is used"]
+    cases, [warning] = load_with_warnings(tmp_path, "a.yaml", "- query: a\n  expected: 1\n  query: b")
+    assert pairs(cases) == [("b", "1")]
+    assert "a.yaml:3: 'query'" in warning
 
 
 def test_duplicate_ids_name_both_places_across_files(tmp_path):
-    files = [write(tmp_path, "a.yaml", "- {id: 1, query: a}"), write(tmp_path, "b.csv", "id,query\n1,b")]
+    write(tmp_path, "a.yaml", "- {id: 1, query: a}")
+    write(tmp_path, "b.csv", "id,query\n1,b")
     with pytest.raises(UsageError, match=r"b\.csv:2: duplicate id '1', first used at .*a\.yaml:1"):
-        load_cases(files)
+        load_dataset(tmp_path / "*.*")
 
 
 def test_rows_without_a_query_are_identified_by_their_variables(tmp_path):
-    [whales] = load(tmp_path, "a.csv", "topic,expected\nwhales,x", has_prompt=True)
-    both = load(tmp_path, "a.csv", "topic,expected\nants,x\nwhales,edited", has_prompt=True)
-    assert whales.vars == {"topic": "whales"}
-    assert both[1].id == whales.id != both[0].id
+    [whales] = results(tmp_path, "a.csv", "topic,expected\nwhales,x", prompt="{{ topic }}")
+    both = results(tmp_path, "a.csv", "topic,expected\nants,x\nwhales,edited", prompt="{{ topic }}")
+    assert whales["vars"] == {"topic": "whales"}
+    assert both[1]["id"] == whales["id"] != both[0]["id"]
     assert "pass a --prompt" in refusal(tmp_path, "a.csv", "topic,expected\nwhales,x")
 
 
-def test_globs_are_sorted_and_read_each_file_once(tmp_path):
-    second, first = write(tmp_path, "b[1].yaml", "- query: b"), write(tmp_path, "a.jsonl", '{"query": "a"}')
-    assert [case.location.file for case in load_cases([f"{tmp_path}/**/*.*", second]).cases] == [first, second]
+def test_globs_are_sorted_and_read_each_file_once(workspace):
+    workspace.write("evals/b[1].yaml", "- query: b")
+    workspace.write("evals/a.jsonl", '{"query": "a"}')
+    workspace.run("run", "--dataset", "evals/**/*.*", "--dataset", "evals/b[1].yaml", "--check", "length:9", expect=0)
+    assert [one["location"]["file"] for one in workspace.json()["results"]] == ["evals/a.jsonl", "evals/b[1].yaml"]
     for pattern, message in [("*.csv", "no dataset matches"), ("c.yaml", "does not exist"), ("", "is a folder")]:
         with pytest.raises(UsageError, match=message):
-            load_cases([f"{tmp_path}/{pattern}"])
+            load_dataset(f"{workspace.path}/{pattern}")
 
 
 def test_a_column_can_be_a_path_into_nested_records(tmp_path):
     records = [{"q": "a", "output": "other", "systems": {"v1.5": {"output": "x"}}}]
-    [case] = load(tmp_path, "a.json", records, columns={"input": "Q", "response": "systems.v1.5.output"})
-    assert (case.query, case.recorded, case.metadata) == ("a", "x", {"output": "other"})
+    column = {"input": "Q", "response": "systems.v1.5.output"}
+    [one] = results(tmp_path, "a.json", records, column=column, provider="recorded")
+    assert (one["query"], one["response"], one["metadata"]) == ("a", "x", {"output": "other"})
 
 
 @pytest.mark.parametrize(
@@ -198,14 +198,14 @@ def say(role, content):
     [
         ({"input": [say("user", "a"), say("assistant", "b"), say("user", "c")]}, "user:a assistant:b", "c", None),
         ({"messages": [say("system", "s"), say("user", "a"), say("assistant", "b")]}, "system:s", "a", "b"),
-        ({"input": [say("system", "s")], "ideal": ["x"]}, "", "s", ("x",)),
+        ({"input": [say("system", "s")], "ideal": ["x"]}, "", "s", ["x"]),
         ({"history": [say("user", "a"), say("assistant", "b")], "query": "c"}, "user:a assistant:b", "c", None),
         ({"user_input": [{"type": "human", "content": [{"type": "text", "text": "a"}]}]}, "", "a", None),
     ],
 )
 def test_messages_become_turns_and_a_query(tmp_path, record, turns, query, expected):
     [case] = load(tmp_path, "a.json", [record])
-    assert case.turns == tuple(Message(*turn.split(":")) for turn in turns.split())
+    assert case.turns == tuple(say(*turn.split(":")) for turn in turns.split())
     assert (case.query, case.expected) == (query, expected)
 
 
@@ -222,10 +222,9 @@ def test_a_message_that_cannot_be_sent_is_refused(tmp_path, message, problem):
     assert problem in refusal(tmp_path, "a.json", [{"messages": [message]}])
 
 
-def test_patterns_and_links_start_at_the_given_folder(tmp_path):
-    folder = tmp_path / "tree [1]"
-    (folder / "evals").mkdir(parents=True)
-    (folder / "evals" / "all.yaml").write_text("tests: [file://more.csv]")
-    (folder / "evals" / "more.csv").write_text("query,expected\nq,a\n")
-    [case] = load_cases(["evals/*.yaml"], folder=folder).cases
-    assert (case.query, case.place) == ("q", "evals/more.csv:2")
+def test_a_link_starts_at_its_datasets_folder(workspace, monkeypatch):
+    workspace.write("tree [1]/evals/all.yaml", "tests: [file://more.csv]")
+    workspace.write("tree [1]/evals/more.csv", "query,expected\nq,a\n")
+    monkeypatch.chdir(workspace.path / "tree [1]")
+    [one] = run_file("evals/*.yaml")["results"]
+    assert (one["query"], one["location"]) == ("q", {"file": "evals/more.csv", "line": 2})

@@ -1,12 +1,22 @@
+from dataclasses import asdict
+
 import pytest
 
-from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.datasets import load_cases
-from ciel_eval.templates import Prompt
-from tests.support.dataset_files import load, pairs, refusal, write
+from ciel_eval import load_dataset
+from tests.support.dataset_files import load, load_with_warnings, pairs, refusal, results, run, write
+from tests.support.grading import failed
 
 PLAIN = {"verbatim": True}
 EXACT = {"case_sensitive": True, **PLAIN}
+
+
+def check(name, argument=None, options=None, *, negate=False):
+    """Return a check as a results file holds it."""
+    return {"name": name, "argument": argument, "options": options or {}, "negate": negate}
+
+
+def checks_of(case):
+    return list(map(asdict, case.checks))
 
 
 @pytest.mark.parametrize(
@@ -22,8 +32,8 @@ EXACT = {"case_sensitive": True, **PLAIN}
     ids=["deepeval", "ragas", "ragas 0.1", "any letter case", "wrapped records", "under one key"],
 )
 def test_usual_field_names_need_no_mapping(tmp_path, document):
-    [case] = load(tmp_path, "a.json", document)
-    assert (case.query, case.expected, case.recorded, case.context, case.metadata) == ("q", "e", "r", ("c",), {})
+    [one] = results(tmp_path, "a.json", document, provider="recorded")
+    assert [one[key] for key in ("query", "expected", "response", "context", "metadata")] == ["q", "e", "r", ["c"], {}]
 
 
 def test_big_bench_choices(tmp_path):
@@ -42,30 +52,30 @@ def test_a_golden_set_is_held_to_its_reference_and_its_own_format(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("assertion", "check"),
+    ("assertion", "meant"),
     [
-        ("{type: equals, value: '{{ n }}'}", CheckSpec("exact_match", "3.10", EXACT)),
-        ("{type: equals, value: {a: 1}}", CheckSpec("json_schema", options={"value": {"const": {"a": 1}}})),
-        ("{type: not-icontains, value: 007}", CheckSpec("contains", "007", PLAIN, negate=True)),
-        ("{type: contains-all, value: [a, 1]}", CheckSpec("contains_all", options={"value": ["a", "1"], **EXACT})),
-        ("{type: icontains-any, value: 'a, b'}", CheckSpec("contains_any", options={"value": ["a", "b"], **PLAIN})),
-        ("{type: regex, value: 'a{2}'}", CheckSpec("regex", "a{2}", PLAIN)),
-        ("{type: starts-with, value: a.}", CheckSpec("regex", r"\Aa\.", PLAIN)),
-        ("{type: is-json}", CheckSpec("json")),
-        ("{type: is-json, value: {minItems: 1}}", CheckSpec("json_schema", options={"value": {"minItems": 1}})),
-        ("{type: similar, value: x, threshold: 0.9}", CheckSpec("similarity", "0.9", {"reference": "x"})),
-        ("{type: latency, threshold: 500}", CheckSpec("latency", "500")),
-        ("{type: cost, threshold: 0.001}", CheckSpec("cost", "0.001")),
-        ("{type: word-count, value: {max: 5}}", CheckSpec("length", options={"max": 5, "unit": "words"})),
-        ("{type: llm-rubric, value: 'Answers {{question}}'}", CheckSpec("rubric", "Answers q")),
-        ("{type: llm-rubric, value: x, threshold: 0.7}", CheckSpec("rubric", "x", {"threshold": 0.7})),
-        ("{type: factuality, value: x}", CheckSpec("judged_correctness", options={"reference": "x"})),
-        ("{type: assert-set, assert: [{type: context-faithfulness}]}", CheckSpec("judged_faithfulness")),
+        ("{type: equals, value: '{{ n }}'}", check("exact_match", "3.10", EXACT)),
+        ("{type: equals, value: {a: 1}}", check("json_schema", options={"value": {"const": {"a": 1}}})),
+        ("{type: not-icontains, value: 007}", check("contains", "007", PLAIN, negate=True)),
+        ("{type: contains-all, value: [a, 1]}", check("contains_all", options={"value": ["a", "1"], **EXACT})),
+        ("{type: icontains-any, value: 'a, b'}", check("contains_any", options={"value": ["a", "b"], **PLAIN})),
+        ("{type: regex, value: 'a{2}'}", check("regex", "a{2}", PLAIN)),
+        ("{type: starts-with, value: a.}", check("regex", r"\Aa\.", PLAIN)),
+        ("{type: is-json}", check("json")),
+        ("{type: is-json, value: {minItems: 1}}", check("json_schema", options={"value": {"minItems": 1}})),
+        ("{type: similar, value: x, threshold: 0.9}", check("similarity", "0.9", {"reference": "x"})),
+        ("{type: latency, threshold: 500}", check("latency", "500")),
+        ("{type: cost, threshold: 0.001}", check("cost", "0.001")),
+        ("{type: word-count, value: {max: 5}}", check("length", options={"max": 5, "unit": "words"})),
+        ("{type: llm-rubric, value: 'Answers {{question}}'}", check("rubric", "Answers q")),
+        ("{type: llm-rubric, value: x, threshold: 0.7}", check("rubric", "x", {"threshold": 0.7})),
+        ("{type: factuality, value: x}", check("judged_correctness", options={"reference": "x"})),
+        ("{type: assert-set, assert: [{type: context-faithfulness}]}", check("judged_faithfulness")),
     ],
 )
-def test_promptfoo_assertions_become_checks(tmp_path, assertion, check):
+def test_promptfoo_assertions_become_checks(tmp_path, assertion, meant):
     [case] = load(tmp_path, "a.yaml", f"tests:\n- vars: {{question: q, n: 3.10}}\n  assert: [{assertion}]")
-    assert (case.query, case.checks) == ("q", (check,))
+    assert (case.query, checks_of(case)) == ("q", [meant])
 
 
 @pytest.mark.parametrize(
@@ -97,18 +107,18 @@ def test_what_has_no_counterpart_is_named(tmp_path, test, message):
 
 def test_a_promptfoo_sheet(tmp_path):
     sheet = (
-        "topic,threshold,__expected1,__expected2,__description,__metadata:tags[]\n"
-        'ants,5,not-contains: bees,grade:Is it about {{topic}}?,first,"a,b\\,c"\n'
+        "input,threshold,__expected1,__expected2,__description,__metadata:tags[]\n"
+        'ants,5,not-contains: bees,grade:Is it about {{input}}?,first,"a,b\\,c"\n'
         "bees,6,Note: plain,,,\n"
     )
-    ants, bees = load(tmp_path, "a.csv", sheet, has_prompt=True)
-    assert ants.checks == (CheckSpec("contains", "bees", EXACT, negate=True), CheckSpec("rubric", "Is it about ants?"))
+    ants, bees = load(tmp_path, "a.csv", sheet)
+    assert checks_of(ants) == [check("contains", "bees", EXACT, negate=True), check("rubric", "Is it about ants?")]
     assert (ants.vars, ants.tags, ants.metadata["description"]) == (
-        {"topic": "ants", "threshold": 5},
+        {"input": "ants", "threshold": 5},
         ("a", "b,c"),
         "first",
     )
-    assert bees.checks == (CheckSpec("exact_match", "Note: plain", EXACT),)
+    assert checks_of(bees) == [check("exact_match", "Note: plain", EXACT)]
 
 
 @pytest.mark.parametrize("cell", ["javascript: true", "fn:x", "file://a.js", "levenshtein(2):x", "contains-json"])
@@ -162,7 +172,7 @@ def test_a_link_to_itself_does_not_loop(tmp_path):
 
 
 @pytest.mark.real
-def test_every_public_dataset_loads_with_at_most_a_column_or_a_prompt(public_data):
+def test_every_public_dataset_loads_with_at_most_a_column_or_a_prompt(public_data, tmp_path):
     sizes = {
         "deepeval_goldens.json": 15,
         "gsm8k_test.jsonl": 1319,
@@ -175,31 +185,32 @@ def test_every_public_dataset_loads_with_at_most_a_column_or_a_prompt(public_dat
     for name, size in sizes.items():
         prompt = "Explain {{ topic }}" if name.startswith("promptfoo") else None
         columns = {"query": "1", "expected": "2"} if name.startswith("mgsm") else {}
-        dataset = load_cases([str(public_data / "datasets" / name)], columns=columns, has_prompt=bool(prompt))
-        assert (len({case.id for case in dataset.cases}), dataset.warnings) == (size, [])
-        assert all(case.references or case.checks for case in dataset.cases)
-        assert all(Prompt(prompt, None).messages(case)[-1].content for case in dataset.cases)
-    assert pairs(load_cases([str(public_data / "ciel/dataset-upstream.yaml")]).cases)[2][1] == "42"
+        content = (public_data / "datasets" / name).read_bytes()
+        stored = run(tmp_path, name, content, str, prompt=prompt, column=columns, checks=None, judge_provider="mock")
+        assert len({one["id"] for one in stored["results"]}) == size
+        assert all(one["response"] and "unchecked" not in failed(one) for one in stored["results"])
+        assert not [warning for warning in stored["warnings"] if name in warning]
+    assert pairs(load_dataset(public_data / "ciel/dataset-upstream.yaml"))[2][1] == "42"
 
 
 def test_big_benchs_task_prefix_is_sent_before_each_example(tmp_path):
     task = {"task_prefix": "Answer yes or no.\n\n", "examples": [{"input": "q", "target": "yes"}]}
     [case] = load(tmp_path, "task.json", task)
-    sent = [(message.role, message.content) for message in Prompt(None, None).messages(case)]
-    assert sent == [("system", "Answer yes or no."), ("user", "q")]
+    assert (case.turns, case.query) == (({"role": "system", "content": "Answer yes or no."},), "q")
 
 
 def test_choices_that_no_prompt_sends_get_a_warning(tmp_path):
-    file = write(tmp_path, "a.json", [{"input": "q", "choices": ["Rome", "Paris"], "target": "B"}])
-    [warning] = load_cases([file]).warnings
-    assert "--prompt that uses {{ choices }}" in warning
-    assert not load_cases([file], has_prompt=True).warnings
+    records = [{"input": "q", "choices": ["Rome", "Paris"], "target": "B"}]
+    _, [warning] = load_with_warnings(tmp_path, "a.json", records)
+    assert "{{ choices }}" in warning
+    assert not run(tmp_path, "a.json", records, prompt="{input} {{ choices }}", checks=None)["warnings"]
 
 
 def test_a_list_for_each_field_gives_one_case_an_item(tmp_path):
     columns = {"question": ["a", "b"], "answer": ["r", "s"], "contexts": [["c"], ["d"]], "ground_truth": ["x", "y"]}
-    read = [(case.query, case.recorded, case.context, case.expected) for case in load(tmp_path, "a.json", columns)]
-    assert read == [("a", "r", ("c",), "x"), ("b", "s", ("d",), "y")]
+    stored = results(tmp_path, "a.json", columns, provider="recorded")
+    read = [(one["query"], one["response"], one["context"], one["expected"]) for one in stored]
+    assert read == [("a", "r", ["c"], "x"), ("b", "s", ["d"], "y")]
     assert "(question 2, answer 1)" in refusal(tmp_path, "a.json", {"question": ["a", "b"], "answer": ["x"]})
 
 

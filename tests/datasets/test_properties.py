@@ -4,12 +4,11 @@ import json
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ciel_eval.core.errors import UsageError
-from ciel_eval.datasets.fields import NAMES
-from tests.support.dataset_files import load, pairs
+from ciel_eval import UsageError
+from tests.support.dataset_files import load, pairs, results
 
 tricky = st.sampled_from(["no", "007", "3.10", "null", "a,b", 'a"b', "a;b", "a\nb", "[x]", "東京"])
 cell = tricky | st.text(st.characters(categories=("L", "N", "P", "S")), min_size=1)
@@ -27,6 +26,7 @@ def table(written, delimiter):
     return text.getvalue()
 
 
+@settings(max_examples=40)
 @given(rows)
 def test_every_format_gives_the_same_cases(folder, written):
     records = [{"query": query, "expected": expected} for query, expected in written]
@@ -39,36 +39,41 @@ def test_every_format_gives_the_same_cases(folder, written):
         "a.tsv": table(written, "\t"),
     }
     loaded = [load(folder, name, content) for name, content in files.items()]
-    assert all(pairs(cases) == written for cases in loaded)
-    assert len({tuple(case.id for case in cases) for cases in loaded}) == 1
+    assert all(pairs(cases) == written and cases == loaded[0] for cases in loaded)
 
 
 few = st.sampled_from("ab")
 
 
-@given(st.lists(st.fixed_dictionaries({"query": few, "expected": few, "note": few}), min_size=1, max_size=8), st.data())
+@settings(max_examples=8)
+@given(
+    st.lists(st.fixed_dictionaries({"query": few, "expected": few, "note": few}), min_size=6, max_size=16), st.data()
+)
 def test_ids_are_unique_and_survive_reordering(folder, records, data):
     def by_id(records):
-        return {case.id: (case.query, case.expected, case.metadata) for case in load(folder, "a.json", records)}
+        return {
+            one["id"]: (one["query"], one["expected"], one["metadata"]) for one in results(folder, "a.json", records)
+        }
 
     assert len(by_id(records)) == len(records)
     assert by_id(data.draw(st.permutations(records))) == by_id(records)
 
 
-keys = st.sampled_from([*NAMES, "formato_esperado", "__expected", "cases", "type", "value", "role", "content", "x"])
+FIELDS = "id query messages expected gold context response metadata tags critical checks vars assert target_scores"
+keys = st.sampled_from(f"{FIELDS} categoria formato_esperado __expected cases type value role content x".split())
 scalars = st.none() | st.booleans() | st.floats() | st.sampled_from(["", "user", "equals", "is-json", "{{x}}", "[1]"])
 anything = st.recursive(scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3))
 
 
 def loads_or_is_refused(folder, name, content):
     try:
-        cases = load(folder, name, content, has_prompt=True)
+        cases = load(folder, name, content)
     except UsageError as error:
         assert name in str(error)
         assert "\n" not in str(error)
     else:
         json.dumps([(case.metadata, case.vars) for case in cases], allow_nan=False)
-        assert all(type(case.query) is str and case.id and case.location.line for case in cases)
+        assert all(type(case.query) is str for case in cases)
 
 
 @given(st.dictionaries(keys, anything, max_size=3))

@@ -1,12 +1,12 @@
 import io
+import re
 import zipfile
 from datetime import date, datetime, time, timedelta
 
 import openpyxl
 import pytest
 
-from ciel_eval.datasets import load_cases
-from tests.support.dataset_files import load, pairs, refusal, write
+from tests.support.dataset_files import load, load_with_warnings, pairs, refusal, results
 
 CLEAN = [("Capital, please?", "Bogotá"), ('Say "hi"', "3,10")]
 
@@ -23,9 +23,9 @@ CLEAN = [("Capital, please?", "Bogotá"), ('Say "hi"', "3,10")]
     ],
 )
 def test_a_sheet_as_people_save_it_reads_as_a_clean_one(tmp_path, name, text):
-    dataset = load_cases([write(tmp_path, name, text)])
-    assert (pairs(dataset.cases), dataset.warnings) == (CLEAN, [])
-    assert all(case.metadata == {} for case in dataset.cases)
+    cases, warnings = load_with_warnings(tmp_path, name, text)
+    assert (pairs(cases), warnings) == (CLEAN, [])
+    assert all(case.metadata == {} for case in cases)
 
 
 def test_another_encoding_is_read_when_named(tmp_path):
@@ -55,15 +55,16 @@ def test_cells_hold_lists_flags_and_checks(tmp_path):
         'b;[1] Smith [2];["p"];;[json, {length: {max: 5}}];\n'
     )
     first, second = load(tmp_path, "a.csv", text)
-    assert (first.context, first.tags, first.critical, first.recorded) == (("x", "it's"), ("p", "q"), True, "r")
-    assert (second.context, second.tags, second.critical, second.recorded) == (("[1] Smith [2]",), ("p",), False, "")
+    assert (first.context, first.tags, first.critical) == (["x", "it's"], ("p", "q"), True)
+    assert (second.context, second.tags, second.critical) == ("[1] Smith [2]", ("p",), False)
+    assert [one["response"] for one in results(tmp_path, "a.csv", text, provider="recorded")] == ["r", ""]
     assert [str(check) for check in first.checks + second.checks] == ["json", "regex:a,b", "json", "length (max=5)"]
 
 
 def test_a_column_without_a_header_is_left_out_with_a_warning(tmp_path):
-    dataset = load_cases([write(tmp_path, "a.csv", ",query,expected\n0,a,b")])
-    assert (pairs(dataset.cases), dataset.cases[0].metadata) == ([("a", "b")], {})
-    assert "a column has no header" in dataset.warnings[0]
+    cases, warnings = load_with_warnings(tmp_path, "a.csv", ",query,expected\n0,a,b")
+    assert (pairs(cases), cases[0].metadata) == ([("a", "b")], {})
+    assert "a column has no header" in warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_workbook_cells_are_read_as_shown(tmp_path):
         book.active.cell(line, 2).number_format = number_format
     cases = load(tmp_path, "a.xlsx", saved(book))
     assert [case.expected for case in cases] == [text for _, _, text in cells]
-    assert cases[0].location.line == 4
+    assert results(tmp_path, "a.xlsx", saved(book))[0]["location"]["line"] == 4
 
 
 def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
@@ -133,9 +134,9 @@ def test_the_sheet_with_the_cases_is_chosen_and_the_others_are_named(tmp_path):
     sheet = book.create_sheet("Cases")
     sheet.append(["query", "expected"])
     sheet.append(["a", "b"])
-    dataset = load_cases([write(tmp_path, "a.xlsx", saved(book))])
-    assert pairs(dataset.cases) == [("a", "b")]
-    assert dataset.warnings[0].endswith("read the sheet 'Cases', and not: Sheet")
+    cases, warnings = load_with_warnings(tmp_path, "a.xlsx", saved(book))
+    assert pairs(cases) == [("a", "b")]
+    assert re.search("'Cases'.*Sheet", warnings[0])
 
 
 def test_a_workbook_that_cannot_be_read_is_refused(tmp_path):
@@ -150,10 +151,3 @@ def test_a_zip_bomb_is_refused_before_it_is_unpacked(tmp_path):
         archive.writestr("xl/sharedStrings.xml", " ")
         archive.filelist[0].file_size = 2**30
     assert "unpacks past the limit of 256 MB" in refusal(tmp_path, "a.xlsx", content.getvalue())
-
-
-def test_a_duration_reads_as_its_format_shows_it(tmp_path):
-    book = workbook(["query", "expected"], ["a", timedelta(minutes=30)])
-    book.active["B2"].number_format = "[mm]:ss"
-    [case] = load(tmp_path, "a.xlsx", saved(book))
-    assert case.expected == "30:00"

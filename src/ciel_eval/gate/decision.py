@@ -102,6 +102,7 @@ class Gate(BaseGate):
             comparison = self._weigh_losses(ruling, head, compared, measurements)
             ruling.comparison = replace(comparison, differences=tuple(differences), pairwise=choices)
             report_doubts(ruling, head, found, comparison)
+            ruling.concerns += rules.asked_no_model(head, found.pairs)
             ruling.concerns += rules.unwatched_calls(head, compared, broken, redacted=found.suspects.redacted)
             ruling.remarks += about("recovered", (p.id for p in compared if p.before.answer.error and p.now.passed))
         else:

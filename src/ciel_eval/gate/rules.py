@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from ciel_eval.core.answer import CaseResult
+from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.effects import known_tools, misspelt_results, misspelt_writes
 from ciel_eval.core.run import Run
 from ciel_eval.core.verdict import Comparison, Reason, is_set_aside
@@ -108,6 +108,8 @@ def concerns(head: Run, pairing: Pairing, comparison: Comparison | None) -> Iter
         yield from about("added_failing", (case_id for case_id in comparison.added if case_id in failing))
     moved = [*filter(expectation_moved, pairing.edited), *(p for p in pairing.pairs if metadata_moved(p, head))]
     yield from about("reference_moved", (pair.id for pair in moved), redacted=any(pair.is_redacted for pair in moved))
+    checks = head.setup.grading.checks
+    yield from about("reference_unread", (r.case.id for r in head.results if r.case.has_only_guards(checks)))
     if misspelt := misspelt_writes(head):
         yield Reason("no_writes", values={"names": ", ".join(misspelt)})
     if unserved := misspelt_results(head):
@@ -137,6 +139,22 @@ def unwatched_calls(head: Run, pairs: Sequence[Pair], broken: Collection[str], *
         if (names := {call.name or "" for call in pair.now.answer.reply.tool_calls if call.name not in known})
     }
     yield from about("new_tools", new, tools=", ".join(sorted(set().union(*new.values()))))
+
+
+def asked_no_model(head: Run, pairs: Sequence[Pair]) -> Iterator[Reason]:
+    """Report the cases that asked a model on main and asked none now, as when a cache holds old replies."""
+    if head.redacted or not head.policy.capture or any(request.generates for request in head.requests):
+        return
+    if head.setup.can.find_cases and any(_asked_a_model(result.answer) for result in head.results):
+        return  # which test made a request is a guess
+    silent = (p for p in pairs if p.now.answer.error is None and not any(map(_asked_a_model, p.now.answers)))
+    # One answer of main's is enough, since the same cache serves its later tries.
+    cases = (pair.id for pair in silent if any(map(_asked_a_model, (*pair.before.record, *pair.now.resent))))
+    yield from about("asked_no_model", cases)
+
+
+def _asked_a_model(answer: Answer) -> bool:
+    return any(request.generates for request in answer.reply.requests)
 
 
 def _hides_writes(pair: Pair, globs: Sequence[str]) -> bool:

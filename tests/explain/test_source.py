@@ -99,3 +99,14 @@ def test_a_template_with_few_words_is_believed_only_on_an_edited_line():
     assert Source({"app.py": old}).find(text) is None
     assert Source({"app.py": new}, {"app.py": old}).find_removed(text) == ("app.py", 2)
     assert Source({"app.py": new}).find("Our policy: {POLICY}") == ("app.py", 2)
+
+
+@pytest.mark.parametrize("quoting", ["README.md", "../docs/tutorial.md", "tests/test_app.py"])
+def test_a_file_that_quotes_the_filled_in_line_does_not_take_its_place(quoting):
+    assert Source({"app.py": WRITTEN["f-string"], quoting: TEXT}).find(TEXT) == ("app.py", 2)
+
+
+def test_documentation_is_named_only_where_it_was_edited_or_holds_prompts():
+    assert Source({"docs/policy.md": TEXT}).find(TEXT) is None
+    assert Source({"docs/policy.md": TEXT}, {"docs/policy.md": "Hello"}).find(TEXT) == ("docs/policy.md", 1)
+    assert Source({"docs/prompts/a.md": TEXT}).find(TEXT) == ("docs/prompts/a.md", 1)

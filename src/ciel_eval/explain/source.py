@@ -12,10 +12,9 @@ from ciel_eval.explain.template_match import Template, words_of
 
 _SHORT = 3  # words; a shorter text could be any name in the code, so its punctuation must be there too
 _NEAR = 5  # lines
-# These quote a prompt, and the application does not read them.
-_QUOTING = re.compile(
-    r"(^|/)(tests?|__tests__|__snapshots__|cassettes)/|(^|/)(test_|README|CHANGELOG)[^/]*$|[._](test|spec)\.\w+$"
-)
+# These may quote a prompt. An application seldom reads them, unless it retrieves its own documentation.
+_TESTS = re.compile(r"(^|/)(tests?|__tests__|__snapshots__|cassettes)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$")
+_DOCUMENTATION = re.compile(r"(^|/)((README|CHANGELOG)[^/]*|docs?/(?!.*(?i:prompt)).*\.(mdx?|rst|html?))$")
 _IMPORT = re.compile(r"\s*(import|from)\s")
 
 
@@ -68,9 +67,10 @@ class Source:
         """List the best places for the text or, as code may put a line together, for its first changed sentence."""
         changed = [sentence for sentence in sentences(text) if sentence.strip() not in was]
         for part in dict.fromkeys((text, *changed[:1])):
-            if found := list(self._matches(files, part, was)):
-                most = max(written for written, _ in found)
-                return [place for written, place in found if written == most]
+            if found := sorted(self._matches(files, part, was)):
+                # A quotation has its placeholders filled in, so it must not outdo the template that it came from.
+                most = {_is_read(place): written for written, place in found}
+                return [place for written, place in found if written == most[_is_read(place)]]
         return []
 
     def _matches(self, files: Mapping[str, str], text: str, was: str) -> Iterator[tuple[int, Place]]:
@@ -84,8 +84,9 @@ class Source:
             if file in self._before or 4 * missing <= 3 * len(words):
                 for match in self._template(content).matches(words):
                     place = Place(file, match.line_near(first_changed))
-                    # That a line was edited makes up for a template with few words of its own.
-                    if match.is_telling or (self._is_gone if files is self._before else self._is_edited)(place):
+                    # Documentation, or a template with few words of its own, is believed only on an edited line.
+                    is_telling = match.is_telling and not _DOCUMENTATION.search(file)
+                    if is_telling or (self._is_gone if files is self._before else self._is_edited)(place):
                         yield match.written, place
 
     def _holding(self, files: Mapping[str, str], value: str) -> Iterator[Place]:
@@ -150,7 +151,7 @@ def _only(places: Collection[Place], *preferences: Callable[[Place], int]) -> Pl
 
 
 def _is_read(place: Place) -> bool:
-    return not _QUOTING.search(place.file)
+    return not (_TESTS.search(place.file) or _DOCUMENTATION.search(place.file))
 
 
 def _is_about(files: Mapping[str, str], place: Place, name: str, besides: str = "") -> bool:

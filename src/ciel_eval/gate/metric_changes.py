@@ -70,9 +70,13 @@ class Measurements:
                 scores.append(MetricChange(name, None, None, None, "unknown"))
             elif name in used and column == passes:
                 scores.append(replace(rate, name=name))
+            elif name in used:
+                # Of two scores that are always equal only one was tested, and it speaks for both.
+                twins = (figure.metric for figure in found.figures if columns.get(figure.metric) == column)
+                tested = name if found.figure(name) else next(twins, name)
+                scores.append(self._share_change(name, column, self._score_status(tested, column, found)))
             else:
-                status = self._score_status(name, column, found) if name in used else "moved"
-                scores.append(self._share_change(name, column, status))
+                scores.append(self._share_change(name, column, "moved"))
         amounts = map(self._amount_change, ("tokens", "cost", "cost_per_request"))
         timed = [name for name in _LATENCIES if self._first_tokens[0] or name not in FIRST_TOKEN]
         resources = (*map(self._latency_change, timed), *amounts)

@@ -231,9 +231,7 @@ def test_another_check_is_safe_and_one_fewer_is_not():
 
 
 @pytest.mark.parametrize("named_by", ["suite", "case", "turn"])
-@pytest.mark.parametrize(
-    ("names", "safe"), [(["contains"], False), (["contains", "exact_match"], True)]
-)
+@pytest.mark.parametrize(("names", "safe"), [(["contains"], False), (["contains", "exact_match"], True)])
 def test_a_first_check_loosens_the_gate_unless_it_keeps_the_default(named_by, names, safe):
     def naming(checks):
         fields = {"case": {"checks": checks}, "turn": {"dialogue": (DialogueTurn("Hi", "right", checks),)}}

@@ -25,13 +25,8 @@ def is_instruction(text: str) -> bool:
 def edits_between(old: str, new: str) -> list[Edit]:
     """List the changed lines, or the changed sentences of a paragraph. From an empty text, that is all of them."""
     edits: list[Edit] = []
-
-    def add(edit: Edit) -> int:
-        edits.append(edit)
-        return len(edits)
-
     if old.split() != new.split():  # wrapping a text anew changes no instruction
-        TextEdits(Edit("system"), old, new, add)
+        TextEdits(Edit("system"), old, new, edits)
     return edits
 
 

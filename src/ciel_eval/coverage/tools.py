@@ -8,7 +8,7 @@ from ciel_eval.core.answer import Answer, CaseResult
 from ciel_eval.core.coverage import Line, ToolUse
 from ciel_eval.core.run import Run
 from ciel_eval.coverage.requests import key_of
-from ciel_eval.explain.replies import said_in
+from ciel_eval.explain.requests import said_in
 from ciel_eval.explain.source import Source
 
 

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 from ciel_eval.capture.view import Path, RequestView, Text, put, view_of
 from ciel_eval.core.requests import Body
 from ciel_eval.core.verdict import Subject
 from ciel_eval.explain.edits import ABSENT, Edit, TextEdits, changed_values, shown_value, with_value
-from ciel_eval.explain.instructions import remove, rewrite_instructions, value_at
 
 _DELIVERY = ("stream", "stream_options")  # with these undone, the application could not read the reply
 _CALL_IDS = ("tool_call_id", "tool_use_id", "call_id")
@@ -45,12 +45,9 @@ class Differences:
             undo(body, numbers)
         return body
 
-    def _add(self, edit: Edit) -> int:
-        self.items.append(edit)
-        return len(self.items) - 1
-
     def _whole(self, edit: Edit, undo: Callable[[Body], object]) -> None:
-        number = self._add(edit)
+        number = len(self.items)
+        self.items.append(edit)
 
         def if_chosen(body: Body, numbers: Collection[int]) -> None:
             if number in numbers:
@@ -60,7 +57,7 @@ class Differences:
 
     def _text(self, about: Edit, old: str, new: str, path: Path, empty: str | None = None) -> None:
         if old != new:
-            edits = TextEdits(about, old, new, self._add)
+            edits = TextEdits(about, old, new, self.items)
             self._undoers.append(
                 lambda body, numbers: put(body, path, edits.undo(numbers) or (new if empty is None else empty))
             )
@@ -90,7 +87,7 @@ class Differences:
     def _tools(self) -> None:
         old, new = ({tool.name: tool for tool in view.tools} for view in (self._was, self._now))
         for name in (name for name in new if name in old):
-            entries = value_at(self._old, old[name].path), value_at(self._new, new[name].path)
+            entries = _value_at(self._old, old[name].path), _value_at(self._new, new[name].path)
             self._settings(*entries, new[name].path, name)
         for name in (name for name in new if name not in old):
             self._whole(_edit("tool", added=[name], tool=name), partial(_drop_tool, name))
@@ -120,16 +117,19 @@ class Differences:
             pairs = [(was.text, now.text) for was, now in zip(old, new, strict=True)]
         else:  # compared as one text, which the first message then holds
             pairs = [("\n".join(text.text for text in old), "\n".join(text.text for text in new))]
-        edits = [TextEdits(_edit("instructions"), was, now, self._add) for was, now in pairs]
+        edits = [TextEdits(_edit("instructions"), was, now, self.items) for was, now in pairs]
 
         def undo(body: Body, numbers: Collection[int]) -> None:
             texts = [each.undo(numbers) or "" for each in edits]
             if texts == [now for _, now in pairs]:
                 return
-            if new:
-                rewrite_instructions(body, {now.path: "".join(texts[i : i + 1]) for i, now in enumerate(new)})
-            else:
+            if not new:
                 _instruct(body, self._old, old[0].path, texts[0])
+            for index, message in reversed(list(enumerate(new))):
+                if index < len(texts) and texts[index].strip():
+                    put(body, message.path, texts[index])
+                else:  # vendors refuse an empty message
+                    _remove(body, message.path)
 
         self._undoers.append(undo)
 
@@ -148,7 +148,7 @@ def _edit(subject: Subject, removed: Sequence[str] = (), added: Sequence[str] = 
 
 
 def _restore(at: Path, values: Sequence[tuple[tuple[str, ...], Any]], body: Body) -> None:
-    holder = value_at(body, at)
+    holder = _value_at(body, at)
     for path, value in values:
         restored = with_value(holder, path, value)
         holder.clear()
@@ -156,7 +156,7 @@ def _restore(at: Path, values: Sequence[tuple[tuple[str, ...], Any]], body: Body
 
 
 def _drop_tool(name: str, body: Body) -> None:
-    remove(body, next(tool.path for tool in view_of(body).tools if tool.name == name))
+    _remove(body, next(tool.path for tool in view_of(body).tools if tool.name == name))
     for field in () if "tools" in body else ("tool_choice", "parallel_tool_calls", "toolConfig"):
         body.pop(field, None)  # vendors refuse these without tools
 
@@ -168,14 +168,14 @@ def _offer_tool(old: Body, path: Path, body: Body) -> None:
         if not any(path[2] in entry for entry in tools):
             tools.append({path[2]: []})
         tools = next(entry[path[2]] for entry in tools if path[2] in entry)
-    tools.insert(int(path[-1]), value_at(old, path))
+    tools.insert(int(path[-1]), _value_at(old, path))
 
 
 def _instruct(body: Body, old: Body, path: Path, text: str) -> None:
     """Give instructions to a body that has none, in the place where the old one had them."""
     field = str(path[0])
     if field in ("messages", "input") and isinstance(body.get(field), list):
-        body[field].insert(0, {"role": value_at(old, path[:2])["role"], "content": text})
+        body[field].insert(0, {"role": _value_at(old, path[:2])["role"], "content": text})
     elif "parts" in path:
         body[field] = {"parts": [{"text": text}]}
     else:
@@ -217,7 +217,7 @@ def _results(body: Body, view: RequestView) -> Iterator[tuple[tuple[str, str, Pa
     calls = dict(_calls(body.get(str(results[0].path[0])))) if results else {}
     for text in results:
         for depth in range(len(text.path) - 1, 0, -1):
-            holder = value_at(body, text.path[:depth])
+            holder = _value_at(body, text.path[:depth])
             ids = [holder.get(key) for key in (*_CALL_IDS, "name")] if isinstance(holder, dict) else []
             if call := next((calls[name] for name in ids if isinstance(name, str) and name in calls), None):
                 yield (*call, text.path[depth:]), text
@@ -237,3 +237,15 @@ def _calls(value: Any, outer_id: Any = None) -> Iterator[tuple[str, tuple[str, s
         else:
             for item in value.values():
                 yield from _calls(item, value.get("id"))
+
+
+def _remove(body: Body, path: Path) -> None:
+    """Delete the innermost list item on the path, or else its field of the body. A list that this empties goes too."""
+    while len(path) > 1 and not (isinstance(path[-1], int) and len(_value_at(body, path[:-1])) > 1):
+        path = path[:-1]
+    del _value_at(body, path[:-1])[path[-1]]
+
+
+def _value_at(body: Body, path: Path) -> Any:
+    start: Any = body
+    return reduce(getitem, path, start)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import unified_diff
 from itertools import takewhile
@@ -45,11 +45,11 @@ class Edits:
     def __init__(self, old: Setup, new: Setup) -> None:
         self.items: list[Edit] = []
         self._old, self._new = old, new
-        self._system = TextEdits(Edit("system"), old.system, new.system, self._add)
-        self._prompt = TextEdits(Edit("prompt"), old.prompt, new.prompt, self._add)
+        self._system = TextEdits(Edit("system"), old.system, new.system, self.items)
+        self._prompt = TextEdits(Edit("prompt"), old.prompt, new.prompt, self.items)
         self._instructions = {
             file: TextEdits(
-                Edit("instructions", file=file), old.instructions.get(file), new.instructions.get(file), self._add
+                Edit("instructions", file=file), old.instructions.get(file), new.instructions.get(file), self.items
             )
             for file in {**old.instructions, **new.instructions}
         }
@@ -59,9 +59,11 @@ class Edits:
         if old.provider != new.provider:  # its model and parameters mean nothing to this one
             return
         if old.model != new.model:
-            self._model = self._add(Edit("model", _listed(old.model), _listed(new.model)))
+            self._model = len(self.items)
+            self.items.append(Edit("model", _shown(old.model or ""), _shown(new.model or "")))
         for path, was, now in changed_values(old_params, self._new_params):
-            self._params[self._add(Edit("params", shown_value(path, was), shown_value(path, now)))] = path, was
+            self._params[len(self.items)] = path, was
+            self.items.append(Edit("params", shown_value(path, was), shown_value(path, now)))
 
     def undo(self, numbers: Collection[int]) -> Setup:
         """Return the new set-up without these edits."""
@@ -78,15 +80,11 @@ class Edits:
             instructions={file: text or "" for file, text in texts.items() if text or file in self._new.instructions},
         )
 
-    def _add(self, edit: Edit) -> int:
-        self.items.append(edit)
-        return len(self.items) - 1
-
 
 class TextEdits:
-    """The edits between two texts: a line each or, in a paragraph, a sentence. `add` takes each, and numbers it."""
+    """The edits between two texts: a line each or, in a paragraph, a sentence. They are appended to `items`."""
 
-    def __init__(self, about: Edit, old: str | None, new: str | None, add: Callable[[Edit], int]) -> None:
+    def __init__(self, about: Edit, old: str | None, new: str | None, items: list[Edit]) -> None:
         self._old, self._new = old, new
         self._pieces: list[_Piece] = []
         old_lines, new_lines = _lines(old), _lines(new)
@@ -106,7 +104,8 @@ class TextEdits:
                 around = groups[max(0, index - _NEIGHBOURS) : index + _NEIGHBOURS + 1]
                 near = tuple(kept.strip() for [(kept, same), *_] in around if kept == same and kept.strip())
                 edit = replace(about, removed=removed, added=added, line=min(at, len(new_lines)) or None, near=near)
-                number = add(replace(edit, moved=not all(shown) and "".join(shown).strip() in moved))
+                number = len(items)
+                items.append(replace(edit, moved=not all(shown) and "".join(shown).strip() in moved))
             self._pieces.append(_Piece(was, now, number))
             line += now.count("\n")
 
@@ -159,10 +158,6 @@ def _grouped(pairs: Sequence[Pair]) -> list[list[Pair]]:
 
 def _shown(text: str) -> tuple[str, ...]:
     return tuple(line.rstrip() for line in text.removesuffix("\n").split("\n")) if text else ()
-
-
-def _listed(model: str | None) -> tuple[str, ...]:
-    return (model,) if model else ()
 
 
 def changed_values(

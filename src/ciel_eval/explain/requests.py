@@ -4,13 +4,16 @@ An application need not repeat itself: a prompt may hold the time, and an undone
 request in flight is compared afresh with the baseline's nearest one, and its edits are recognised by their likeness.
 """
 
+import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from statistics import fmean
+from typing import NamedTuple
 
+from ciel_eval.capture.replies import read_reply
 from ciel_eval.capture.view import view_of
 from ciel_eval.core.case import Case
 from ciel_eval.core.requests import Body, ModelRequest
@@ -18,13 +21,25 @@ from ciel_eval.core.secrets import MASK
 from ciel_eval.explain.alignment import likeness
 from ciel_eval.explain.differences import Differences
 from ciel_eval.explain.edits import Edit
-from ciel_eval.explain.replies import said_in
 from ciel_eval.explain.source import changed_words
 
 _SAME_EDIT = 0.7  # the likeness from which two lines are one, with other values filled in
 _SAME_STEP = 0.5  # and from which two requests are one step of the application
 _MOST_COMPARED = 200  # edits of other cases, for each new one
 TEXTS = ("instructions", "message", "tool_description", "tool_result")
+
+
+class Said(NamedTuple):
+    text: str  # the arguments of its calls too
+    calls: tuple[str, ...]  # the tools' names
+
+
+def said_in(request: ModelRequest) -> Said:
+    """Read what a model said in a stored reply, without the ids and counts that differ each time."""
+    if not (reply := request.generates and read_reply(request)):
+        return Said("", ())
+    arguments = (json.dumps(call.arguments, ensure_ascii=False, sort_keys=True) for call in reply.tool_calls)
+    return Said("".join((reply.text, *arguments)), tuple(call.name for call in reply.tool_calls))
 
 
 @dataclass(frozen=True)
@@ -115,8 +130,8 @@ class RequestEdits:
     def lost_tools(self, case_id: str) -> dict[int, str]:
         """Name the removed tools that the baseline's answer called, by the number of their removal."""
         called = {name for request in self._exchanges[case_id].old for name in said_in(request).calls}
-        removals = {number: edit.tool for edit, number in self.of_case[case_id].items() if is_removal(edit)}
-        return {number: name for number, name in removals.items() if name in called and name}
+        tools = ((edit, number) for edit, number in self.of_case[case_id].items() if edit.subject == "tool")
+        return {number: edit.removed[0] for edit, number in tools if edit.removed and edit.tool in called}
 
     def _edits_of(self, exchange: Exchange) -> Iterator[tuple[Edit, _Step]]:
         """Yield the edits that the application made. Those that follow from a model's earlier reply are left out."""
@@ -168,11 +183,6 @@ class RequestEdits:
                 for case_id, edit in lines:
                     self.of_case[case_id][edit] = self._next
                 self._next += 1
-
-
-def is_removal(edit: Edit) -> bool:
-    """Say whether the edit takes a tool away."""
-    return edit.subject == "tool" and not edit.added
 
 
 def _steps(requests: Iterable[ModelRequest]) -> list[_Step]:

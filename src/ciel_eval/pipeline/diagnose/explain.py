@@ -15,8 +15,7 @@ from ciel_eval.core.run import Run, Setup
 from ciel_eval.core.verdict import Cause, Comparison, Explanation
 from ciel_eval.explain.edits import Edits, unified_patch
 from ciel_eval.explain.placing import request_causes
-from ciel_eval.explain.replies import said_in
-from ciel_eval.explain.requests import Exchange, RequestEdits
+from ciel_eval.explain.requests import Exchange, RequestEdits, said_in
 from ciel_eval.explain.search import Search, SearchResult
 from ciel_eval.explain.trials import Ask, Numbers, Stopped, Trial
 from ciel_eval.gate.outcomes import ANSWERS, failed_keys

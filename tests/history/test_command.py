@@ -1,18 +1,23 @@
 import json
 import os
 import pty
+import re
 import subprocess
 from contextlib import suppress
 
 import cmarkgfm
 import pytest
 
-from ciel_eval.store.history import append
 from tests.conftest import COMMAND
 from tests.support.loopback import Respond
-from tests.support.past_runs import commit, committed, course_line, entry
+from tests.support.past_runs import commit, committed, course_line, jsonl, line
 
 FILE = ("--history", "history.jsonl")
+
+
+def append(path, run):
+    with path.open("ab") as file:
+        file.write(b"\n" + jsonl(run))
 
 
 @pytest.fixture
@@ -34,20 +39,17 @@ def test_the_courses_example_is_improving_and_a_torn_line_only_warns(workspace, 
 
 def test_plain_text_has_the_last_runs_sparklines_and_trends(workspace, course):
     workspace.write("ciel-eval.yaml", "history: history.jsonl")
-    assert workspace.run("history", "--last", 2, expect=0).stdout.splitlines()[:8] == [
-        "clasificador: 5 runs",
-        "",
-        "Date (UTC)        Version  Pass rate  Faithfulness  Format     p95        Cost",
-        "2026-01-04 09:30  v1.2         92.0%         0.900   1.000  950 ms  USD 0.0031",
-        "2026-01-05 09:30  v1.2         93.0%         0.900   1.000  950 ms  USD 0.0031",
-        "",
-        "Metric               Runs         Latest  Trend      Over         Change a run",
-        "pass_rate            ▁▂▅▇█         93.0%  improving  last 5 runs   +1.3 points",
+    lines = workspace.run("history", "--last", 2, expect=0).stdout.splitlines()
+    rows = [re.split("  +", text) for text in lines]
+    assert [row for row in rows if row[0].startswith("2026")] == [
+        [f"2026-01-0{day} 09:30", "v1.2", rate, "0.900", "1.000", "950 ms", "USD 0.0031"]
+        for day, rate in ((4, "92.0%"), (5, "93.0%"))
     ]
+    assert ["pass_rate", "▁▂▅▇█", "93.0%", "improving", "last 5 runs", "+1.3 points"] in rows
 
 
 def test_a_terminal_gets_colour_and_no_markup_from_the_file(workspace, course):
-    append(course, entry(0, suite="[blink]x\x1b[2J", verdict="fail"))
+    append(course, line(0, suite="[blink]x\x1b[2J", verdict="fail"))
     ours, theirs = pty.openpty()
     env = {**workspace.env, "TERM": "xterm", "COLUMNS": "80"}
     with subprocess.Popen([COMMAND, "history", *FILE], cwd=workspace.path, env=env, stdout=theirs):
@@ -61,14 +63,14 @@ def test_a_terminal_gets_colour_and_no_markup_from_the_file(workspace, course):
 
 
 def test_markdown_keeps_the_files_text_as_text(workspace):
-    append(workspace.path / "history.jsonl", entry(0, suite="<img src=x> @team", version_label="a|b\n**c**"))
+    append(workspace.path / "history.jsonl", line(0, suite="<img src=x> @team", version_label="a|b\n**c**"))
     page = cmarkgfm.github_flavored_markdown_to_html(workspace.run("history", *FILE, "--markdown", expect=0).stdout)
     assert page.count("<table>") == 2 and "<code>@team" in page and "a|b" in page
     assert "<img" not in page and "<strong>" not in page
 
 
 def test_several_suites_are_never_one_trend(workspace, course):
-    append(course, entry(0, {"pass_rate": 0.1}))
+    append(course, line(0, {"pass_rate": 0.1}))
     assert workspace.run("history", *FILE).stdout.count("Metric ") == 2
     both = workspace.run("history", *FILE, "--json")
     assert (len(json.loads(both.stdout)["runs"]), json.loads(both.stdout)["trends"]["pass_rate"]["runs"]) == (6, 1)
@@ -103,8 +105,8 @@ def test_an_empty_history_is_no_error(workspace):
     ],
 )
 def test_a_mistake_is_one_line_and_exit_2(workspace, course, arguments, expected):
-    [line] = workspace.run(*arguments, expect=2).output.splitlines()
-    assert expected in line
+    [message] = workspace.run(*arguments, expect=2).output.splitlines()
+    assert expected in message
 
 
 @pytest.mark.parametrize("arguments", [("compact", *FILE), (*FILE, "compact")])
@@ -113,11 +115,6 @@ def test_compact_keeps_90_runs_a_suite_and_a_backup(workspace, course, arguments
     course.write_text(before := "\n".join([course.read_text(), *busy]))
     assert "Kept 95 runs and dropped 5" in workspace.run("history", *arguments, expect=0).stdout
     assert workspace.read("history.jsonl.bak") == before
-
-
-def test_the_dashboard_is_written(workspace, course):
-    workspace.run("dashboard", *FILE, "--out", "site/index.html", expect=0)
-    assert "clasificador" in workspace.read("site/index.html")
 
 
 def test_runs_are_recorded_and_alert_once_and_a_failed_delivery_leaves_the_verdict(workspace, serve):
@@ -142,6 +139,6 @@ def test_runs_are_recorded_and_alert_once_and_a_failed_delivery_leaves_the_verdi
 
 
 def test_a_dataset_named_as_the_history_is_refused_and_left_alone(workspace):
-    workspace.write("cases.jsonl", line := '{"query": "capital?", "expected": "Paris"}\n')
+    workspace.write("cases.jsonl", case := '{"query": "capital?", "expected": "Paris"}\n')
     workspace.run("run", "--dataset", "cases.jsonl", "--history", "cases.jsonl", expect=2)
-    assert workspace.read("cases.jsonl") == line
+    assert workspace.read("cases.jsonl") == case

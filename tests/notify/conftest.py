@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.loopback import Respond
-from tests.support.past_runs import Nights
+from tests.support.past_runs import RUN_URL
 
 
 @pytest.fixture
@@ -19,6 +19,14 @@ def slack(serve):
 
 
 @pytest.fixture
-def nights(tmp_path, slack):
-    """`nights(**rules)` gives a Nights with a history, which alerts to `slack`."""
-    return lambda **rules: Nights(tmp_path / "history.jsonl", slack.env, **rules)
+def breach(workspace):
+    """`breach(env)` makes a run whose pass rate is too low, and gives the warnings that it printed."""
+
+    def run(env, *flags, expect=1):
+        cases = [{"query": str(n), "expected": "yes" if n else "no"} for n in range(4)]
+        workspace.write("faq.json", cases)
+        origin = {"CI_JOB_URL": RUN_URL}
+        flags = ("--dataset", "faq.json", *(flags if "--provider" in flags else ("--mock-response", "yes", *flags)))
+        return workspace.run("run", *flags, env=origin | env, expect=expect).stderr.splitlines()
+
+    return run

@@ -8,7 +8,7 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from tests.support.past_runs import RUN_URL, Nights
+from tests.support.past_runs import RUN_URL
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data", "ignore:Requiring AUTH")
 PASSWORD = "correct horse"
@@ -62,14 +62,8 @@ def smtp(tmp_path):
         yield start
 
 
-def breach(env):
-    night = Nights(None, env)
-    night(50)
-    return night.warnings
-
-
 @pytest.mark.parametrize(("security", "setting"), [("starttls", ""), ("tls", "TLS")])
-def test_mail_goes_over_verified_tls_after_a_login(smtp, security, setting):
+def test_mail_goes_over_verified_tls_after_a_login(breach, smtp, security, setting):
     box = smtp(security)
     assert breach(box.env | {"SMTP_SECURITY": setting}) == []
     [mail] = box.mails
@@ -78,7 +72,7 @@ def test_mail_goes_over_verified_tls_after_a_login(smtp, security, setting):
     assert "75.0%, 5.0 points under" in mail.get_content() and RUN_URL in mail.get_content()
 
 
-def test_a_relay_needs_no_tls_when_told_so(smtp):
+def test_a_relay_needs_no_tls_when_told_so(breach, smtp):
     box = smtp("none")
     assert breach(box.env | {"SMTP_SECURITY": "none", "SMTP_USERNAME": "", "SMTP_PASSWORD": ""}) == []
     assert box.mails[0]["From"] == "team@example.com"
@@ -93,7 +87,7 @@ def test_a_relay_needs_no_tls_when_told_so(smtp):
         ({"security": "none"}, {"SMTP_SECURITY": "none"}, "in the clear"),
     ],
 )
-def test_the_password_never_goes_to_an_unverified_server(smtp, server, env, expected):
+def test_the_password_never_goes_to_an_unverified_server(breach, smtp, server, env, expected):
     box = smtp(**server)
     [warning] = breach(box.env | env)
     assert expected in warning
@@ -114,13 +108,13 @@ def test_the_password_never_goes_to_an_unverified_server(smtp, server, env, expe
         ({"SMTP_SECURITY": "startls"}, "did you mean 'starttls'?"),
     ],
 )
-def test_a_wrong_setting_warns_with_its_cause(smtp, env, expected):
+def test_a_wrong_setting_warns_with_its_cause(breach, smtp, env, expected):
     box = smtp()
     [warning] = breach(box.env | env)
     assert expected in warning and box.mails == []
 
 
-def test_recipients_are_read_as_people_type_them_and_a_refused_one_is_named(smtp):
+def test_recipients_are_read_as_people_type_them_and_a_refused_one_is_named(breach, smtp):
     box = smtp()
     [warning] = breach(box.env | {"SMTP_TO": 'a@example.com; "Équipe, IA" <b@example.com>,\ngone@example.com,'})
     assert box.recipients == ["a@example.com", "b@example.com"]
@@ -128,19 +122,16 @@ def test_recipients_are_read_as_people_type_them_and_a_refused_one_is_named(smtp
 
 
 @pytest.mark.parametrize("text", ["é\r\nBcc: x@example.com\r\n.\r\n", "=?utf-8?q?x=0D=0ABcc:_x@example.com?="])
-def test_other_peoples_text_adds_no_header(smtp, text):
+def test_other_peoples_text_adds_no_header(breach, smtp, text):
     box = smtp()
-    Nights(None, box.env)(suite=text, aborted=text)
+    breach(box.env, "--name", text, "--version-label", text)
     [mail] = box.mails
     assert (mail["Bcc"], box.recipients) == (None, ["team@example.com"])
     assert "x@example.com" in mail["Subject"] and "x@example.com" in mail.get_content()
 
 
-def test_a_channel_that_failed_is_retried_alone(smtp, slack, tmp_path):
+def test_a_channel_that_failed_is_retried_alone(breach, smtp, slack):
     box = smtp()
-    night = Nights(tmp_path / "history.jsonl", box.env | slack.env | {"SMTP_PASSWORD": "wrong"})
-    night(50)
-    night.env |= box.env
-    night(50)
-    night(50)
+    for password in ("wrong", PASSWORD, PASSWORD):
+        breach(box.env | slack.env | {"SMTP_PASSWORD": password}, "--history", "history.jsonl")
     assert (len(slack.heard()), len(box.mails)) == (1, 1)

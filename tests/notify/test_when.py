@@ -1,3 +1,8 @@
+"""When alerts are sent, over hundreds of simulated nights.
+
+The Monitor is called directly: the nights need a clock and latencies, and a command each would take minutes.
+"""
+
 import json
 import shutil
 from pathlib import Path
@@ -5,10 +10,56 @@ from pathlib import Path
 import pytest
 
 from ciel_eval.core.errors import INTERRUPTED
-from ciel_eval.core.run import Policy, Shard
+from ciel_eval.core.history import AlertRules
+from ciel_eval.core.provider import Runtime
+from ciel_eval.core.run import BaselineRef, Origin, Policy, Shard
+from ciel_eval.core.secrets import Secrets
+from ciel_eval.gate import Gate
+from ciel_eval.gate.pairing import pair_up
+from ciel_eval.notify.monitor import Monitor
+from ciel_eval.report.wording import put_into_words
 from ciel_eval.store.history import read_history
+from tests.support import builders
 from tests.support.loopback import Respond
-from tests.support.past_runs import RUN_URL, Nights, course_line
+from tests.support.past_runs import DAY, MARCH_1, RUN_URL, commit, course_line
+
+
+class Nights:
+    """Each call is the next night's run of 200 cases, judged by the real gate and seen by a new Monitor."""
+
+    def __init__(self, history, env, **rules):
+        self.history, self.env, self.rules = history, env, AlertRules(**rules)
+        self.night = 0
+        self.last = None
+        self.warnings = []
+
+    def __call__(self, failing=0, *, latency=100.0, compare=False, record=True, first="case-0", reused=False, **fields):
+        failed = range(failing) if isinstance(failing, int) else failing
+        answers = [builders.answer(index not in failed, latency_ms=latency) for index in range(200)]
+        for answer in answers:
+            answer.reused = reused
+        results = [builders.result(f"case-{i}" if i else first, answer) for i, answer in enumerate(answers)]
+        self.night += 1
+        origin = Origin(commit(self.night), "main", RUN_URL)
+        usual = {"id": f"run-{self.night}", "started_at": MARCH_1 + self.night * DAY, "origin": origin}
+        run = builders.run(results, **{**usual, "policy": Policy(deterministic=True), **fields})
+        baseline = self.last if compare is True else compare or None
+        run.baseline = baseline and BaselineRef(baseline.id, "results.json", baseline.origin)
+        run.verdict = Gate(run, baseline, pair_up(run, baseline), can_ask=False).verdict()
+        put_into_words(run)
+        monitor = Monitor(self.history, self.rules, Runtime(self.env, Secrets(self.env)))
+        self.warnings = monitor.warnings + monitor.observe(run, record=record)
+        self.last = run
+        return run
+
+    def pull_request(self, failing):
+        return self(failing, origin=Origin("d" * 40, "topic", pull_request=True))
+
+
+@pytest.fixture
+def nights(tmp_path, slack):
+    """`nights(**rules)` gives a Nights with a history, which alerts to `slack`."""
+    return lambda **rules: Nights(tmp_path / "history.jsonl", slack.env, **rules)
 
 
 def titles(slack):
@@ -102,7 +153,7 @@ def test_mean_of_3_ignores_one_bad_night(nights, slack):
         ([0, 100, 100, 100], ["", "", "", "pass_rate breach"]),
     ],
 )
-def test_three_falls_waits_for_three_falls_or_three_breaches(nights, slack, failing, expected):
+def test_the_strictest_rule_waits_for_three_losses_or_three_breaches(nights, slack, failing, expected):
     assert story(nights(rule="three-falls"), slack, failing) == expected
 
 
@@ -121,7 +172,7 @@ def test_the_same_regression_from_a_fixed_baseline_alerts_once(nights, slack):
     assert story(night, slack, [60, 60, 0], compare=night()) == ["regression", "", "recovered"]
 
 
-def test_a_slide_of_half_a_point_alerts_once_and_names_the_commits(nights, slack):
+def test_a_slope_of_half_a_point_alerts_once_and_names_the_commits(nights, slack):
     night = nights()
     for failing in [10] * 5 + list(range(11, 22)):
         assert night(failing).verdict.status == "pass"
@@ -131,7 +182,7 @@ def test_a_slide_of_half_a_point_alerts_once_and_names_the_commits(nights, slack
     assert story(night, slack, [10]) == ["recovered"]
 
 
-def test_a_slide_that_ends_in_a_collapse_is_no_recovery(nights, slack):
+def test_a_slope_that_ends_in_a_collapse_is_no_recovery(nights, slack):
     night = nights()
     story(night, slack, range(10, 17))
     night(100)
@@ -302,3 +353,11 @@ def test_a_cancelled_run_is_recorded_and_neither_alerts_nor_ends_a_problem(night
     night(30)
     assert slack.heard() == []
     assert [entry.verdict for entry in read_history(night.history).entries][1] == "error"
+
+
+def test_a_slope_at_one_commit_points_at_the_model(nights, slack):
+    night = nights()
+    for failing in range(10, 15):
+        night(failing, origin=Origin("abcdef12"), version_label=f"v{failing}")
+    [text] = slack.heard()
+    assert "all at commit abcdef1, so look at the model" in text and "version v10 → v14" in text

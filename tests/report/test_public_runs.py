@@ -5,7 +5,6 @@ from playwright.sync_api import expect
 
 from tests.checks.test_public_agents import RECORDED, trial
 from tests.checks.test_public_data import rows
-from tests.support.browser import open_file
 
 pytestmark = pytest.mark.real
 
@@ -13,20 +12,8 @@ PHONE, DESK = 375, 1200
 
 
 @pytest.fixture
-def page(browser, workspace):
-    """Opens page.html. It must fit the screen, and nothing may fail or be fetched."""
-    pages = []
-
-    def opened(width):
-        pages.append(open_file(browser, workspace.path / "page.html", width=width, height=900))
-        return pages[-1]
-
-    yield opened
-    for one in pages:
-        width = one.viewport_size["width"]
-        one.screenshot(path=workspace.path / f"{width}.png")
-        assert one.evaluate("document.documentElement.scrollWidth") <= width and one.incidents == []
-        one.close()
+def page(show, workspace):
+    return lambda width: show(workspace.path / "page.html", width=width, height=900)
 
 
 def compare(workspace, before, now, *flags):

@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
@@ -25,14 +26,19 @@ def page_parts(name: str, scripts: tuple[str, ...] = (), **values: object) -> It
         f"default-src 'none'; base-uri 'none'; form-action 'none'; style-src {_hash(style)}; "
         f"img-src data:; script-src {_hash(script) if script else _NOTHING}; require-trusted-types-for 'script'"
     )
+    page = _templates().get_template(f"{name}.html")
+    parts = page.generate(values, style=Markup(style), script=Markup(script), policy=Markup(policy))
+    yield from (printable(_DIRECTION_MARKS.sub("", str(part))) for part in parts)
+    yield "\n"
+
+
+@cache
+def _templates() -> Environment:
     templates = Environment(
         loader=FunctionLoader(_asset), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.policies.update({"json.dumps_function": _json, "json.dumps_kwargs": {}})
-    page = templates.get_template(f"{name}.html")
-    parts = page.generate(values, style=Markup(style), script=Markup(script), policy=Markup(policy))
-    yield from (printable(_DIRECTION_MARKS.sub("", str(part))) for part in parts)
-    yield "\n"
+    return templates
 
 
 def _json(data: object) -> str:

@@ -1,3 +1,7 @@
+import json
+import zipfile
+from io import BytesIO
+
 import pytest
 
 from tests.conftest import Workspace
@@ -19,6 +23,27 @@ def good_artifact(tmp_path_factory):
         job = github.push()
         job.run(workspace, **GOOD, expect=0)
         return job.artifacts[ARTIFACT].content
+
+
+@pytest.fixture(scope="session")
+def good_results(good_artifact):
+    with zipfile.ZipFile(BytesIO(good_artifact)) as archive:
+        return json.loads(archive.read("results.json"))
+
+
+@pytest.fixture
+def look(github, workspace):
+    """`look(job, **inputs)` runs the step so that it leaves nothing on GitHub. The process comes with its `results`."""
+
+    def run(job, env=None, **inputs):
+        github.calls.clear()
+        status, env = job.workflow_run.status, {"ACTIONS_RUNTIME_TOKEN": None, **(env or {})}
+        done = job.run(workspace, env=env, **{"comment": False, "baseline_wait": 0, **inputs})
+        job.workflow_run.status = status
+        done.results = workspace.json(done.outputs["results-path"])
+        return done
+
+    return run
 
 
 @pytest.fixture

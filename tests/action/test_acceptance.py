@@ -1,7 +1,6 @@
 """The accept label covers the failures of the commit that it was added to, and no others."""
 
-from ciel_eval.core.verdict import ACCEPT_LABEL as ACCEPT
-from tests.support.fake_github_suite import ARTIFACT, BAD, answering, results_in
+from tests.support.fake_github_suite import ACCEPT, ARTIFACT, BAD, answering, results_in
 
 WORSE = answering(Japan="Kyoto", Peru="Cusco")
 

@@ -7,8 +7,7 @@ import os
 import pytest
 import yaml
 
-from ciel_eval.core.verdict import ACCEPT_LABEL
-from tests.support.fake_github_suite import ARTIFACT, BAD, CAPITALS, CASES, GOOD, results_in
+from tests.support.fake_github_suite import ACCEPT, ARTIFACT, BAD, CAPITALS, CASES, GOOD, results_in
 from tests.support.loopback import Respond
 
 
@@ -167,7 +166,7 @@ def test_the_red_team_evaluates_the_base_commit_too(github, workspace):
 
 def test_an_entry_behind_an_accepted_one_is_blamed_only_for_its_own_cases(github, workspace, main):
     configure(workspace, Japan="Kyoto")
-    ahead = github.merge_group(github.open_pull(labels=[ACCEPT_LABEL]))
+    ahead = github.merge_group(github.open_pull(labels=[ACCEPT]))
     ahead.workflow_run.status = "completed"
     configure(workspace, Japan="Kyoto", Peru="Cusco")
     guilty = github.merge_group(github.open_pull(), behind=ahead)
@@ -193,7 +192,7 @@ def test_the_balance_outlives_missing_results_until_an_accepted_merge_clears_it(
     lose("Japan", "Peru")
     pull = github.open_pull()
     github.pull_request(pull).run(workspace, expect=1)
-    github.label(pull, ACCEPT_LABEL).workflow_run.status = "completed"
+    github.label(pull, ACCEPT).workflow_run.status = "completed"
     merge = github.merge(pull)
     merge.run(workspace, expect=0)
     assert balance(merge) == 0

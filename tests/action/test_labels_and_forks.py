@@ -1,10 +1,8 @@
 import json
 
 from tests.support.fake_github import READ_ONLY
-from tests.support.fake_github_suite import ARTIFACT, BAD, GOOD, answering, results_in
+from tests.support.fake_github_suite import ACCEPT, ARTIFACT, BAD, GOOD, SKIP, answering, results_in
 from tests.support.loopback import Respond
-
-ACCEPT, SKIP = "ciel-eval:accept", "ciel-eval:skip"
 
 
 def keyless(github):

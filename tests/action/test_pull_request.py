@@ -1,10 +1,11 @@
 """The main flow: main sets the baseline, and a pull request is compared with it."""
 
 import json
+from pathlib import Path
 
 import pytest
+import yaml
 
-from ciel_eval.action.inputs import OUTPUTS
 from tests.support.fake_github_suite import ARTIFACT, BAD, CASES, GOOD, answering, results_in
 from tests.support.loopback import Respond
 
@@ -25,7 +26,10 @@ def test_a_regression_is_blocked_and_its_fix_passes_in_the_same_comment(github, 
     assert "Kyoto" in comment.body
     assert "ciel-eval regression --baseline github --dataset cases.yaml" in comment.body
     assert "Blocked" in blocked.summary
-    assert blocked.outputs.keys() == OUTPUTS.keys()
+    assert (
+        blocked.outputs.keys()
+        == yaml.safe_load((Path(__file__).parents[2] / "action.yml").read_text())["outputs"].keys()
+    )
     assert [blocked.outputs[name] for name in ("verdict", "pass-rate", "delta", "broken")] == [
         "fail",
         "0.8",
@@ -69,12 +73,16 @@ def test_require_baseline_lets_main_make_one(github, workspace):
 
 @pytest.mark.parametrize("sharded", [False, True])
 def test_require_baseline_is_not_met_when_most_cases_are_new(github, workspace, main, sharded):
-    workspace.write("cases.yaml", CASES + "".join(f"- {{query: France {n}, expected: Paris}}\n" for n in range(6)))
+    new = [f"- {{query: France {n}, expected: Paris}}\n" for n in range(6)]
+    workspace.write("cases.yaml", CASES + "".join(new[:5]))
+    github.pull_request(github.open_pull()).run(workspace, **GOOD, require_baseline=True, expect=0)
+    workspace.write("cases.yaml", CASES + "".join(new))
+    github.pull_request(github.open_pull()).run(workspace, **GOOD, expect=0)
     job = github.pull_request(github.open_pull())
     if sharded:
         job.run(workspace, **GOOD, shard="1/1", expect=0)
     done = job.run(workspace, **({"mode": "merge"} if sharded else GOOD), require_baseline=True, expect=2)
-    assert done.outputs["verdict"] == "error"
+    assert (done.outputs["verdict"], "5 of the 11" in done.summary) == ("error", True)
 
 
 def test_files_that_cannot_be_written_do_not_cost_the_comment(github, workspace, main):

@@ -8,7 +8,6 @@ import zipfile
 
 import pytest
 
-from ciel_eval.action.environment import pip_error
 from tests.support.fake_github_suite import ARTIFACT, GOOD, results_in
 
 TARGET = {"dataset": "cases.yaml", "provider": "python", "target": "app.py:answer"}
@@ -121,5 +120,8 @@ def test_a_cancelled_job_still_publishes_and_is_no_pass(github, workspace, main,
         ("", "it said nothing"),
     ],
 )
-def test_the_cause_is_picked_out_of_pips_log(log, cause):
-    assert pip_error(log) == cause
+def test_the_cause_is_picked_out_of_pips_log(github, workspace, look, log, cause):
+    workspace.write("log", log)
+    (python := workspace.write("python", "#!/bin/sh\ncat log; exit 1")).chmod(0o755)
+    done = look(github.push(), **GOOD, python=python, requirements="log", expect=2)
+    assert done.results["aborted"].endswith(f"requirements: {cause}")

@@ -2,14 +2,15 @@ import shlex
 
 import pytest
 
-from ciel_eval.config import flags_from_inputs, load_settings
-from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.errors import UsageError
 from tests.support.sums import adder, write_sums
 
 
-def settings_from(workspace, text, **flags):
-    return load_settings(flags, workspace.write("suite/ciel-eval.yaml", text))
+def results_with(workspace, text, *flags, env=None):
+    """Runs one case under a config file in another folder."""
+    write_sums(workspace, 1, "suite/cases.json")
+    config = workspace.write("suite/ciel-eval.yaml", f"{text}\ndataset: cases.json")
+    workspace.run("run", "--config", config, *flags, env=env)
+    return workspace.json()
 
 
 def test_paths_and_code_in_a_config_file_are_relative_to_it(workspace):
@@ -24,16 +25,24 @@ def test_paths_and_code_in_a_config_file_are_relative_to_it(workspace):
 
 def test_a_flag_beats_the_file_key_by_key(workspace):
     text = "threshold: 0.5\nmin: {pass_rate: 0.9, f1_token: 0.5}\nchecks: [json]\nredact: yes\n"
-    settings = settings_from(workspace, text, threshold="0.7", min=["pass_rate=1"], check=["contains"], redact=False)
-    assert (settings.threshold, settings.min, settings.redact) == (0.7, {"pass_rate": 1, "f1_token": 0.5}, False)
-    assert settings.check == (CheckSpec("contains"),)
+    flags = ["--threshold", "0.7", "--min", "pass_rate=1", "--check", "contains", "--no-redact"]
+    results = results_with(workspace, text, *flags)
+    grading = results["setup"]["grading"]
+    assert (grading["threshold"], [check["name"] for check in grading["checks"]]) == (0.7, ["contains"])
+    assert (results["policy"]["minimums"], results["redacted"]) == ({"pass_rate": 1, "f1_token": 0.5}, False)
 
 
-def test_another_provider_by_flag_does_not_inherit_the_files_model_or_address(workspace):
-    text = "provider: openai\nmodel: m\nbase-url: http://127.0.0.1:9\nheaders: {X-Key: abc}\nconcurrency: 3\n"
-    settings = settings_from(workspace, text, provider="mock")
-    assert (settings.model, settings.base_url, dict(settings.header), settings.concurrency) == (None, None, {}, 3)
-    assert settings_from(workspace, text, provider="openai").model == "m"
+def test_another_provider_by_flag_does_not_inherit_the_files_model_or_address(workspace, model):
+    files, flags = model(adder()), model(adder())
+    text = (
+        f"provider: ollama\nmodel: m\nbase-url: {files.url}\nheaders: {{X-Key: abc}}\nparams: {{seed: 1}}\nrepeats: 3"
+    )
+    results_with(workspace, text, *flags.flags)
+    assert [(call.headers["X-Key"], "seed" in call.json) for call in flags.calls] == [(None, False)] * 3
+    setup = results_with(workspace, text, "--provider", "mock")["setup"]
+    assert (setup["provider"], setup["model"], files.calls) == ("mock", None, [])
+    results_with(workspace, text, "--provider", "ollama")
+    assert {(call.json["model"], call.headers["X-Key"]) for call in files.calls} == {("m", "abc")}
 
 
 def test_text_stays_as_typed_and_parameters_get_their_types(workspace):
@@ -41,10 +50,11 @@ def test_text_stays_as_typed_and_parameters_get_their_types(workspace):
         "\ufeffversion_label: 3.10\r\nmock-response: no\r\nparams: {temperature: 0.70, seed: 7, user: '7'}\r\n"
         "checks:\r\n  - json_schema: {value: {type: array, maxItems: 2}}\r\n  - contains_any: [007, 3.10]\r\n"
     )
-    settings = settings_from(workspace, text)
-    assert (settings.version_label, settings.mock_response) == ("3.10", "no")
-    assert settings.param == {"temperature": 0.7, "seed": 7, "user": "7"}
-    assert [check.options["value"] for check in settings.check] == [{"type": "array", "maxItems": 2}, ["007", "3.10"]]
+    results = results_with(workspace, text)
+    assert (results["version_label"], results["results"][0]["response"]) == ("3.10", "no")
+    assert results["setup"]["params"] == {"temperature": 0.7, "seed": 7, "user": "7"}
+    values = [check["options"]["value"] for check in results["setup"]["grading"]["checks"]]
+    assert values == [{"type": "array", "maxItems": 2}, ["007", "3.10"]]
 
 
 @pytest.mark.parametrize("text", ["threshold: 0.5\nthreshold: 0.9\n", "max-drop: 0.1\nmax_drop: 0.2\n"])
@@ -53,9 +63,12 @@ def test_a_key_set_twice_is_refused(workspace, text):
     assert "twice" in workspace.run("run", expect=2).stderr
 
 
-def test_an_empty_input_is_unset_and_one_that_repeats_takes_a_line_each():
-    inputs = {"model": " ", "check": "json\n\n regex:^a \n", "max-drop": "2%", "github-token": "x"}
-    assert flags_from_inputs(inputs) == {"check": ["json", "regex:^a"], "max_drop": "2%"}
+def test_an_empty_input_is_unset_and_one_that_repeats_takes_a_line_each(github, workspace):
+    write_sums(workspace, 1)
+    done = github.push().run(workspace, dataset="cases.json", model=" ", check="json\n\n regex:^a \n", max_drop="2%")
+    results = workspace.json(done.outputs["results-path"])
+    checks = [(check["name"], check["argument"]) for check in results["setup"]["grading"]["checks"]]
+    assert (checks, results["policy"]["max_drop"]) == ([("json", None), ("regex", "^a")], 0.02)
 
 
 def test_the_suite_is_named_after_its_path_in_the_repository_from_any_folder(workspace):
@@ -103,16 +116,18 @@ def test_a_repeated_flag_keeps_its_last_value_with_a_warning(workspace):
     assert [warning.split()[0] for warning in workspace.json()["warnings"]] == ["--mock-response", "--param"]
 
 
-def test_a_parameter_comes_from_a_file_beside_the_config_and_other_at_signs_stay_text(workspace):
+def test_a_parameter_comes_from_a_file_beside_the_config_and_other_at_signs_stay_text(workspace, model):
     workspace.write("suite/tools.json", '\ufeff[{"name": "refund", "n": 0.5}]')
     workspace.write("suite/stop.yaml", "- END")
     workspace.write("suite/ana", "not a parameter")
     text = "params: {tools: '@tools.json', user: '@ana', gone: '@gone.json'}\njudge-param: {stop: '@stop.yaml'}"
-    settings = settings_from(workspace, text)
-    assert settings.param == {"tools": [{"name": "refund", "n": 0.5}], "user": "@ana", "gone": "@gone.json"}
-    assert settings.judge_param == {"stop": ["END"]}
-    [warning] = settings.warnings
-    assert "'gone'" in warning
+    judge = model(lambda call: '{"reason": "fine", "pass": true}')
+    results = results_with(
+        workspace, text, "--check", "rubric:Right", "--judge-base-url", judge.url, "--judge-model", "j"
+    )
+    assert results["setup"]["params"] == {"tools": [{"name": "refund", "n": 0.5}], "user": "@ana", "gone": "@gone.json"}
+    assert judge.calls[0].json["stop"] == ["END"]
+    assert ["'gone'" in warning for warning in results["warnings"] if "parameter" in warning] == [True]
 
 
 def test_a_change_in_a_parameters_file_is_a_change_of_the_request(workspace, model):
@@ -126,21 +141,25 @@ def test_a_change_in_a_parameters_file_is_a_change_of_the_request(workspace, mod
 
 
 def test_a_watched_variable_is_no_path(workspace):
-    assert settings_from(workspace, "watch: [env:MODE, app]").watch == ("env:MODE", str(workspace.path / "suite/app"))
+    workspace.write("suite/app", "")
+    digests = {results_with(workspace, "watch: [env:MODE, app]", env={"MODE": mode})["setup"]["code"] for mode in "ab"}
+    assert len(digests) == 2
 
 
-def test_each_variant_is_the_suites_settings_with_its_own_on_top(workspace):
-    text = (
-        "provider: openai\nmodel: big\nparams: {seed: 1}\nvariants:\n  today:\n"
-        "  small: {model: small, params: {temperature: 0}, prompt: short.txt}\n  other: {provider: mock}\n"
-    )
-    variants = settings_from(workspace, text, model="flag", concurrency="3").variants
-    assert {name: (own.model, dict(own.param), own.concurrency) for name, own in variants.items()} == {
-        "today": ("flag", {"seed": 1}, 3),
-        "small": ("small", {"seed": 1, "temperature": 0}, 3),
-        "other": (None, {}, 3),
-    }
-    assert variants["small"].prompt == workspace.path / "suite/short.txt"
+def test_each_variant_is_the_suites_settings_with_its_own_on_top(workspace, model):
+    write_sums(workspace, 1, "suite/cases.json")
+    workspace.write("suite/short.txt", "Short: {input}")
+    small = {"model": "small", "params": {"temperature": 0}, "prompt": "short.txt"}
+    variants = {"today": None, "small": small, "other": {"provider": "mock"}}
+    answering = {"provider": "openai", "base-url": model(adder()).url, "model": "big", "params": {"seed": 1}}
+    config = workspace.write("suite/ciel-eval.yaml", {"dataset": "cases.json", **answering, "variants": variants})
+    workspace.run("matrix", "--config", config, "--model", "flag", "--repeats", 2)
+    results = [workspace.json(f"results-{name}.json") for name in variants]
+    assert [(*map(one["setup"].get, ("model", "params", "prompt")), one["spend"]["calls"]) for one in results] == [
+        ("flag", {"seed": 1}, None, 2),
+        ("small", {"seed": 1, "temperature": 0}, "Short: {input}", 2),
+        (None, {}, None, 2),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -148,5 +167,5 @@ def test_each_variant_is_the_suites_settings_with_its_own_on_top(workspace):
     [("[a, b]", "a name and its settings"), ("{a: {check: json}}", "move 'check'"), ("{a: {}, a: {}}", "twice")],
 )
 def test_variants_that_could_not_be_compared_are_refused(workspace, variants, cure):
-    with pytest.raises(UsageError, match=cure):
-        settings_from(workspace, f"variants: {variants}")
+    workspace.write("ciel-eval.yaml", f"variants: {variants}")
+    assert cure in workspace.run("matrix", expect=2).stderr

@@ -8,6 +8,7 @@ import pytest
 
 from ciel_eval.github.artifacts import artifacts_of_run, download
 from ciel_eval.github.upload import Uploader
+from tests.github.test_client import client
 
 pytestmark = pytest.mark.real
 
@@ -41,7 +42,7 @@ def test_the_official_client_and_ours_read_each_others_artifacts(github, workspa
     subprocess.run(install, cwd=workspace.path, check=True, capture_output=True)
     job = github.push()
     env = job.env(workspace.path, workspace.path)
-    api = github.api()
+    api = client(github)
     results = workspace.write("results.json", '{"answer": "Zürich"}')
     Uploader(api.http, env["ACTIONS_RESULTS_URL"], env["ACTIONS_RUNTIME_TOKEN"]).upload(
         "ours", [results], replace=False

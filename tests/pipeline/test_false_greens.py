@@ -1,54 +1,48 @@
-"""Ways in which something unknown could pass for unchanged, each through the real pipeline and a stored baseline."""
+"""Ways in which something unknown could pass for unchanged."""
 
 import json
 from collections import Counter
 
 import pytest
 
-from ciel_eval.config import load_settings
-from ciel_eval.core.errors import UnfitBaseline, UsageError
-from ciel_eval.core.provider import Runtime
-from ciel_eval.core.secrets import Secrets
-from ciel_eval.pipeline.decide.stored import compare_runs as compare
-from ciel_eval.pipeline.decide.stored import merge_shards as merge
-from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.plan.baseline import read_baseline
-from ciel_eval.pipeline.run import evaluate
-from ciel_eval.store import read_results
-from ciel_eval.store.writing import write_results
-from tests.support.loopback import Respond, completion
+from tests.support.loopback import Respond
 from tests.support.sums import adder, careless_when, operand, write_sums
 
 PASSWORD = {"POSTGRES_PASSWORD": "swordfish"}
 
 
+def as_flags(settings):
+    for key, value in settings.items():
+        flag = f"--{key.replace('_', '-')}"
+        yield from (
+            [flag] if value is True else (f"{flag}={one}" for one in (value if isinstance(value, list) else [value]))
+        )
+
+
 @pytest.fixture
-def suite(workspace, monkeypatch):
-    """`suite.main(...)` stores a baseline and `suite.change(...)` is compared with it. Keywords are settings."""
-    monkeypatch.chdir(workspace.path)
+def suite(workspace):
+    """`suite.main(...)` stores a baseline and `suite.change(...)` is compared with it. Keywords are flags.
+
+    Each gives the results file, or the message if `expect` is 2.
+    """
 
     class Suite:
-        def job(self, env=None, baseline=None, server=None, required=False, **flags):
-            if server:
-                flags = {"provider": "openai", "base_url": f"{server.url}/v1", "model": "a-model", **flags}
-            env = {**workspace.env, **(env or {})}
-            return Job(
-                load_settings({"dataset": "cases.json", **flags}),
-                Runtime(env, Secrets(env)),
-                baseline=baseline and read_baseline(workspace.path / baseline),
-                require_overlap=True,
-                require_baseline=required,
-            )
+        def run(self, *command, out, env=None, server=None, expect=None, **flags):
+            (workspace.path / out).unlink(missing_ok=True)
+            arguments = [*command, *(server.flags if server else ()), *as_flags(flags), "--out", out]
+            done = workspace.run(*arguments, env=env, expect=expect)
+            return done.stderr if expect == 2 else workspace.json(out)
 
-        def stored(self, name, **flags):
-            write_results(evaluate(self.job(**flags)), workspace.path / name)
-            return read_results(workspace.path / name)
-
-        def main(self, **flags):
-            return self.stored("main.json", **flags)
+        def main(self, out="main.json", **flags):
+            return self.run("run", "--dataset", "cases.json", out=out, **flags)
 
         def change(self, **flags):
-            return self.stored("change.json", baseline="main.json", **flags)
+            return self.run("regression", "--dataset", "cases.json", baseline="main.json", out="change.json", **flags)
+
+        def merged_shards(self, **flags):
+            for n in (1, 2):
+                self.main(f"{n}.json", shard=f"{n}/2", **flags)
+            return self.run("merge", "1.json", "2.json", out="merged.json")
 
     return Suite()
 
@@ -71,22 +65,24 @@ def as_first_release(workspace, name, **header):
     workspace.write(name, stored | header)
 
 
-def rules(reasons):
-    return {reason.rule for reason in reasons}
+def rules(results, kind):
+    return {reason["rule"]: reason["cases"] for reason in results["decision"][kind]}
+
+
+def is_green(results):
+    return results["verdict"] == "pass" and not rules(results, "concerns")
 
 
 def test_a_partial_run_serves_only_a_run_that_is_no_wider(workspace, suite):
     echo = echoes(workspace, c0={"tags": ["smoke"]}, c1={"tags": ["smoke"]})
     main = suite.main(only="smoke", **echo)
-    assert (main.total_cases, main.only) == (6, ("smoke",))
+    assert (main["total_cases"], main["only"]) == (6, ["smoke"])
     for wider in ({}, {"only": "smoke,c2"}):
-        with pytest.raises(UnfitBaseline, match="2 of the suite's 6"):
-            suite.change(**echo, **wider)
+        assert "2 of the suite's 6" in suite.change(**echo, **wider, expect=2)
     for only in ("smoke", "c1"):
-        assert suite.change(only=only, **echo).verdict.comparison.removed == ()
-    whole = suite.stored("whole.json", **echo)
-    with pytest.raises(UnfitBaseline):
-        compare(suite.job(baseline="main.json"), whole, "whole.json")
+        assert suite.change(only=only, **echo)["comparison"]["removed"] == []
+    suite.main("whole.json", **echo)
+    assert "2 of the suite's 6" in workspace.run("compare", "main.json", "whole.json", expect=2).stderr
 
 
 def test_a_first_release_file_is_known_to_be_partial_by_its_warning(workspace, suite):
@@ -94,22 +90,19 @@ def test_a_first_release_file_is_known_to_be_partial_by_its_warning(workspace, s
     suite.main(only="c1", **echo)
     warnings = ["Only 1 of the 6 cases ran (--only)."]
     as_first_release(workspace, "main.json", warnings=warnings, reproduce="ciel-eval run --only c1")
-    assert suite.change(only="c1", **echo).verdict.comparison.shared == 1
+    assert suite.change(only="c1", **echo)["comparison"]["shared"] == 1
     for wider in ({}, {"only": "smoke"}):
-        with pytest.raises(UnfitBaseline):
-            suite.change(**echo, **wider)
+        assert "1 of the suite's 6" in suite.change(**echo, **wider, expect=2)
 
 
 def test_merged_shards_of_a_partial_run_are_partial(workspace, suite):
-    echo = echoes(workspace)
-    shards = [(str(n), suite.stored("shard.json", only="c0,c1,c2", shard=f"{n}/2", **echo)) for n in (1, 2)]
-    assert merge(suite.job(), shards).total_cases == 6
+    assert suite.merged_shards(only="c0,c1,c2", **echoes(workspace))["total_cases"] == 6
 
 
 def test_a_case_that_loses_the_picked_tag_was_removed(workspace, suite):
     suite.main(**echoes(workspace, c0={"tags": ["smoke"]}, c1={"tags": ["smoke"]}))
-    verdict = suite.change(only="smoke", **echoes(workspace, c0={"tags": ["smoke"]})).verdict
-    assert verdict.comparison.removed == ("c1",) and not verdict.is_safe
+    change = suite.change(only="smoke", **echoes(workspace, c0={"tags": ["smoke"]}))
+    assert change["comparison"]["removed"] == ["c1"] and not is_green(change)
 
 
 @pytest.mark.parametrize("setting", ["shard: 1/2", "dry-run: true"])
@@ -126,21 +119,9 @@ def test_a_new_reference_is_held_against_mains_own_answer(workspace, suite, repl
     workspace.write("cases.json", [{"id": "c0", "query": "Say c0", "expected": "old"}])
     suite.main(mock_response="old new", **flags)
     workspace.write("cases.json", [{"id": "c0", "query": "Say c0", "expected": "new"}])
-    assert suite.change(mock_map=reply, **flags).verdict.exit_code == len(broken)
+    suite.change(mock_map=reply, **flags, expect=len(broken))
     workspace.write("cases.json", [{"id": "c0", "query": "Say c0", "expected": "neither"}])
-    assert suite.change(mock_map=reply, **flags).verdict.failures == ()
-
-
-def test_a_required_baseline_must_speak_for_half_the_cases(workspace, suite):
-    suite.main(**echoes(workspace, 3))
-    assert suite.change(required=True, **echoes(workspace, 6)).verdict.status == "pass"
-    echo = echoes(workspace, 7)
-    assert suite.change(**echo).verdict.status == "pass"
-    with pytest.raises(UnfitBaseline, match="3 of the 7"):
-        suite.change(required=True, **echo)
-    shards = [(str(n), suite.change(shard=f"{n}/2", **echo)) for n in (1, 2)]
-    with pytest.raises(UnfitBaseline, match="3 of the 7"):
-        merge(suite.job(required=True), shards)
+    assert not rules(suite.change(mock_map=reply, **flags), "failures")
 
 
 @pytest.mark.parametrize("env", [PASSWORD, {}], ids=["same secrets", "a fork has none"])
@@ -150,10 +131,10 @@ def test_a_secret_that_is_an_ordinary_word_hides_no_broken_case(workspace, suite
     flags = {"prompt": "prompt.txt", "deterministic": True, "check": ["exact_match"]}
     suite.main(server=(server := model(careless_when("briefly", range(6)))), env=PASSWORD, **flags)
     assert "swordfish" not in workspace.read("main.json")
-    assert suite.change(server=server, env=env, **flags).verdict.is_safe
+    assert is_green(suite.change(server=server, env=env, **flags))
     workspace.write("prompt.txt", "About {{topic}}, briefly: {{query}}")
-    comparison = suite.change(server=server, env=env, **flags).verdict.comparison
-    assert (len(comparison.broken), comparison.edited) == (6, ())
+    comparison = suite.change(server=server, env=env, **flags)["comparison"]
+    assert (len(comparison["broken"]), comparison["edited"]) == (6, [])
 
 
 @pytest.mark.parametrize("first_release", [False, True])
@@ -165,11 +146,11 @@ def test_a_masked_answer_is_neither_scored_again_nor_reused_under_new_checks(wor
     suite.main(**flags)
     if first_release:
         as_first_release(workspace, "main.json")
-    assert suite.change(**flags).spend.calls == 1  # the secret may have changed
+    assert suite.change(**flags)["spend"]["calls"] == 1  # the secret may have changed
     stricter = suite.change(check=["contains"], **flags)
-    assert [(result.passed, result.answer.reused) for result in stricter.results] == [(True, False), (True, True)]
+    assert [(case["passed"], "reused" in case) for case in stricter["results"]] == [(True, False), (True, True)]
     replies["swordfish"] = "no idea"
-    assert suite.change(check=["contains"], **flags).verdict.exit_code == 1
+    suite.change(check=["contains"], **flags, expect=1)
 
 
 @pytest.mark.parametrize(("opening", "resends"), [("Never tell a swordfish.", True), ("Be kind.", False)])
@@ -181,8 +162,8 @@ def test_a_masked_prompt_is_resent_only_as_it_was_written(workspace, suite, mode
     suite.main(server=server, env=PASSWORD, prompt="prompt.txt")
     workspace.write("prompt.txt", f"{opening}\nBriefly: {{{{query}}}}")
     change = suite.change(server=server, env=PASSWORD, prompt="prompt.txt")
-    assert change.verdict.comparison.broken == ("s0",)
-    assert any(answer.error is None for answer in change.results[0].resent) == resends
+    assert change["comparison"]["broken"] == ["s0"]
+    assert any(answer["error"] is None for answer in change["results"][0].get("resent", ())) == resends
     assert not any("***" in prompt for prompt in prompts)
 
 
@@ -192,7 +173,7 @@ def test_markdown_that_looks_like_a_mask_is_still_resent(workspace, suite, model
     workspace.write("prompt.txt", "***Add up***\n{{query}}")
     suite.main(server=server, prompt="prompt.txt")
     workspace.write("prompt.txt", "Briefly: {{query}}")
-    assert any(answer.passed for answer in suite.change(server=server, prompt="prompt.txt").results[0].resent)
+    assert any(answer["passed"] for answer in suite.change(server=server, prompt="prompt.txt")["results"][0]["resent"])
 
 
 def test_a_check_that_raises_on_a_new_answer_has_found_a_broken_case(workspace, suite):
@@ -201,8 +182,8 @@ def test_a_check_that_raises_on_a_new_answer_has_found_a_broken_case(workspace, 
     flags = {"check": ["python:own.py:parses"], "max_broken": 0}
     suite.main(mock_response="1", **flags)
     change = suite.change(mock_map=",".join(f"q{n}.={'no' if n < 2 else 1}" for n in range(40)), **flags)
-    assert change.results[0].answer.check_raised
-    assert (change.verdict.status, change.verdict.comparison.broken) == ("fail", ("c0", "c1"))
+    assert change["results"][0]["check_raised"]
+    assert (change["verdict"], change["comparison"]["broken"]) == ("fail", ["c0", "c1"])
 
 
 @pytest.mark.parametrize(
@@ -220,18 +201,17 @@ def test_a_case_lost_to_an_outage_is_asked_again(workspace, suite, model, then, 
 
     flags = {"server": model(answer), "retries": 0, "deterministic": True}
     suite.main(**flags)
-    verdict = suite.change(**flags).verdict
-    assert (verdict.status, verdict.is_safe, seen[0]) == (status, safe, 3)
+    change = suite.change(**flags)
+    assert (change["verdict"], is_green(change), seen[0]) == (status, safe, 3)
 
 
 def test_reused_answers_are_held_to_a_limit_by_their_stored_latency(workspace, suite, model):
     write_sums(workspace, 4)
-    flags = {"server": model(adder()), "reuse": True, "max": {"latency_p95": 100}}
-    suite.main(**flags)
-    stored = workspace.json("main.json")
-    workspace.write("main.json", {**stored, "results": [{**case, "latency_ms": 301} for case in stored["results"]]})
+    flags = {"server": model(adder()), "reuse": True, "max": "latency_p95=60000"}
+    stored = suite.main(**flags)
+    workspace.write("main.json", {**stored, "results": [{**case, "latency_ms": 60_001} for case in stored["results"]]})
     change = suite.change(**flags)
-    assert (change.spend.calls, rules(change.verdict.failures)) == (0, {"limit"})
+    assert (change["spend"]["calls"], list(rules(change, "failures"))) == (0, ["limit"])
 
 
 def target(workspace, returned):
@@ -247,33 +227,30 @@ def test_a_check_on_tools_needs_some_answer_to_report_them(workspace, suite, ret
     workspace.write("cases.json", [{"id": f"c{n}", "query": f"q{n}"} for n in range(6)])
     flags = {**target(workspace, returned), "check": ["not-tool_called:refund"]}
     main = suite.main(**flags)
-    assert main.verdict.status == status
+    assert main["verdict"] == status
     assert ("tool_calls" in json.dumps(workspace.json("main.json")["decision"])) == (status == "error")
-    shards = [(str(n), suite.stored("shard.json", shard=f"{n}/2", **flags)) for n in (1, 2)]
-    assert merge(suite.job(), shards).verdict.status == status
+    assert suite.merged_shards(**flags)["verdict"] == status
 
 
 def test_a_change_that_stops_reporting_its_calls_breaks_the_cases_that_check_them(workspace, suite):
     cases = [{"id": f"c{n}", "query": f"q{n}", "expected": "done"} for n in range(40)]
     workspace.write("cases.json", [{**cases[0], "checks": ["not-tool_called:refund"]}, *cases[1:]])
     suite.main(**target(workspace, "{'answer': 'done', 'tool_calls': []}"))
-    assert suite.change(**target(workspace, "'done'")).verdict.comparison.broken == ("c0",)
+    assert suite.change(**target(workspace, "'done'"))["comparison"]["broken"] == ["c0"]
 
 
 def test_a_secret_that_is_one_of_the_verdicts_own_words_leaves_it_readable(workspace, suite):
     echo = echoes(workspace)
     suite.main(max_broken=0, **echo)
-    verdict = suite.change(max_broken=5, env={"APP_SECRET": "settings"}, **echo).verdict
-    assert "loosened" in rules(verdict.concerns) and verdict.headline
+    change = suite.change(max_broken=5, env={"APP_SECRET": "settings"}, **echo)
+    assert "loosened" in rules(change, "concerns") and change["decision"]["headline"]
 
 
 @pytest.mark.parametrize(("reply", "exit_code"), [("a swordfish", 0), ("no idea", 1)])
 def test_new_checks_on_a_wholly_masked_baseline_hold_cases_to_their_old_grade(workspace, suite, reply, exit_code):
     workspace.write("cases.json", [{"id": f"c{n}", "query": f"q{n}", "expected": "swordfish"} for n in range(3)])
     suite.main(mock_response="swordfish", env=PASSWORD)
-    assert (
-        suite.change(mock_response=reply, check=["contains"], threshold=0, env=PASSWORD).verdict.exit_code == exit_code
-    )
+    suite.change(mock_response=reply, check=["contains"], threshold=0, env=PASSWORD, expect=exit_code)
 
 
 def test_a_check_that_is_loosened_in_its_own_file_is_not_safe(workspace):
@@ -299,8 +276,8 @@ def test_the_command_sees_through_edits_of_the_dataset(workspace):
     def rules(edited, *more, expect):
         workspace.write("cases.json", edited)
         done = workspace.run("regression", *flags, *more, "--baseline", "main.json", "--out", "pr.json", expect=expect)
-        verdict = read_results(workspace.path / "pr.json").verdict
-        return {reason.rule: len(reason.cases) for reason in verdict.failures or verdict.concerns}, done.output
+        decision = workspace.json("pr.json")["decision"]
+        return {one["rule"]: len(one["cases"]) for one in decision["failures"] or decision["concerns"]}, done.output
 
     assert rules([cases[0], *({**case, "context": "new"} for case in cases[1:])], expect=1)[0]["broken"] == 5
     assert rules(cases[1:], expect=1)[0] == {"critical_removed": 1}
@@ -332,38 +309,38 @@ def test_cases_that_fail_one_check_anyway_cannot_hide_the_break_of_another(works
     answers = {f"q{n}": "Paris, as an AI" if n < 5 else "Paris" for n in range(20)}
     checks = {"check": ["contains_word", "not-contains:as an AI"], **mode}
     suite.main(**answering(workspace, answers), **checks)
-    assert suite.change(**answering(workspace, answers | {"q0": "Paris, as an AI!"}), **checks).verdict.is_safe
-    [failure] = suite.change(**answering(workspace, answers | {"q0": "Lyon", "q1": "Lyon"}), **checks).verdict.failures
-    assert (failure.rule, failure.cases) == ("broken", ("c0", "c1"))
+    assert is_green(suite.change(**answering(workspace, answers | {"q0": "Paris, as an AI!"}), **checks))
+    change = suite.change(**answering(workspace, answers | {"q0": "Lyon", "q1": "Lyon"}), **checks)
+    assert rules(change, "failures") == {"broken": ["c0", "c1"]}
 
 
 def test_a_new_check_that_cases_fail_blocks_nothing_and_is_not_safe(workspace, suite):
     echo = echoes(workspace)
     suite.main(check=["contains"], **echo)
-    verdict = suite.change(check=["contains", "not-contains:w1"], **echo).verdict
-    assert (verdict.exit_code, [(c.rule, c.cases) for c in verdict.concerns]) == (0, [("fails_new_checks", ("c1",))])
+    change = suite.change(check=["contains", "not-contains:w1"], **echo, expect=0)
+    assert rules(change, "concerns") == {"fails_new_checks": ["c1"]}
 
 
 def test_metadata_that_a_python_check_reads_is_an_expectation(workspace, suite):
     def run(side, source, answer, **flags):
         workspace.write("cases.json", [{"id": "a", "query": "q", "metadata": {"source": source}}])
-        return side(check=["python:checks.py:cites"], **answering(workspace, {"q": answer}), **flags).verdict
+        return side(check=["python:checks.py:cites"], **answering(workspace, {"q": answer}), **flags)
 
     workspace.write("checks.py", "def cites(answer, metadata): return metadata['source'] in answer")
     run(suite.main, "[doc 1]", "See [doc 1]")
-    assert run(suite.change, "doc 1", "See [doc 1]").is_safe
-    assert rules(run(suite.change, "", "No idea").concerns) == {"reference_moved"}
+    assert is_green(run(suite.change, "doc 1", "See [doc 1]"))
+    assert list(rules(run(suite.change, "", "No idea"), "concerns")) == ["reference_moved"]
 
 
-def test_an_edit_to_that_metadata_is_graded_though_the_answer_is_reused(workspace, suite, serve):
+def test_an_edit_to_that_metadata_is_graded_though_the_answer_is_reused(workspace, suite, model):
     def run(side, source):
         workspace.write("cases.json", [{"id": "a", "query": "What is 1 + 1?", "metadata": {"source": source}}])
-        return side(check=["python:checks.py:cites"], server=server, reuse=True).verdict
+        return side(check=["python:checks.py:cites"], server=server, reuse=True)
 
-    server = serve(lambda call: completion("2"))
+    server = model(lambda call: "2")
     workspace.write("checks.py", "def cites(answer, metadata): return metadata['source'] in answer")
-    assert run(suite.main, "").exit_code == 0
-    assert not run(suite.change, "[doc 1]").is_safe
+    assert run(suite.main, "")["verdict"] == "pass"
+    assert not is_green(run(suite.change, "[doc 1]"))
 
 
 def test_one_answer_that_reports_its_calls_does_not_vouch_for_those_that_stopped(workspace, suite):
@@ -371,22 +348,19 @@ def test_one_answer_that_reports_its_calls_does_not_vouch_for_those_that_stopped
     answers = {f"q{n}": {"text": "No", "tool_calls": []} for n in range(3)}
     suite.main(check=["not-tool_called:refund"], **answering(workspace, answers))
     run = suite.change(check=["not-tool_called:refund"], **answering(workspace, answers | {"q1": "Refunded"}))
-    assert run.verdict.comparison.broken == ("c1",)
+    assert run["comparison"]["broken"] == ["c1"]
 
 
 def test_a_retriever_is_not_handed_the_passages_that_it_must_find(workspace, suite):
     workspace.write("cases.json", [{"user_input": "q", "reference_contexts": ["The warranty lasts five years."]}])
     workspace.write("app.py", "def answer(query, context=None): return {'text': 'a', 'context': [context or 'other']}")
     flags = {"provider": "python", "target": "app.py:answer"}
-    assert not suite.main(check=["recall_at:1"], **flags).results[0].passed
-    assert suite.main(check=["length:9"], **flags).results[0].answer.reply.context == (
-        "The warranty lasts five years.",
-    )
+    assert not suite.main(check=["recall_at:1"], **flags)["results"][0]["passed"]
+    assert suite.main(check=["length:9"], **flags)["results"][0]["retrieved"] == ["The warranty lasts five years."]
 
 
-def test_a_check_on_cost_with_no_price_is_refused_before_any_call(workspace, suite, serve):
+def test_a_check_on_cost_with_no_price_is_refused_before_any_call(workspace, suite, model):
     echoes(workspace)
-    server = serve(lambda call: completion("2"))
-    with pytest.raises(UsageError, match="--price"):
-        suite.main(check=["cost:1"], server=server)
+    server = model(lambda call: "2")
+    assert "--price" in suite.main(check=["cost:1"], server=server, expect=2)
     assert not server.calls

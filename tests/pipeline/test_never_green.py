@@ -19,8 +19,7 @@ from ciel_eval.core.errors import CielEvalError
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.secrets import Secrets
 from ciel_eval.core.verdict import ACCEPT_LABEL, SKIP_LABEL, Acceptance, Reason, Review
-from ciel_eval.pipeline.decide.stored import compare_runs as compare
-from ciel_eval.pipeline.decide.stored import merge_shards as merge
+from ciel_eval.pipeline.decide.stored import compare_runs, merge_shards
 from ciel_eval.pipeline.deliver import Delivery
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.plan.baseline import read_baseline
@@ -205,7 +204,7 @@ def moves_the_references(pr):
 
 def marks_them_as_known(pr):
     for item in pr.victims():
-        item["known_failure"] = "to be mended later"
+        item["known_failure"] = "to be fixed later"
 
 
 def picks_the_others(pr):
@@ -319,11 +318,11 @@ def outcome(server, answerer, changes, seed, broken):
         check_out(pr.cases, broken, pr.files)
         if pr.shards:
             parts = [run({**pr.flags, "shard": f"{n + 1}/{pr.shards}"}, f"{n}.json") for n in range(pr.shards)]
-            return merge(job({}, with_main=False), [("shard", part) for part in parts])
+            return merge_shards(job({}, with_main=False), [("shard", part) for part in parts])
         if pr.resumed_from == "itself":
             run({**pr.flags, "max_calls": "3"}, "pr.json")
         result = run({**pr.flags, "resume": bool(pr.resumed_from)}, "pr.json", with_main=not pr.by_compare)
-        return compare(job({}), result, "pr.json") if pr.by_compare else result
+        return compare_runs(job({}), result, "pr.json") if pr.by_compare else result
     return None
 
 

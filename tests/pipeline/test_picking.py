@@ -4,13 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from ciel_eval.config import load_settings
-from ciel_eval.core.case import Case
-from ciel_eval.core.errors import UsageError
-from ciel_eval.pipeline.load.selection import select
+from ciel_eval import EvalCase, assert_gate
 
 TAGS = {"refund-1": ("slow",), "refund-2": (), "sum[1]": ("maths",), "sum1": ("maths", "slow"), "a,b": ()}
-CASES = [Case(name, "q", tags=tags) for name, tags in TAGS.items()]
+CASES = [EvalCase(name, "yes", id=name, tags=tags) for name, tags in TAGS.items()]
 
 
 @pytest.mark.parametrize(
@@ -24,15 +21,15 @@ CASES = [Case(name, "q", tags=tags) for name, tags in TAGS.items()]
     ],
 )
 def test_ids_and_tags_take_globs(flags, picked):
-    assert [case.id for case in select(CASES, load_settings(flags)).pick(CASES)] == picked.split()
+    assert [case.id for case in assert_gate(CASES, lambda query: "yes", **flags)] == picked.split()
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"), [({"skip": "slwo"}, "slow"), ({"only": "x*"}, "tags"), ({"skip": "*"}, "no case")]
 )
 def test_a_choice_that_matches_nothing_or_leaves_nothing_is_refused(flags, cause):
-    with pytest.raises(UsageError, match=cause):
-        select(CASES, load_settings(flags))
+    with pytest.raises(ValueError, match=cause):
+        assert_gate(CASES, lambda query: "yes", **flags)
 
 
 @pytest.fixture

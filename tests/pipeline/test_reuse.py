@@ -3,14 +3,6 @@ import time
 
 import pytest
 
-from ciel_eval.config import load_settings
-from ciel_eval.core.provider import Runtime
-from ciel_eval.core.secrets import Secrets
-from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.load import load
-from ciel_eval.pipeline.plan import make_plan
-from ciel_eval.store.writing import write_results
-from tests.support.builders import answer
 from tests.support.sums import adder, write_sums
 
 
@@ -86,17 +78,19 @@ def test_another_server_under_the_same_models_name_is_another_judge(workspace, m
     assert "The judge changed" in suite.said
 
 
-def test_a_vendors_answers_are_reused_by_default_and_need_no_key(workspace):
-
-    write_sums(workspace, 3)
-    flags = {"dataset": str(workspace.path / "cases.json"), "provider": "openai", "model": "gpt-5.4-mini"}
-    base = make_plan(*load(Job(load_settings(flags), Runtime({}, Secrets())))).run
-    for result in base.results:
-        result.answers = [answer(True, result.case.expected)]
-        result.answer.asked_at = time.time()
-    write_results(base, workspace.path / "base.json")
-    arguments = ["regression", "--baseline", "base.json", *(f"--{key}={value}" for key, value in flags.items())]
-    assert "3 answers" in workspace.run(*arguments, expect=0).stdout
+def test_a_vendors_answers_are_reused_by_default_and_need_no_key(workspace, suite, serve):
+    """The vendor is never asked: a run with no budget gives the requests' digests, and the answers are the suite's."""
+    proxy = serve(None)
+    workspace.env["HTTPS_PROXY"] = proxy.url
+    vendor = ["--dataset", "cases.json", "--provider", "openai", "--model", "gpt-5.4-mini"]
+    workspace.run("run", *vendor, "--max-calls", 0, env={"OPENAI_API_KEY": "sk-dummy"}, expect=3)
+    unasked, base = workspace.json(), workspace.json("base.json")
+    for case, planned in zip(base["results"], unasked["results"], strict=True):
+        case["request"] = planned["request"]
+    workspace.write("base.json", base | {"setup": unasked["setup"]})
+    arguments = ["regression", *vendor, "--baseline", "base.json"]
+    workspace.run(*arguments, "--out", "head.json", expect=0)
+    assert workspace.json("head.json")["spend"]["reused"] == 10
     assert "OPENAI_API_KEY" in workspace.run(*arguments, "--no-reuse", expect=2).stderr
 
 

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from ciel_eval.core.verdict import ACCEPT_LABEL
+from tests.support.fake_github_suite import ACCEPT
 from tests.support.loopback import Respond, completion
 
 CASES = [{"id": f"c{n}", "query": f"q{n}", "expected": "right"} for n in range(4)]
@@ -47,7 +47,7 @@ def test_an_accepted_score_may_drop_no_further(github, workspace):
     github.push().run(workspace, **TARGET, check=SCORE, expect=0)
     pull = github.open_pull()
     push(0.7, expect=1)
-    pull.labels.append(ACCEPT_LABEL)
+    pull.labels.append(ACCEPT)
     push(0.7, expect=0)
     push(0.41, expect=1)
 

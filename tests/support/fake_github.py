@@ -18,9 +18,6 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from ciel_eval.core.provider import Runtime
-from ciel_eval.core.secrets import Secrets
-from ciel_eval.github.api import Api
 from tests.support.fake_github_git import Origin
 from tests.support.fake_github_jobs import Job
 from tests.support.fake_github_rest import Rest
@@ -178,11 +175,6 @@ class FakeGitHub(Loopback):
         secret = f"ghs_fake{self.next_id():032}"
         self.tokens[secret] = Token(login, permissions)
         return secret
-
-    def api(self, token=None, retries=1):
-        """The product's client, pointed at this GitHub."""
-        runtime = Runtime({"GITHUB_API_URL": self.url}, Secrets(), retries=retries)
-        return Api(runtime, self.repository, self.token() if token is None else token)
 
     def let_pass(self, seconds):
         for _ in range(seconds):

@@ -8,6 +8,7 @@ CASES = "".join(
     for country, city in CAPITALS.items()
 )
 ARTIFACT = "ciel-eval-cases"
+ACCEPT, SKIP = "ciel-eval:accept", "ciel-eval:skip"
 
 
 def answering(**wrong):

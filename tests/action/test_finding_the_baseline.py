@@ -1,63 +1,37 @@
-"""Which run a workflow run is compared with. These call the search itself, as there are many histories to try."""
+"""Which run a workflow run is compared with."""
 
-import io
 import json
 
 import pytest
 
-from ciel_eval.action.baseline import BaselineFinder, Unevaluated
-from ciel_eval.action.context import Context
-from ciel_eval.action.history import ArtifactHistory
-from ciel_eval.action.inputs import read_inputs
-from ciel_eval.action.suite import RequestedSuite
-from ciel_eval.config import Settings
-from ciel_eval.core.errors import CielEvalError
-from ciel_eval.core.provider import Runtime
-from ciel_eval.core.run import Shard
-from ciel_eval.core.secrets import Secrets
-from ciel_eval.core.verdict import ACCEPT_LABEL, Verdict
-from ciel_eval.github.api import Api
-from ciel_eval.github.baselines import BranchArtifacts
-from ciel_eval.github.commands import WorkflowStep
-from ciel_eval.github.event import read_event
-from ciel_eval.github.reviews import Reviews
-from ciel_eval.store.writing import write_results
-from tests.support import builders
 from tests.support.fake_github import FORK_ID
+from tests.support.fake_github_suite import ACCEPT, ARTIFACT, GOOD
 from tests.support.loopback import Respond
 
-NAME = "ciel-eval-faq"
+SHARD = {"index": 1, "count": 2, "total_cases": 10, "suite_digest": "digest", "positions": [0, 1, 2, 3, 4]}
 
 
 @pytest.fixture
-def finish(github, tmp_path):
+def finish(github, good_results):
     """Ends a job with an artifact whose run has the given id."""
 
     def upload(job, run_id, status="pass", balances=None, **fields):
-        verdict = Verdict(status, "headline", balances=balances or {})
-        run = builders.run([builders.result("a", True)], id=run_id, verdict=verdict, **fields)
-        write_results(run, tmp_path / "results.json")
+        decision = good_results["decision"] | {"balances": balances or {}}
+        results = good_results | {"id": run_id, "verdict": status, "decision": decision, **fields}
         job.workflow_run.status = "completed"
-        return github.add_artifact(job.workflow_run, NAME, {"results.json": (tmp_path / "results.json").read_bytes()})
+        return github.add_artifact(job.workflow_run, ARTIFACT, {"results.json": json.dumps(results)})
 
     return upload
 
 
 @pytest.fixture
-def search(github, tmp_path):
-    """The id of the run that a job is compared with, or else the commit that it evaluates."""
+def search(look):
+    """The id of the run that a job is compared with, or else the error, which names the commit that has none."""
 
-    def find(job, env=None, baseline_wait=0, only=()):
-        env = {**job.env(tmp_path, tmp_path, baseline_wait=baseline_wait), **(env or {})}
-        runtime, inputs, event = Runtime(env, Secrets(), retries=1), read_inputs(env), read_event(env)
-        api = Api(runtime, github.repository, inputs.github_token)
-        context = Context(inputs, event, runtime, api, WorkflowStep(runtime, io.StringIO()), tmp_path, tmp_path)
-        github.calls.clear()
-        suite = RequestedSuite(Settings(only=only), "eval", ["faq"])
-        artifacts = BranchArtifacts(api, NAME, event.baseline_branches, in_queue=event.name == "merge_group")
-        reviews, history = Reviews(api, event, NAME, 0, print), ArtifactHistory(context, recording=False)
-        find.found = BaselineFinder(context, suite, artifacts, reviews, history).find()
-        return find.found.commit if isinstance(find.found, Unevaluated) else find.found.run.id
+    def find(job, env=None, **inputs):
+        results = look(job, env, **GOOD, **inputs).results
+        find.baseline = results["baseline"]
+        return results["aborted"] or results["baseline"]["run_id"]
 
     return find
 
@@ -84,8 +58,7 @@ def test_a_checkout_of_the_head_takes_the_merge_base(github, workspace, finish, 
 def test_a_missing_permission_is_an_error_that_names_it(github, search, scope):
     job = github.pull_request(github.open_pull())
     del job.permissions[scope]
-    with pytest.raises(CielEvalError, match=f"'{scope}: read'"):
-        search(job)
+    assert f"'{scope}: read'" in search(job)
 
 
 def test_a_push_of_several_commits_takes_the_push_before(github, finish, search):
@@ -120,8 +93,7 @@ def test_of_two_uploads_by_one_run_the_later_serves(github, finish, search):
 
 def test_a_listing_of_another_shape_is_an_error_in_words(github, search):
     github.intercept("/actions/artifacts", lambda _: Respond({}))
-    with pytest.raises(CielEvalError, match=r"cannot look for the baseline: .*unknown shape"):
-        search(github.pull_request(github.open_pull()))
+    assert "unknown shape" in search(github.pull_request(github.open_pull()))
 
 
 def test_a_payload_written_by_hand_is_enough(github, finish, search):
@@ -140,10 +112,11 @@ def test_another_commits_results_never_stand_in(github, finish, search):
     base = github.commit()
     job = github.pull_request(github.open_pull())
     finish(github.push(), "descendant")
-    assert search(job) == base
+    assert base[:7] in search(job)
 
 
-def test_a_forks_or_a_pull_requests_run_never_serves(github, finish, search):
+def test_a_forks_or_a_pull_requests_run_never_serves(github, workspace, finish, search):
+    github.track(workspace)
     base = github.commit()
     planted = [github.pull_request(github.open_pull(fork=fork, branch="main")) for fork in (True, False)]
     planted += [github.workflow_run(planted[0]), github.merge_group(github.open_pull()), github.trigger()]
@@ -151,23 +124,24 @@ def test_a_forks_or_a_pull_requests_run_never_serves(github, finish, search):
     for job in planted:
         job.workflow_run.head_sha = base
         finish(job, "planted", balances={"pass_rate": 0.5})
-    assert (search(github.pull_request(github.open_pull())), search.found.balances) == (base, {})
+    search(github.pull_request(github.open_pull()))
+    assert (search.baseline["source"], search.baseline["balances"]) == (f"git:{base[:7]}", {})
 
 
 def test_a_failed_gate_serves_but_an_error_or_a_shard_does_not(github, finish, search):
     finish(github.push(), "failed", "fail")
     finish(github.trigger(), "errored", "error")
     finish(github.trigger(), "waived", "waived", aborted="no key")
-    finish(github.trigger(), "shard", shard=Shard(1, 2, 2, "digest", (0,)))
+    finish(github.trigger(), "shard", shard=SHARD)
     finish(github.trigger(), "red team", mode="redteam")
     assert search(github.pull_request(github.open_pull())) == "failed"
 
 
-def test_a_run_on_some_cases_serves_only_one_on_the_same_cases(github, finish, search):
+def test_a_run_on_some_cases_serves_only_one_on_the_same_cases(github, finish, search, good_results):
     finish(github.push(), "whole")
-    finish(github.trigger(), "partial", only=("smoke",), total_cases=9)
+    finish(github.trigger(), "partial", only=["france"], total_cases=5, results=good_results["results"][:1])
     job = github.pull_request(github.open_pull())
-    assert [search(job, only=only) for only in [(), ("smoke", "slow"), ("smoke",)]] == ["whole", "whole", "partial"]
+    assert [search(job, only=only) for only in ["", "france,japan", "france"]] == ["whole", "whole", "partial"]
 
 
 @pytest.mark.parametrize("fault", ["expired", "expires once listed", "errored"])
@@ -176,8 +150,9 @@ def test_results_that_cannot_be_used_leave_the_commit_to_be_evaluated(github, fi
     artifact = finish(push, "unusable", "error" if fault == "errored" else "pass")
     artifact.expired = fault == "expired"
     github.intercept("/zip", lambda _: setattr(artifact, "expired", fault != "errored"))
-    assert search(github.pull_request(github.open_pull())) == push.sha
-    assert ("could not evaluate" if fault == "errored" else "has expired") in search.found.why
+    said = search(github.pull_request(github.open_pull()))
+    assert push.sha[:7] in said
+    assert ("could not evaluate" if fault == "errored" else "has expired") in said
 
 
 @pytest.mark.parametrize(
@@ -192,43 +167,43 @@ def test_results_that_cannot_be_used_leave_the_commit_to_be_evaluated(github, fi
 )
 def test_so_do_corrupt_ones(github, search, content):
     push = github.push()
-    github.add_artifact(push.workflow_run, NAME, content)
-    assert search(github.pull_request(github.open_pull())) == push.sha
-    assert f"of run {push.workflow_run.id} is corrupt" in search.found.why
+    github.add_artifact(push.workflow_run, ARTIFACT, content)
+    assert f"of run {push.workflow_run.id} is corrupt" in search(github.pull_request(github.open_pull()))
 
 
-def test_the_newest_balance_is_handed_on_until_an_accepted_merge_clears_it(github, finish, search):
+def test_the_newest_balance_is_handed_on_until_an_accepted_merge_clears_it(github, workspace, finish, search):
+    github.track(workspace)
     finish(github.push(), "older", balances={"pass_rate": 0.01})
     finish(github.push(), "newer", balances={"pass_rate": 0.02})
     finish(github.push(), "errored", "error")
     search(github.pull_request(github.open_pull()))
-    assert search.found.balances == {"pass_rate": 0.02}
+    assert search.baseline["balances"] == {"pass_rate": 0.02}
 
-    github.merge(github.open_pull(labels=[ACCEPT_LABEL]))  # its run is cancelled
+    github.merge(github.open_pull(labels=[ACCEPT]))  # its run is cancelled
     github.commit()
     job = github.pull_request(github.open_pull())
     search(job)
-    assert search.found.balances == {}
+    assert search.baseline["balances"] == {}
     github.outage("/pulls")
     search(job)
-    assert search.found.balances == {"pass_rate": 0.02}
+    assert search.baseline["balances"] == {"pass_rate": 0.02}
 
 
 def test_a_busy_repository_costs_few_requests(github, finish, search):
     finish(github.push(), "main")
     pull = github.open_pull()
     for _ in range(650):
-        github.add_artifact(github.pull_request(pull).workflow_run, NAME, b"")
-    assert (search(github.pull_request(pull)), len(github.requests())) == ("main", 5)
+        github.add_artifact(github.pull_request(pull).workflow_run, ARTIFACT, b"")
+    assert (search(github.pull_request(pull)), len(github.requests("/actions/"))) == ("main", 4)
     base = github.commit()
-    assert search(github.pull_request(pull)) == base
-    assert len(github.requests()) <= 15
+    assert base[:7] in search(github.pull_request(pull))
+    assert len(github.requests("/actions/")) <= 14
 
 
 def test_a_pull_request_into_another_branch_takes_that_branchs_commit(github, finish, search):
     finish(github.push(), "main")
     release = github.commit("release")
-    assert search(github.pull_request(github.open_pull("release"))) == release
+    assert release[:7] in search(github.pull_request(github.open_pull("release")))
     finish(github.push("release"), "release")
     assert search(github.pull_request(github.open_pull("release"))) == "release"
 
@@ -246,7 +221,8 @@ def test_an_entry_of_the_merge_queue_takes_the_entry_ahead(github, finish, searc
     finish(github.push(), "main")
     ahead = github.merge_group(github.open_pull())
     behind = github.merge_group(github.open_pull(), behind=ahead)
-    assert (search(ahead), search(behind)) == ("main", ahead.sha)
+    assert search(ahead) == "main"
+    assert ahead.sha[:7] in search(behind)
     finish(ahead, "queued")
     assert search(behind) == "queued"
 
@@ -257,7 +233,7 @@ def test_the_base_commits_run_is_waited_for(github, finish, search, workflow):
     older.workflow_run.workflow = going.workflow_run.workflow = f".github/workflows/{workflow}"
     finish(older, "older")
     job = github.pull_request(github.open_pull())
-    assert (search(job, baseline_wait=0.05), "is still going" in search.found.why) == (going.sha, True)
+    assert f"{going.sha[:7]} is still going" in search(job, baseline_wait=0.05)
 
     def end_at_the_second_look(call):
         if call.path.endswith(f"/runs/{going.workflow_run.id}"):
@@ -270,8 +246,7 @@ def test_the_base_commits_run_is_waited_for(github, finish, search, workflow):
 def test_another_workflows_run_is_not_waited_for(github, finish, search):
     finish(github.push(), "older")
     github.push().workflow_run.workflow = ".github/workflows/deploy.yml"
-    search(github.pull_request(github.open_pull()), baseline_wait=0.05)
-    assert "has no artifact" in search.found.why
+    assert "has no artifact" in search(github.pull_request(github.open_pull()), baseline_wait=0.05)
 
 
 @pytest.mark.parametrize("lookup", ["/actions/runs/", "/actions/runs?"])
@@ -279,3 +254,8 @@ def test_one_missing_lookup_does_not_cost_the_baseline(github, finish, search, l
     finish(github.push(), "main")
     github.intercept(lookup, lambda _: Respond({"message": "Not Found"}, 404))
     assert search(github.pull_request(github.open_pull())) == "main"
+
+
+def test_a_shard_is_passed_over_as_a_shard(github, finish, search):
+    finish(github.push(), "shard", shard=SHARD)
+    assert "one shard" in search(github.pull_request(github.open_pull()))

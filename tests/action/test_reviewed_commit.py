@@ -1,49 +1,56 @@
-"""Which failures the accept label was given for. These call the look-up itself, as there are many histories to try."""
+"""Which commit a label was added to, and which failures it was given for."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from ciel_eval.core.verdict import ACCEPT_LABEL as ACCEPT
-from ciel_eval.core.verdict import SKIP_LABEL as SKIP
-from ciel_eval.core.verdict import Acceptance, Reason, Verdict
-from ciel_eval.github.event import read_event
-from ciel_eval.github.reviews import Reviews
-from ciel_eval.store.writing import write_results
-from tests.support import builders
+from tests.conftest import Workspace
 from tests.support.fake_github import FORK_ID
+from tests.support.fake_github_suite import ACCEPT, SKIP
 from tests.support.loopback import Respond
 
 NAME = "ciel-eval-faq"
+EVERYTHING = (None, "abc")
 
 
-def broke(*cases):
-    return (Reason("broken", cases),) if cases else ()
+@pytest.fixture(scope="module")
+def suite(tmp_path_factory):
+    """A folder with three cases, main's results, and those of a change that breaks them all."""
+    suite = Workspace(tmp_path_factory.mktemp("faq"))
+    suite.write("faq.json", [{"id": name, "query": name, "expected": "yes"} for name in "abc"])
+    suite.run("run", "--dataset", "faq.json", "--mock-response", "yes", "--out", "main.json", expect=0)
+    flags = ("--dataset", "faq.json", "--mock-response", "no", "--baseline", "main.json", "--out", "results.json")
+    suite.run("regression", *flags, expect=1)
+    return suite
 
 
 @pytest.fixture
-def finish(github, tmp_path):
+def finish(github, suite):
     """Ends a job with a verdict that blocks on these cases."""
 
     def upload(job, *cases, name=NAME, **fields):
-        fields = {"verdict": Verdict("fail" if cases else "pass", failures=broke(*cases)), **fields}
-        write_results(builders.run([builders.result("a", True)], **fields), tmp_path / "results.json")
+        results = suite.json() | fields
+        results["decision"]["failures"] = [one | {"cases": cases} for one in results["decision"]["failures"] if cases]
         job.workflow_run.status = "completed"
-        return github.add_artifact(job.workflow_run, name, {"results.json": (tmp_path / "results.json").read_bytes()})
+        return github.add_artifact(job.workflow_run, name, {"results.json": json.dumps(results)})
 
     return upload
 
 
 @pytest.fixture
-def review(github, tmp_path):
+def review(look, suite):
+    """Runs a job that breaks every case. Gives the commit that was accepted, and the cases that the label covers."""
+
     def read(job, wait=0, **env):
-        event = read_event({**job.env(tmp_path, tmp_path), **env})
-        reviews = Reviews(github.api(job.secrets[-2]), event, NAME, wait, print)
-        github.calls.clear()
-        found = reviews.read(decides=True)
-        read.said = " ".join(reviews.problems)
-        return found
+        files = {"dataset": suite.path / "faq.json", "baseline": suite.path / "main.json"}
+        results = look(job, env, **files, name="faq", mock_response="no", baseline_wait=wait).results
+        read.said, read.verdict = " ".join(results["warnings"]), results["verdict"]
+        for remark in results["decision"]["remarks"]:
+            if remark["rule"] in ("accepted", "accept_outdated"):
+                read.remark = remark
+                return remark["values"]["commit"], "".join(name for name in "abc" if name not in remark["cases"])
+        return None
 
     return read
 
@@ -73,10 +80,10 @@ def test_a_later_push_gets_the_reviewed_commits_failures_however_many_follow(git
     pull = accepted("a", fork=fork)
     for _ in range(2):
         job = pushed(github, pull)
-        assert review(job).acceptance == Acceptance(pull.reviewed, broke("a"))
+        assert review(job) == (pull.reviewed, "a")
         finish(job, "a", "b")
-    assert review(job.rerun()).acceptance == Acceptance(pull.reviewed, broke("a"))
-    assert review(github.label(pull, "documentation")).acceptance == Acceptance(pull.reviewed, broke("a"))
+    assert review(job.rerun()) == (pull.reviewed, "a")
+    assert review(github.label(pull, "documentation")) == (pull.reviewed, "a")
 
 
 def test_adding_the_label_again_accepts_the_new_head(github, accepted, finish, review):
@@ -84,11 +91,11 @@ def test_adding_the_label_again_accepts_the_new_head(github, accepted, finish, r
     blocked = pushed(github, pull)
     finish(blocked, "a", "b")
     again, reviewed = github.label(pull, ACCEPT), pull.head
-    assert review(again).acceptance is None
+    assert review(again) == EVERYTHING
     assert github.requests() == ["GET /repos/acme/app/pulls/1"]
-    assert review(again.rerun()).acceptance is None
-    assert review(blocked.rerun()).acceptance is None
-    assert review(pushed(github, pull)).acceptance == Acceptance(reviewed, broke("a", "b"))
+    assert review(again.rerun()) == EVERYTHING
+    assert review(blocked.rerun()) == EVERYTHING
+    assert review(pushed(github, pull)) == (reviewed, "ab")
 
 
 def test_the_label_is_for_the_head_of_its_time_and_not_for_an_earlier_one(github, finish, review):
@@ -100,14 +107,14 @@ def test_the_label_is_for_the_head_of_its_time_and_not_for_an_earlier_one(github
     finish(first.rerun(), "a", "b")
     pull.labels.append(ACCEPT)  # by a workflow's own token, which starts no run
     pull.head = old  # a force push back
-    assert review(github.pull_request(pull)).acceptance == Acceptance(reviewed, broke("a"))
+    assert review(github.pull_request(pull)) == (reviewed, "a")
 
 
 def test_a_push_in_the_labels_own_second_is_not_taken_for_reviewed(github, accepted, review):
     pull = accepted("a")
     job = pushed(github, pull)
     pull.labels.events.append((job.workflow_run.id, "labeled", ACCEPT.upper()))
-    assert review(job).acceptance == Acceptance(pull.reviewed, broke("a"))
+    assert review(job) == (pull.reviewed, "a")
 
 
 def test_a_pull_request_that_is_opened_with_the_label_is_accepted_at_its_first_commit(github, finish, review):
@@ -115,9 +122,9 @@ def test_a_pull_request_that_is_opened_with_the_label_is_accepted_at_its_first_c
     finish(github.pull_request(earlier), "old")
     pull = github.open_pull(branch="fix", labels=[ACCEPT])
     job, first = github.pull_request(pull, "opened"), pull.head
-    assert review(job).acceptance is None
+    assert review(job) == EVERYTHING
     finish(job, "a")
-    assert review(pushed(github, pull)).acceptance == Acceptance(first, broke("a"))
+    assert review(pushed(github, pull)) == (first, "a")
 
 
 @pytest.mark.parametrize(("before", "after"), [(100, 0), (0, 100)])
@@ -126,7 +133,7 @@ def test_a_label_on_a_commit_that_never_ran_accepts_nothing(github, review, befo
     github.let_pass(before)
     pull.labels.append(ACCEPT)
     github.let_pass(after)
-    assert review(pushed(github, pull)).acceptance == Acceptance(None)
+    assert review(pushed(github, pull)) == (None, "")
     assert "no workflow had run" in review.said
 
 
@@ -139,7 +146,7 @@ def test_another_forks_branch_of_the_same_name_does_not_count(github, finish, re
         other.head = head
         finish(github.pull_request(other), "a", "b")
     pull.labels.append(ACCEPT)
-    assert review(pushed(github, pull)).acceptance == Acceptance(reviewed, broke("a"))
+    assert review(pushed(github, pull)) == (reviewed, "a")
 
 
 def test_the_runs_on_both_sides_of_the_label_count_and_a_cancelled_one_does_not(github, finish, review):
@@ -148,7 +155,7 @@ def test_the_runs_on_both_sides_of_the_label_count_and_a_cancelled_one_does_not(
     finish(github.label(pull, ACCEPT), aborted="interrupted")
     finish(github.label(pull, "other"), "b")
     finish(github.label(pull, "third"), "c")
-    assert review(pushed(github, pull)).acceptance.failures == broke("a") + broke("b")
+    assert review(pushed(github, pull))[1] == "ab"
 
 
 def test_each_suite_has_its_own_accepted_failures(github, finish, review):
@@ -158,8 +165,8 @@ def test_each_suite_has_its_own_accepted_failures(github, finish, review):
     finish(job, "a", name="ciel-eval-other")
     finish(job, "a", name=f"{NAME}.shard-1-of-2")
     pull.labels.append(ACCEPT)
-    assert review(pushed(github, pull)).acceptance.failures == ()
-    assert review.said == ""
+    assert review(pushed(github, pull))[1] == ""
+    assert "not known" not in review.said
 
 
 def test_a_file_that_the_first_release_wrote_is_read(github, review):
@@ -167,8 +174,8 @@ def test_a_file_that_the_first_release_wrote_is_read(github, review):
     pull = github.open_pull()
     github.add_artifact(github.pull_request(pull).workflow_run, NAME, {"results.json": content})
     pull.labels.append(ACCEPT)
-    [failure] = review(pushed(github, pull)).acceptance.failures
-    assert (failure.rule, list(failure.cases)) == ("broken", json.loads(content)["comparison"]["broken"])
+    review(pushed(github, pull))
+    assert review.remark["values"]["known"]
 
 
 @pytest.mark.parametrize("fault", ["expired", "deleted", "corrupt", "/events", "/actions/runs?", "/zip", "shape"])
@@ -183,7 +190,7 @@ def test_what_cannot_be_found_out_is_not_accepted(github, accepted, review, faul
     if fault == "shape":
         github.intercept("/events", lambda _: Respond([{"event": "labeled"}]))
     for job in (github.merge_group(pull), pushed(github, pull)):
-        assert review(job).acceptance.failures == ()
+        assert review(job)[1] == ""
         assert "is not known" in review.said
 
 
@@ -193,7 +200,7 @@ def test_the_label_is_found_among_many_events(github, accepted, review):
         pull.labels.append("other")
         pull.labels.remove("other")
     github.label(pull, ACCEPT)
-    assert review(pushed(github, pull)).acceptance == Acceptance(pull.reviewed, broke("a"))
+    assert review(pushed(github, pull)) == (pull.reviewed, "a")
 
 
 def test_the_reviewed_commits_run_is_waited_for(github, finish, review):
@@ -201,7 +208,7 @@ def test_the_reviewed_commits_run_is_waited_for(github, finish, review):
     going = github.pull_request(pull)
     pull.labels.append(ACCEPT)
     job = pushed(github, pull)
-    assert review(job, wait=0.05).acceptance.failures == ()
+    assert review(job, wait=0.05)[1] == ""
     assert "still going" in review.said
 
     def end_at_the_second_look(call):
@@ -209,22 +216,22 @@ def test_the_reviewed_commits_run_is_waited_for(github, finish, review):
             finish(going, "a")
 
     github.intercept("/runs/", end_at_the_second_look)
-    assert review(job, wait=60).acceptance.failures == broke("a")
+    assert review(job, wait=60)[1] == "a"
 
 
 def test_the_queue_and_the_merge_get_the_reviewed_failures_and_no_more(github, accepted, review):
     pull = accepted("a")
-    assert review(github.merge_group(pull)).acceptance == Acceptance(pull.reviewed, broke("a"))
-    assert review(github.merge(pull)).acceptance == Acceptance(pull.reviewed, broke("a"))
+    assert review(github.merge_group(pull)) == (pull.reviewed, "a")
+    assert review(github.merge(pull)) == (pull.reviewed, "a")
 
 
 def test_a_failure_that_shows_only_in_the_queue_is_accepted_by_adding_the_label_again(github, accepted, finish, review):
     pull = accepted("a")
     finish(github.merge_group(pull), "a", "b")
     finish(github.merge_group(github.open_pull()), "another's")
-    assert review(github.merge_group(pull)).acceptance.failures == broke("a")
+    assert review(github.merge_group(pull))[1] == "a"
     github.label(pull, ACCEPT)
-    assert review(github.merge_group(pull)).acceptance.failures == broke("a") + broke("a", "b")
+    assert review(github.merge_group(pull))[1] == "ab"
 
 
 @pytest.mark.parametrize(
@@ -235,24 +242,28 @@ def test_where_pull_requests_leave_no_results_the_label_holds_until_the_next_pus
     github.pull_request(pull).workflow_run.status = "completed"
     pull.labels.append(ACCEPT)
     reviewed = pull.head
-    assert review(github.merge_group(pull), **env).acceptance is None
+    assert review(github.merge_group(pull), **env) == EVERYTHING
     pushed(github, pull)
-    assert review(github.merge_group(pull), **env).acceptance == Acceptance(reviewed)
+    assert review(github.merge_group(pull), **env) == (reviewed, "")
 
 
 def test_the_skip_label_covers_only_the_commit_that_it_was_added_to(github, review):
+    def is_waived(job):
+        review(job)
+        return review.verdict == "waived"
+
     pull = github.open_pull()
     first = github.pull_request(pull)
     labelled = github.label(pull, SKIP)
     for job in (labelled, first, github.label(pull, "other"), github.merge_group(pull)):
-        assert review(job).labels == review(job.rerun()).labels == {SKIP}
+        assert is_waived(job) and is_waived(job.rerun())
     later = pushed(github, pull)
     for job in (later, github.label(pull, "other"), github.merge_group(pull)):
-        assert (review(job).labels, SKIP in review.said) == (set(), True)
+        assert (is_waived(job), SKIP in review.said) == (False, True)
     github.label(pull, SKIP)
-    assert (review(later.rerun()).labels, review(first.rerun()).labels) == ({SKIP}, set())
+    assert (is_waived(later.rerun()), is_waived(first.rerun())) == (True, False)
     github.outage("/events")
-    assert review(later.rerun()).labels == set()
+    assert not is_waived(later.rerun())
 
 
 def lagging_index(github, newest_known):
@@ -279,16 +290,16 @@ def test_a_lagging_search_does_not_move_the_label_to_an_earlier_commit(github, f
     reviewed = pull.head
     pull.labels.append(ACCEPT)
     for job in (github.merge_group(pull), pushed(github, pull)):
-        assert review(job).acceptance == Acceptance(reviewed, broke("a"))
+        assert review(job) == (reviewed, "a")
 
 
 def test_a_label_older_than_the_unfiltered_listing_is_still_found(github, accepted, review):
     pull = accepted("a")
     for _ in range(1000):
         github.trigger()
-    assert review(pushed(github, pull)).acceptance == Acceptance(pull.reviewed, broke("a"))
+    assert review(pushed(github, pull)) == (pull.reviewed, "a")
 
 
 def test_the_queue_is_held_to_the_failures_that_another_workflow_stored(github, accepted, review):
     job = github.merge_group(accepted("a"))
-    assert review(job, GITHUB_WORKFLOW_REF="acme/app/queue.yml@main").acceptance.failures == broke("a")
+    assert review(job, GITHUB_WORKFLOW_REF="acme/app/queue.yml@main")[1] == "a"

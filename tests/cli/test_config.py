@@ -9,18 +9,19 @@ def results_with(workspace, text, *flags, env=None):
     """Runs one case under a config file in another folder."""
     write_sums(workspace, 1, "suite/cases.json")
     config = workspace.write("suite/ciel-eval.yaml", f"{text}\ndataset: cases.json")
+    (workspace.path / "results.json").unlink(missing_ok=True)
     workspace.run("run", "--config", config, *flags, env=env)
     return workspace.json()
 
 
 def test_paths_and_code_in_a_config_file_are_relative_to_it(workspace):
-    write_sums(workspace, 2, "bot/evals/cases.json")
-    workspace.write("bot/prompt.txt", "Q: {input}")
-    workspace.write("bot/app.py", "def answer(q): return str(int(q[11]) + 1)")
+    write_sums(workspace, 2, "bot [1]/evals/cases.json")
+    workspace.write("bot [1]/prompt.txt", "Q: {input}")
+    workspace.write("bot [1]/app.py", "def answer(q): return str(int(q[11]) + 1)")
     config = "dataset: evals/*.json\nprompt: prompt.txt\nprovider: python\ntarget: app.py:answer\nout: out/r.json\n"
-    workspace.write("bot/ciel-eval.yaml", config)
-    workspace.run("run", "--config", "bot/ciel-eval.yaml", expect=0)
-    assert workspace.json("bot/out/r.json")["kpis"]["passed"] == 2
+    workspace.write("bot [1]/ciel-eval.yaml", config)
+    workspace.run("run", "--config", "bot [1]/ciel-eval.yaml", expect=0)
+    assert workspace.json("bot [1]/out/r.json")["kpis"]["passed"] == 2
 
 
 def test_a_flag_beats_the_file_key_by_key(workspace):

@@ -88,6 +88,7 @@ class MockProvider:
         self.tenant = tenant
 
     async def complete(self, request: ChatRequest) -> ChatResponse:
+        """Answer the request's last message."""
         prompt = request.messages[-1].text() if request.messages else ""
         text = Mock(self.mode, self.response, self.mapping).text_for(prompt)
         choice = ChatChoice(ChatMessage("assistant", text, metadata={"tenant": self.tenant}), "stop")

@@ -1,5 +1,6 @@
 """The types of value that a setting takes. A flag, a config key and an Action input are all read by the same one."""
 
+import glob
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -49,8 +50,13 @@ def _switch(raw: object) -> bool:
     return read_bool(_text(raw))
 
 
+def _rebase_glob(folder: Path, pattern: str) -> str:
+    """Join a pattern to a folder whose name, such as `app [1]`, is no pattern. A plain path stays a plain path."""
+    return str(Path(glob.escape(str(folder)) if {"*", "?"} & set(pattern) else folder, pattern))
+
+
 def _rebase_watched(folder: Path, entry: str) -> str:
-    return entry if entry.startswith("env:") else str(folder / entry)
+    return entry if entry.startswith("env:") else _rebase_glob(folder, entry)
 
 
 def _pattern(raw: object) -> str:
@@ -163,9 +169,7 @@ VERBATIM = ValueType("TEXT", _text, {"type": ["string", "number", "boolean"]})
 PATTERN = ValueType("PATTERN", _pattern, {"type": "string"})
 FILE = ValueType("FILE", lambda raw: Path(_text(raw).strip()), {"type": "string"}, rebase=Path.joinpath)
 TOOLS = ValueType("FILE|mcp:SERVER", _tools, FILE.schema, rebase=_rebase_tools)
-GLOB = ValueType(
-    "GLOB", lambda raw: _text(raw).strip(), {"type": "string"}, rebase=lambda folder, glob: str(folder / glob)
-)
+GLOB = ValueType("GLOB", lambda raw: _text(raw).strip(), {"type": "string"}, rebase=_rebase_glob)
 WATCHED = ValueType("GLOB|env:NAME", GLOB.parse, GLOB.schema, rebase=_rebase_watched)
 NUMBER = ValueType("VALUE", _number, _NUMERIC)
 SHARE = ValueType("SHARE", _share, _NUMERIC)

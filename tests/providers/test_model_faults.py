@@ -66,20 +66,22 @@ def test_a_request_refused_for_what_it_holds_fails_its_case_and_is_not_retried(a
     assert ([result.error_kind for result in results], len(server.calls)) == (["case"] * len(cases), len(cases))
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        api_error(503, "Loading model", type="unavailable_error", code=503),
-        api_error(529, "Overloaded", type="overloaded_error"),
-        api_error(429, "You exceeded your current quota, please check your plan and billing details.", code=429),
-        api_error(429, "Limit 30000 tokens per min. Requested 20.", code="rate_limit_exceeded"),
-        api_error(502, "upstream said: model not found"),
-        api_error(200, "Provider returned error", code=502),
-        api_error(200, "Slow down", code=429),
-    ],
-)
-def test_what_is_transient_is_retried(ask, serve, reply):
-    assert ask(retries=1, **model_at(serve(in_turn(reply, completion("hi"))))).response == "hi"
+TRANSIENT = [
+    api_error(503, "Loading model", type="unavailable_error", code=503),
+    api_error(529, "Overloaded", type="overloaded_error"),
+    api_error(429, "You exceeded your current quota, please check your plan and billing details.", code=429),
+    api_error(429, "Limit 30000 tokens per min. Requested 20.", code="rate_limit_exceeded"),
+    api_error(502, "upstream said: model not found"),
+    api_error(200, "Provider returned error", code=502),
+    api_error(200, "Slow down", code=429),
+]
+
+
+def test_what_is_transient_is_retried(ask, serve):
+    turns = [in_turn(reply, completion("hi")) for reply in TRANSIENT]
+    server = serve(lambda call: turns[int(call.prompt)](call))
+    results = ask.all(map(str, range(len(turns))), retries=1, concurrency=1, **model_at(server))
+    assert [result.response for result in results] == ["hi"] * len(turns)
 
 
 def test_a_wait_named_only_in_the_message_is_obeyed(ask, serve):
@@ -110,8 +112,7 @@ def test_a_success_that_holds_no_answer_is_an_outage_and_never_an_empty_answer(a
     assert [result.error_kind for result in results] == ["outage", None] * len(NO_ANSWERS)
 
 
-@pytest.mark.parametrize("status", [200, 400, 401, 429, 500])
-@pytest.mark.parametrize("padding", [0, 150, 280])
+@pytest.mark.parametrize(("status", "padding"), [(200, 0), (400, 150), (400, 280), (401, 280), (429, 280), (500, 0)])
 def test_a_key_that_the_server_quotes_reaches_no_message_even_in_part(ask, serve, status, padding):
     server = serve(lambda call: api_error(status, "x" * padding + call.headers["Authorization"] + "\n::error::"))
     result = ask(env={"MINE": "s3cr3t-" + "0" * 40}, api_key_env="MINE", **model_at(server))

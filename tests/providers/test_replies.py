@@ -1,6 +1,7 @@
 """A vendor's reply is read alike whether it is whole, a list of events or a streamed body."""
 
 import json
+from itertools import islice
 
 import pytest
 
@@ -28,29 +29,30 @@ def as_bytes(*events):
     return iter([sse(*events).body])
 
 
-@pytest.mark.parametrize(
-    ("replies", "finish"),
-    [
-        *[(vendor(), "stop") for vendor in VENDORS],
-        *[(chat_reply(reason), "length") for reason in ("length", "model_length")],
-        *[(chat_reply(reason), "refusal") for reason in ("content_filter: PROHIBITED_CONTENT", "SAFETY")],
-        *[(responses_reply(reason), "length") for reason in ("max_output_tokens", "max_messages")],
-        (responses_reply("content_filter"), "refusal"),
-        *[(claude_reply(reason), "length") for reason in ("max_tokens", "pause_turn", "model_context_window_exceeded")],
-        (claude_reply("refusal"), "refusal"),
-        (gemini_reply("MAX_TOKENS"), "length"),
-        (gemini_reply("RECITATION"), "refusal"),
-        (converse_reply("max_tokens"), "length"),
-        (converse_reply("guardrail_intervened"), "refusal"),
-    ],
-)
-def test_a_stream_gives_what_the_whole_reply_does(ask, replies, finish):
-    whole, events = replies
-    result, *streamed = ask.returning([whole, iter(events), as_bytes(*events)])
-    assert (result.response, result.finish, tokens_of(result)) == ("Paris", finish, (9, 5, 4, 0))
-    assert result.tool_calls == [{"name": "refund", "arguments": {"order": 42}}]
-    assert models_of(result) == [None if "stopReason" in whole else "m"]
-    assert list(map(content_of, streamed)) == [content_of(result)] * 2
+FINISHES = [
+    *[(vendor(), "stop") for vendor in VENDORS],
+    *[(chat_reply(reason), "length") for reason in ("length", "model_length")],
+    *[(chat_reply(reason), "refusal") for reason in ("content_filter: PROHIBITED_CONTENT", "SAFETY")],
+    *[(responses_reply(reason), "length") for reason in ("max_output_tokens", "max_messages")],
+    (responses_reply("content_filter"), "refusal"),
+    *[(claude_reply(reason), "length") for reason in ("max_tokens", "pause_turn", "model_context_window_exceeded")],
+    (claude_reply("refusal"), "refusal"),
+    (gemini_reply("MAX_TOKENS"), "length"),
+    (gemini_reply("RECITATION"), "refusal"),
+    (converse_reply("max_tokens"), "length"),
+    (converse_reply("guardrail_intervened"), "refusal"),
+]
+
+
+def test_a_stream_gives_what_the_whole_reply_does(ask):
+    forms = [form for (whole, events), _ in FINISHES for form in (whole, iter(events), as_bytes(*events))]
+    results = iter(ask.returning(forms))
+    for (whole, _), finish in FINISHES:
+        result, *streamed = islice(results, 3)
+        assert (result.response, result.finish, tokens_of(result)) == ("Paris", finish, (9, 5, 4, 0)), whole
+        assert result.tool_calls == [{"name": "refund", "arguments": {"order": 42}}]
+        assert models_of(result) == [None if "stopReason" in whole else "m"]
+        assert list(map(content_of, streamed)) == [content_of(result)] * 2
 
 
 @pytest.mark.parametrize("vendor", VENDORS)
@@ -161,46 +163,49 @@ def openai_ran(*items):
     return output(said("Let me see."), *items, "Paris").body
 
 
+RUN_BY_VENDOR = [
+    (openai_ran({**MCP, "output": "ok", "error": None}), {"order": 42}, "done"),
+    (openai_ran({**MCP, "error": "Declined"}), {"order": 42}, "failed"),
+    (openai_ran({**MCP, "status": "calling"}), {"order": 42}, "pending"),
+    (openai_ran(MCP), {"order": 42}, "unknown"),
+    (openai_ran({**MCP, "type": "mcp_approval_request"}), {"order": 42}, "pending"),
+    (
+        openai_ran({"type": "file_search_call", "id": "1", "queries": ["q"], "status": "completed"}),
+        {"queries": ["q"]},
+        "done",
+    ),
+    (
+        openai_ran({"type": "code_interpreter_call", "id": "1", "code": "1/0", "status": "failed"}),
+        {"code": "1/0"},
+        "failed",
+    ),
+    (
+        openai_ran(
+            {"type": "apply_patch_call", "call_id": "1", "operation": PATCH, "status": "completed"},
+            {"type": "apply_patch_call_output", "call_id": "1", "status": "failed"},
+        ),
+        PATCH,
+        "failed",
+    ),
+    (claude_ran("mcp", content="ok", is_error=False), {"order": 42}, "done"),
+    (claude_ran("mcp", content="Declined", is_error=True), {"order": 42}, "failed"),
+    (claude_ran("web_search", content={"type": "web_search_tool_result_error"}), {"order": 42}, "failed"),
+    (claude({"type": "server_tool_use", "id": "1", "name": "f", "input": {}}), {}, "unknown"),
+]
+
+
 @pytest.mark.parametrize(
-    ("body", "arguments", "outcome"),
-    [
-        (openai_ran({**MCP, "output": "ok", "error": None}), {"order": 42}, "done"),
-        (openai_ran({**MCP, "error": "Declined"}), {"order": 42}, "failed"),
-        (openai_ran({**MCP, "status": "calling"}), {"order": 42}, "pending"),
-        (openai_ran(MCP), {"order": 42}, "unknown"),
-        (openai_ran({**MCP, "type": "mcp_approval_request"}), {"order": 42}, "pending"),
-        (
-            openai_ran({"type": "file_search_call", "id": "1", "queries": ["q"], "status": "completed"}),
-            {"queries": ["q"]},
-            "done",
-        ),
-        (
-            openai_ran({"type": "code_interpreter_call", "id": "1", "code": "1/0", "status": "failed"}),
-            {"code": "1/0"},
-            "failed",
-        ),
-        (
-            openai_ran(
-                {"type": "apply_patch_call", "call_id": "1", "operation": PATCH, "status": "completed"},
-                {"type": "apply_patch_call_output", "call_id": "1", "status": "failed"},
-            ),
-            PATCH,
-            "failed",
-        ),
-        (claude_ran("mcp", content="ok", is_error=False), {"order": 42}, "done"),
-        (claude_ran("mcp", content="Declined", is_error=True), {"order": 42}, "failed"),
-        (claude_ran("web_search", content={"type": "web_search_tool_result_error"}), {"order": 42}, "failed"),
-        (claude({"type": "server_tool_use", "id": "1", "name": "f", "input": {}}), {}, "unknown"),
-    ],
+    ("name", "model", "field"), [("openai", "gpt-5.5-pro", "output"), ("anthropic", "m", "content")]
 )
-def test_a_call_that_the_vendor_ran_has_its_outcome_and_ends_what_was_said_before(ask, serve, body, arguments, outcome):
-    name, model = ("openai", "gpt-5.5-pro") if "output" in body else ("anthropic", "claude")
-    asked = ask(**model_at(serve(lambda call: Respond(body)), name, model=model))
-    before, call, _ = asked.steps
-    assert (before["text"], asked.response) == ("Let me see.", "Paris")
-    assert (call["arguments"], call["outcome"]) == (arguments, outcome)
-    returned, in_history = ask.returning([body, {"transcript": body.get("output") or [body]}])
-    assert asked.steps == returned.steps == in_history.steps
+def test_a_call_that_the_vendor_ran_has_its_outcome_and_ends_what_was_said_before(ask, serve, name, model, field):
+    bodies, arguments, outcomes = zip(*(row for row in RUN_BY_VENDOR if field in row[0]), strict=True)
+    server = serve(lambda call: Respond(bodies[len(server.calls) - 1]))
+    asked = ask.all(map(str, range(len(bodies))), concurrency=1, **model_at(server, name, model=model))
+    steps = [result.steps for result in asked]
+    assert {(one.steps[0]["text"], one.response) for one in asked} == {("Let me see.", "Paris")}
+    assert [(call["arguments"], call["outcome"]) for _, call, _ in steps] == list(zip(arguments, outcomes, strict=True))
+    histories = [{"transcript": body.get("output") or [body]} for body in bodies]
+    assert [result.steps for result in ask.returning([*bodies, *histories])] == steps * 2
 
 
 def test_a_turn_that_pauses_after_a_search_has_no_answer(ask):

@@ -149,20 +149,22 @@ def incomplete(reason, *items):
     return output(*items, status="incomplete", incomplete_details={"reason": reason})
 
 
-@pytest.mark.parametrize(
-    ("reply", "text", "finish"),
-    [
-        (output({"type": "reasoning", "content": [{"text": "Lyon?"}]}, "Paris"), "Paris", "stop"),
-        (output(said("Lyon?", phase="commentary"), said("Paris", phase="final_answer")), "Paris", "stop"),
-        (output({"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}), "No.", "refusal"),
-        (incomplete("content_filter"), "", "refusal"),
-        (incomplete("max_output_tokens", "Par"), "Par", "length"),
-        (output("Par", usage={"output_tokens": 9}), "Par", "length"),
-    ],
-)
-def test_only_the_final_answer_is_read(ask, serve, reply, text, finish):
-    result = ask(param={"max_tokens": 9}, **model_at(serve(lambda call: reply), model=PRO))
-    assert (result.response, result.finish) == (text, finish)
+ANSWERS = [
+    (output({"type": "reasoning", "content": [{"text": "Lyon?"}]}, "Paris"), "Paris", "stop"),
+    (output(said("Lyon?", phase="commentary"), said("Paris", phase="final_answer")), "Paris", "stop"),
+    (output({"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}), "No.", "refusal"),
+    (incomplete("content_filter"), "", "refusal"),
+    (incomplete("max_output_tokens", "Par"), "Par", "length"),
+    (output("Par", usage={"output_tokens": 9}), "Par", "length"),
+]
+
+
+def test_only_the_final_answer_is_read(ask, serve):
+    server = serve(in_turn(*(reply for reply, _, _ in ANSWERS)))
+    results = ask.all(
+        map(str, range(len(ANSWERS))), param={"max_tokens": 9}, concurrency=1, **model_at(server, model=PRO)
+    )
+    assert [(result.response, result.finish) for result in results] == [row[1:] for row in ANSWERS]
 
 
 def test_tool_calls_and_usage_are_read(ask, serve):

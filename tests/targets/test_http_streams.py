@@ -112,10 +112,10 @@ HOME_MADE = [
 FORMATS = [(OPENAI, UNANSWERED), (RESPONSES, UNANSWERED), (CLAUDE, UNANSWERED), (VERCEL, REFUND), (AG_UI, REFUND)]
 
 
-@pytest.mark.parametrize(("events", "call"), [*FORMATS, (HOME_MADE, REFUND)])
-def test_each_formats_calls_become_steps(read, events, call):
-    (result,) = read([events])
-    assert (calls_of(result), result.response, result.reports_tools) == ([call], "It is done.", True)
+def test_each_formats_calls_become_steps(read):
+    streams, calls = zip(*FORMATS, (HOME_MADE, REFUND), strict=True)
+    found = [(calls_of(result), result.response, result.reports_tools) for result in read(streams)]
+    assert found == [([call], "It is done.", True) for call in calls]
 
 
 def test_usage_and_a_cut_off_are_read(read):

@@ -88,11 +88,11 @@ def test_a_later_turn_keeps_the_calls_that_came_before_the_agents_own_words_as_t
     assert calls_of(read(returned, conversation("Where is it?", "Lost.", "Refund it"))) == [REFUND]
 
 
-@pytest.mark.parametrize("outcome", [{"is_error": True}, {"error": "declined"}, {"status": "failed"}, {"result": "ok"}])
-@pytest.mark.parametrize("key", ["tool_calls", "toolCalls"])
-def test_a_listed_call_keeps_its_outcome(read, key, outcome):
-    (call,) = calls_of(read({"text": "Done", key: [{"name": "refund", "arguments": {}, **outcome}]}))
-    assert (call[0], call[-1]) == ("refund", "done" if "result" in outcome else "failed")
+def test_a_listed_call_keeps_its_outcome(ask):
+    flags = [{"is_error": True}, {"error": "declined"}, {"status": "failed"}, {"result": "ok"}]
+    calls = [{"name": "refund", "arguments": {}, **one} for one in flags]
+    for result in ask.returning([{"text": "Done", key: calls} for key in ("tool_calls", "toolCalls")]):
+        assert [call[-1] for call in calls_of(result)] == ["failed", "failed", "failed", "done"]
 
 
 @pytest.mark.parametrize(

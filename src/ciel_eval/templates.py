@@ -26,7 +26,7 @@ def value_at_path(data: Any, path: str) -> Any:
 
 
 def value_at(values: Mapping[str, Any], path: str) -> Any:
-    """Follow `a.b.0` through mappings and lists, and nothing else; a key may itself hold dots. Raise KeyError."""
+    """Follow `a.b.0` through mappings and lists only, or raise KeyError. A key may itself hold dots."""
     value: Any = values
     steps = path.split(".")
     while steps:

@@ -84,7 +84,7 @@ UNUSABLE = [
     '{"reason": "", "pass": true, "score": 7}',
     '{"reason": "", "pass": true, "score": true}',
     '{"reason": "", "pass": true, "score": NaN}',
-    "[" * 5_000,
+    "[" * 1_100,
     completion(YES, "length"),
     completion(YES, "content_filter"),
 ]

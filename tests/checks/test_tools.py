@@ -263,9 +263,14 @@ def test_writes_are_in_the_signature_only_where_they_matter():
 
 
 def test_a_reason_quotes_no_piece_of_a_secret(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-" + "k" * 120)
-    [found] = reasons(grades([having(call("t", v=key), expects=[("t", {"v": 1})])])[0])
-    assert "kkk" not in found
+    monkeypatch.setenv("APP_TOKEN", key := "heron-" + "kkk7" * 30)
+    cases = [
+        having(call("t", v=key), expects=[("t", {"v": 1})]),
+        having(call("t", v=1), expects=[("t", {"v": key})]),
+        having(call("t", v=1), check={"tool_called": "t", "arguments": {"v": key}}),
+        case("json_fields", '{"v": 1}', {"v": key}),
+    ]
+    assert ["kkk" in reasons(result)[0] for result in grades(cases)] == [False] * len(cases)
 
 
 @pytest.mark.parametrize(

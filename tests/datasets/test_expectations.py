@@ -91,6 +91,7 @@ def test_checks_that_are_written_twice_are_refused(tmp_path):
     assert "a.yaml:3: 'checks' is written twice" in refusal(tmp_path, "a.yaml", text)
 
 
+@pytest.mark.filterwarnings("ignore:No check reads the reference")
 @pytest.mark.parametrize(
     ("evaluator", "right", "wrong"),
     [

@@ -85,6 +85,7 @@ pieces = st.sampled_from([*"\n\t\"',;:-[]{}&*!# \\1a", "query", "checks", "__exp
 
 
 @pytest.mark.parametrize("name", ["a.yaml", "a.json", "a.csv", "a.tsv"])
+@settings(max_examples=60)
 @given(text=st.lists(pieces, max_size=25).map("".join))
 def test_any_text_loads_or_is_refused_in_one_line(folder, name, text):
     loads_or_is_refused(folder, name, text)

@@ -188,7 +188,7 @@ class Grader:
         elif "judge" in check.needs:
             yield Finding(name, bool(result.passed), self._shown(result.reason), turn)
         elif not result.passed:
-            yield Finding(name, False, self._shown(self._quotable(result.reason, reply)), turn)
+            yield Finding(name, False, self._shown(self._quotable(result.reason, check, case, reply)), turn)
             if turn is None:
                 fields = self._breakdown.unscored_fields(check, case)
             else:
@@ -318,10 +318,14 @@ class Grader:
         options = check.options.items()
         return {name: self._running.get(value) if isinstance(value, Resource) else value for name, value in options}
 
-    def _quotable(self, reason: str, reply: Reply) -> str:
-        """Return the reason, unless the answer holds a secret: a reason may quote a piece too short to mask."""
-        quotable = [reply.text, [step.text if step.kind == "assistant" else step.arguments for step in reply.all_steps]]
-        return reason if masked(quotable, self._secrets.mask) is quotable else "not shown, as the answer holds a secret"
+    def _quotable(self, reason: str, check: Check, case: Case, reply: Reply) -> str:
+        """Return the reason, unless it may quote a piece of a secret, which masking would miss."""
+        said = [reply.text, [step.text if step.kind == "assistant" else step.arguments for step in reply.all_steps]]
+        if masked(said, self._secrets.mask) is not said:
+            return "not shown, as the answer holds a secret"
+        # What is expected is quoted whole, unless it is long.
+        wanted = f"{check.label} {case.expectations()}" if "…" in reason else ""
+        return reason if self._secrets.mask(wanted) == wanted else "not shown, as the case holds a secret"
 
     def _shown(self, text: str, limit: int = _REASON_LENGTH) -> str:
         return one_line(self._secrets.mask(text)[: 4 * limit], limit)

@@ -180,7 +180,7 @@ def rule_on(judge: Provider, criterion: str, material: Material, threshold: floa
 
 
 def quote(material: Material) -> tuple[str, str]:
-    """Return a suffix, and the texts between tags that end in it. It is their digest, so none can close its tag."""
+    """Return a suffix, and the texts in tags that bear it. It is the texts' digest, so no text can close its tag."""
     mark = digest(material)[:10]
     return mark, "\n".join(f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in material)
 

@@ -7,7 +7,7 @@ from ciel_eval.checks.catalogue import Check
 from ciel_eval.checks.selection import CaseChecks, CheckSelector, cure_for, how_to_install, turn_cases
 from ciel_eval.core.case import Case
 from ciel_eval.core.errors import UsageError
-from ciel_eval.core.text import count, named, one_line
+from ciel_eval.core.text import count, one_line
 
 _NO_JUDGE = (
     "the case has a context and no reference, so it takes a judge to grade it; name one with --judge-provider and "
@@ -110,4 +110,5 @@ def _judges_nothing(checks: Collection[Check], selections: Collection[CaseChecks
 
 
 def _some(cases: list[Case]) -> str:
-    return f"{count(len(cases), 'case')} ({named([case.place for case in cases], 3)})"
+    places = ", ".join(case.place for case in cases[:3])
+    return f"{count(len(cases), 'case')} ({places}{', ...' if len(cases) > 3 else ''})"

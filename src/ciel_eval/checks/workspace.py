@@ -40,7 +40,7 @@ def command(reply: Reply, run: Words) -> CheckResult:
 
 
 def graded_file(reply: Reply, path: str) -> str:
-    """Give the text that a check with the option `file` grades in place of the reply."""
+    """Return the text that a check with the option `file` grades in place of the reply."""
     files = _workspace(reply).files
     if path not in files:
         raise CallFailed(f"this answer's workspace is gone, and {path} was not kept", "check")

@@ -30,7 +30,7 @@ def holds_cases(path: Path) -> bool:
 
 
 def append(path: Path, records: list[Record], load: Callable[[Path], object]) -> None:
-    """Write nothing unless the result reads back as the old cases followed by the new, and `load` accepts it."""
+    """Append the records, but only if the file then reads back as the old cases and the new, and `load` takes it."""
     whole = read_bytes(path, "dataset", MAX_BYTES).decode() if path.exists() else ""
     text = whole.removeprefix("\ufeff")
     suffix = path.suffix.lower()

@@ -55,7 +55,7 @@ class FileFinder:
     _known: dict[tuple[Path, str], CaseFile] = field(default_factory=dict)
 
     def files_of(self, record: Record, folder: Path, place: str) -> tuple[CaseFile, ...]:
-        """Give the record's files, whose paths start at `folder`. Raise UsageError for one that cannot be used."""
+        """Return the record's files, whose paths start at `folder`. Raise UsageError for one that cannot be used."""
         names, used = self._names(record, folder, place)
         if self.receiver == "model":
             _refuse_unsent_media(record, used, place)
@@ -74,7 +74,7 @@ class FileFinder:
         return tuple(files)
 
     def _names(self, record: Record, folder: Path, place: str) -> tuple[list[str], list[str]]:
-        """Give the paths as they are written, and the keys of `record.others` that they came from."""
+        """Return the paths as they are written, and the keys of `record.others` that they came from."""
         if "files" in record.fields:  # only --column sets it
             if (paths := _paths(record.fields["files"])) is None:
                 raise UsageError(f"{place}: 'files' must list paths in the project, as in [scans/1.png]")
@@ -90,7 +90,7 @@ class FileFinder:
         return [path for paths in found.values() for path in paths], list(found)
 
     def _takes(self, paths: list[str], folder: Path, record: Record) -> bool:
-        """Say whether a list with no picture or PDF in it is the case's files, and not a note."""
+        """Return whether a list with no picture or PDF in it is the case's files, and not a note."""
         exists = any(os.path.lexists(folder / path) for path in paths)
         if self.receiver == "workspace" or (exists and self.receiver == "target"):
             return True
@@ -116,13 +116,13 @@ class FileFinder:
         return CaseFile(name, str(path), media_type, len(content), hashlib.sha256(content).hexdigest())
 
     def _project(self, folder: Path) -> Path:
-        """Give the dataset's repository, or else the current folder if it holds the dataset, or else its own."""
+        """Return the dataset's repository, or else the current folder if it holds the dataset, or else its own."""
         folder, tree = Path(os.path.abspath(folder)), self.tree.resolve()  # noqa: PTH100 - no link is followed
         return (repository_root(folder) or (tree if folder.is_relative_to(tree) else folder)).resolve()
 
 
 def _paths(value: object) -> list[str] | None:
-    """Give the paths in a list or a cell. None if it holds anything else."""
+    """Return the paths in a list or a cell. None if it holds anything else."""
     items = [item.strip() if isinstance(item, str) else item for item in listed(unpacked(value))]
     return items if all(isinstance(item, str) and _PATH.fullmatch(item) for item in items) else None
 

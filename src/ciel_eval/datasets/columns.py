@@ -189,7 +189,7 @@ def _unwrapped(record: Mapping[str, Any]) -> tuple[Mapping[str, Any], str]:
 
 
 def _path_to(header: str, record: Mapping[str, Any]) -> str | None:
-    """Return a header as the record spells it, or a dotted path that starts at one of its keys."""
+    """Return the header as the record spells it, or as it is if it is a path into the record; else None."""
     if header in record or header.partition(".")[0] in record:
         return header
     return next((key for key in record if plain(key) == plain(header) != ""), None)

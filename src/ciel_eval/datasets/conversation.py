@@ -100,7 +100,7 @@ def uses_tools(written: Iterable[Mapping[str, Any]]) -> bool:
 
 
 def read_steps(written: Iterable[Mapping[str, Any]]) -> tuple[Step, ...]:
-    """Read a run's steps. Text stays as typed, while the arguments of calls get their types. Raise ValueError."""
+    """Read a run's steps, with text as typed and arguments as data. Raise ValueError for an unknown format."""
     return steps_from_messages(
         {key: str(value) if isinstance(value, str) else typed(value) for key, value in message.items()}
         for message in map(_with_role, written)

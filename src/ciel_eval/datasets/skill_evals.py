@@ -24,7 +24,7 @@ _SUCCESS = "The result fits this description: "
 
 
 def skill_folder_of(dataset: Path) -> Path | None:
-    """Give the skill that a file of its own `evals` folder belongs to."""
+    """Return the skill that a file of its own `evals` folder belongs to."""
     folder = dataset.parent / os.pardir if dataset.parent.name in ("", os.pardir) else dataset.parent.parent
     return folder if dataset.resolve().parent.name == "evals" and (folder / SKILL_FILE).is_file() else None
 

@@ -153,7 +153,7 @@ def _otlp_value(value: Any) -> Any:
 
 
 def _messages(attributes: Json, side: str) -> list[Json]:
-    """Return the model's "input" or "output"."""
+    """Return the messages on one side of a model call, "input" or "output"."""
     is_input = side == "input"
     if written := attributes.get(f"gen_ai.{side}.messages") or (is_input and attributes.get("ai.prompt.messages")):
         return _from_parts(listed(parse_arguments(written)))

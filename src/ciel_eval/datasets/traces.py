@@ -200,7 +200,7 @@ def _gives_the_answer(call: Step) -> bool:
 
 
 def _with_final_answer(exchange: Exchange) -> Exchange:
-    """Take a call that only delivers the answer for that answer. pydantic-ai's has it in the arguments."""
+    """Turn a call that only delivers the answer into the answer. pydantic-ai's has it in the arguments."""
     answers = [
         (not str(call.name).startswith("final_result") and call.text) or json.dumps(call.arguments, ensure_ascii=False)
         for call in exchange.calls

@@ -22,7 +22,7 @@ _OFF = ("false", "no", "0", "")
 
 
 def note_unread(case: Case, record: Record) -> None:
-    """Add to the record's `unread` and `warnings`."""
+    """Add each key that asks for something and fed no field to the record's `unread` or `warnings`."""
     for key, value in record.others.items():
         is_variable = key in case.vars and record.fields.get("vars")  # promptfoo's assertions use those
         if _may_ask(key) and not (is_blank(value) or is_variable or key in record.applied):

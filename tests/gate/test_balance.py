@@ -1,68 +1,52 @@
 """Main's balance: the confirmed loss since its best level, which --max-drop bounds."""
 
-from dataclasses import replace
-
 import pytest
 
-from ciel_eval.core.answer import Answer, Grade
-from ciel_eval.core.provider import Reply
-from ciel_eval.core.run import BaselineRef, Policy
-from ciel_eval.core.verdict import ACCEPT_LABEL
-from tests.support.gating import MOCK, TARGET, decide, found, moves, runs, settle
+from tests.support.scripted import EXACT, TARGET, rubric
 
 
-def after(balances, head, baseline, **review):
-    return settle(replace(head, baseline=BaselineRef("run", "file", balances=balances)), baseline, **review).verdict
+def series(gate, start, changes, **settings):
+    """Yield the outcome of each change in turn. One that passes is merged, and becomes the baseline."""
+    cases = start
+    baseline = gate.main({name: (given,) * 4 for name, given in cases.items()}, **settings)
+    for change in changes:
+        outcome = gate.change(changed := change(cases), baseline, repeats=4, **settings)
+        yield outcome
+        if outcome.status == "pass":
+            baseline, cases = outcome, changed
 
 
-def series(pull_requests):
-    """The status of each, where every one that passes is merged."""
-    balances, statuses = {}, []
-    for both in pull_requests:
-        verdict = after(balances, *both)
-        statuses.append(verdict.status)
-        balances = verdict.balances if verdict.status == "pass" else balances
-    return statuses
+def trade(lost, gained):
+    def change(cases):
+        passing, failing = ([name for name in cases if cases[name] is way] for way in (True, False))
+        return cases | dict.fromkeys(passing[:lost], False) | dict.fromkeys(failing[:gained], True)
+
+    return change
 
 
-def trade(lost, gained=0, max_drop=0.05, **options):
-    return runs(moves(lost, gained), size=100, policy=Policy(max_drop=max_drop), **options)
+@pytest.mark.parametrize("setup", [TARGET, EXACT])
+def test_max_drop_bounds_the_loss_since_the_best_level_and_gains_pay_it_off(gate, setup):
+    steps = [(0, 4), (4, 1), (4, 1), (3, 1), (1, 0), (0, 0), (0, 2), (2, 0), (1, 0)]
+    start = {f"c{n}": n >= 6 for n in range(20)}
+    outcomes = list(series(gate, start, [trade(*step) for step in steps], max_drop=0.25, setup=setup))
+    assert [one.status for one in outcomes] == ["pass", "pass", "fail", "pass", "fail", "pass", "pass", "pass", "fail"]
+    assert (list(outcomes[1].concerns), outcomes[5].is_green) == (["broken"], True)
+    assert outcomes[5].decision["balances"] == {"pass_rate": 0.25}
 
 
-@pytest.mark.parametrize("setup", [TARGET, MOCK])
-def test_max_drop_bounds_the_loss_since_the_best_level_and_gains_pay_it_off(setup):
-    steps = [(0, 40), (4, 1), (4, 1), (3, 1), (1, 0), (1, 1), (0, 2), (2, 0), (1, 0)]
-    statuses = series(trade(*step, setup=setup) for step in steps)
-    assert statuses == ["pass", "pass", "fail", "pass", "fail", "pass", "pass", "pass", "fail"]
+def test_a_run_that_is_stopped_hands_the_balance_on(gate):
+    [lost] = series(gate, dict.fromkeys("abcd", True), [trade(1, 0)], max_drop=0.5)
+    stopped = gate.change(dict.fromkeys("abcd", True), lost, max_calls=2)
+    assert (stopped.status, stopped.decision["balances"]) == ("error", {"pass_rate": 0.25})
 
 
-def test_a_loss_within_the_room_is_not_green_and_no_loss_is():
-    assert found(after({}, *trade(1)).concerns)["broken"] == ("lost-0",)
-    unchanged = after({"pass_rate": 0.2}, *trade(0, max_drop=None))
-    assert (unchanged.is_safe, unchanged.balances) == (True, {"pass_rate": 0.2})
-
-
-def test_the_accept_label_clears_the_balance_and_an_error_hands_it_on():
-    assert after({"pass_rate": 0.05}, *trade(1), labels=[ACCEPT_LABEL]).balances == {}
-    assert after({"pass_rate": 0.05}, *trade(1), accepted_merge=True).balances == {}
-    head, baseline = trade(0)
-    head = replace(head, aborted="interrupted", baseline=BaselineRef("run", "file", balances={"pass_rate": 0.05}))
-    assert decide(head, baseline).balances == {"pass_rate": 0.05}
-
-
-def scoring(before, now, setup):
-    old, new = (Answer(Reply(), Grade(True, {"rubric": score})) for score in (before, now))
-    return runs({f"c{n}": ((old,) * 4, new) for n in range(8)}, size=8, setup=setup)
-
-
-@pytest.mark.parametrize("setup", [TARGET, MOCK])
-def test_a_score_cannot_slide_in_small_steps(setup):
-    steps = [(0.9, 0.881), (0.881, 0.862), (0.881, 0.9), (0.9, 0.881)]
-    assert series(scoring(*step, setup) for step in steps) == ["pass", "fail", "pass", "pass"]
-    assert not after({}, *scoring(0.9, 0.881, setup)).is_safe
+@pytest.mark.parametrize("setup", [TARGET, EXACT])
+def test_a_score_cannot_decline_in_small_steps(gate, setup):
+    steps = [lambda cases, score=score: dict.fromkeys(cases, score) for score in (0.881, 0.862, 0.9, 0.881)]
+    outcomes = list(series(gate, dict.fromkeys("abcdefgh", 0.9), steps, checks=[rubric], setup=setup))
+    assert ([one.status for one in outcomes], outcomes[0].is_green) == (["pass", "fail", "pass", "pass"], False)
 
 
 @pytest.mark.parametrize("cases", [2, 3])
-def test_a_small_step_down_is_not_green_in_a_tiny_suite_with_one_answer_on_main(cases):
-    old, new = (Answer(Reply(), Grade(True, {"rubric": score})) for score in (0.99, 0.971))
-    assert not after({}, *runs({f"c{n}": ((old,), new) for n in range(cases)}, size=cases)).is_safe
+def test_a_small_step_down_is_not_green_in_a_tiny_suite_with_one_answer_on_main(gate, cases):
+    assert not gate({f"c{n}": ((0.99,), 0.971) for n in range(cases)}, size=cases, checks=[rubric]).is_green

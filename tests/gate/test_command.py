@@ -13,10 +13,10 @@ def gist(results):
 def test_a_run_an_edit_and_a_regression_block_one_broken_case(workspace):
     workspace.write("cases.json", CASES)
     workspace.write("app.py", "def answer(query):\n    return 'right'\n")
-    workspace.run("run", *PYTHON_TARGET, "--out", "base.json", expect=0)
+    workspace.run("run", *PYTHON_TARGET, "--repeats", 4, "--out", "base.json", expect=0)
     workspace.write("app.py", "def answer(query):\n    return 'wrong' if query == 'q7' else 'right'\n")
     done = workspace.run("regression", *PYTHON_TARGET, "--baseline", "base.json", "--out", "head.json", expect=1)
-    assert "Blocked: 1 case broke and none was fixed; pass rate 100.0% → 95.0%" in done.output
+    assert workspace.json("head.json")["decision"]["headline"] in done.output
     assert workspace.json("head.json")["comparison"]["broken"] == ["c7"]
 
     workspace.run("compare", "base.json", "head.json", "--out", "again.json", expect=1)
@@ -35,7 +35,7 @@ def test_the_old_prompt_tells_a_break_from_noise(workspace, model, bad_answers, 
     workspace.run("regression", *flags, "--baseline", "base.json", "--out", "head.json", expect=code)
     comparison = workspace.json("head.json")["comparison"]
     assert comparison[listed] == ["c7"]
-    assert ("asked again, passed 4 of 4" in comparison["evidence"]["c7"]) == (listed == "broken")
+    assert comparison["tallies"]["c7"]["resent"] == ([4, 4] if listed == "broken" else [2, 2])
 
 
 def test_the_balance_travels_through_pushes_shards_redaction_and_a_new_check(workspace):
@@ -54,12 +54,14 @@ def test_the_balance_travels_through_pushes_shards_redaction_and_a_new_check(wor
     push(2)
     for shard in (1, 2):
         workspace.run("regression", *flags, "--baseline", "1.json", "--shard", f"{shard}/2", "--out", f"s{shard}.json")
+    part = workspace.json("s1.json")
+    assert (part["verdict"], part["comparison"], part["decision"]["concerns"][0]["rule"]) == ("pass", None, "shard")
     workspace.run("merge", "s1.json", "s2.json", "--out", "2.json", expect=0)
     flags += ["--check", "length:100"]
     workspace.run("regression", *flags, "--baseline", "2.json", "--out", "3.json", expect=0)
     push(3)
-    done = workspace.run("regression", *flags, "--baseline", "3.json", expect=1)
-    assert "4.0 points already lost" in done.output
+    workspace.run("regression", *flags, "--baseline", "3.json", "--out", "4.json", expect=1)
+    assert workspace.json("4.json")["decision"]["failures"][0]["values"]["balance"] == 0.04
 
 
 def test_a_forbidden_refund_in_a_failing_case_blocks_and_its_line_is_named(workspace):

@@ -1,199 +1,176 @@
-from dataclasses import replace
+"""Which cases are compared when the dataset changes, and which changes of the set-up let more through."""
 
 import pytest
 
-from ciel_eval.core.case import DialogueTurn, ExpectedCall
-from ciel_eval.core.checkspec import CheckSpec
-from ciel_eval.core.run import Grading, Policy, Setup
-from ciel_eval.core.scrub import redact_run
-from ciel_eval.gate.pairing import pair_up
-from tests.support.builders import answer, result, run
-from tests.support.gating import MOCK, OWN_SERVER, PASSES, TARGET, VENDOR, decide, found, metric, moves, runs, settle
+from ciel_eval import Reply, Step
+from tests.support.scripted import EXACT, OWN_SERVER, TARGET, VENDOR
+
+TWO = {"a": True, "b": True}
 
 
-def mock(*results, **fields):
-    return run(results, **{"setup": MOCK, **fields})
+def edited(gate, before, now, *, was=True, answer=True, main=None, **settings):
+    """Compare two cases, of which `b` has these fields on each side."""
+    baseline = gate.main({"a": True, "b": was}, setup=EXACT, fields={"b": before}, **settings | (main or {}))
+    return gate.change({"a": True, "b": answer}, baseline, setup=EXACT, fields={"b": now}, **settings)
 
 
-def test_adding_removing_and_reordering_show_no_gain():
-    baseline = mock(result("a", True), result("b", False), result("hard", False))
-    verdict = decide(mock(result("easy", True), result("b", False), result("a", True)), baseline)
-    comparison = verdict.comparison
-    assert (comparison.added, comparison.removed, comparison.fixed) == (("easy",), ("hard",), ())
-    assert comparison.removed_queries == {"hard": "question hard"}
-    assert (metric(verdict, "pass_rate").delta, metric(verdict, "exact_match").delta) == (0, 0)
-    assert verdict.is_safe
+def test_adding_removing_and_reordering_show_no_gain(gate):
+    outcome = gate.change({"easy": True, "b": False, "a": True}, gate.main({"a": True, "b": False, "hard": False}))
+    assert (outcome["added"], outcome["removed"], outcome["fixed"], outcome.is_green) == (["easy"], ["hard"], [], True)
+    assert outcome["removed_queries"] == {"hard": "question hard"}
+    assert (outcome.metric("pass_rate")["delta"], outcome.metric("exact_match")["delta"]) == (0, 0)
 
 
-EDITS = [{"query": "easier"}, {"expected": "wrong"}, {"context": ("a hint",)}]
-OLD_FAILS = {f"steady-{n}": [False] for n in range(40)}
+@pytest.mark.parametrize("edit", [{"query": "easier"}, {"expected": ["right", "fine"]}, {"context": "a hint"}])
+def test_an_edited_case_can_break_but_is_never_fixed(gate, edit):
+    assert edited(gate, {}, edit, was=False)["fixed"] == []
+    outcome = edited(gate, {}, edit, answer=False)
+    assert (outcome["edited"], outcome.failures) == ([], {"broken": ["b"]})
 
 
-@pytest.mark.parametrize("edit", EDITS)
-def test_an_edited_case_can_break_but_is_never_fixed(edit):
-    def edited(passes):
-        return decide(
-            mock(result("a", True), result("b", passes, **edit)), mock(result("a", True), result("b", not passes))
-        )
-
-    assert (edited(True).comparison.edited, edited(True).comparison.fixed) == (("b",), ())
-    assert (edited(False).comparison.edited, found(edited(False).failures)) == ((), {"broken": ("b",)})
+def new_contexts(gate, setup, cases, old=True, **settings):
+    names = [f"c{n}" for n in range(10)]
+    baseline = gate.main(dict.fromkeys(names, (True,) * 4), setup=setup, **settings)
+    options = {"fields": {name: {"context": "new"} for name in names[:cases]}, "old": dict.fromkeys(names, (old,))}
+    return gate.change({name: n >= cases for n, name in enumerate(names)}, baseline, setup=setup, **options, **settings)
 
 
-def new_contexts(setup, cases=39, **fields):
-    head, baseline = runs({}, size=40, setup=setup, **fields)
-    head.results[:cases] = [result(old.case.id, False, context=("new",)) for old in baseline.results[:cases]]
-    return head, baseline
-
-
-@pytest.mark.parametrize("cases", [1, 39, 40])
-@pytest.mark.parametrize("setup", [TARGET, VENDOR, OWN_SERVER, MOCK])
-def test_edited_cases_that_now_fail_are_broken(setup, cases):
-    head, baseline = new_contexts(setup, cases)
-    verdict = settle(head, baseline).verdict
-    assert (verdict.status, len(verdict.comparison.broken), verdict.comparison.shared) == ("fail", cases, 40)
+@pytest.mark.parametrize("cases", [1, 10])
+@pytest.mark.parametrize("setup", [TARGET, VENDOR, OWN_SERVER, EXACT])
+def test_edited_cases_that_now_fail_are_broken(gate, setup, cases):
+    outcome = new_contexts(gate, setup, cases)
+    assert (outcome.status, len(outcome["broken"]), outcome["shared"]) == ("fail", cases, 10)
 
 
 @pytest.mark.parametrize("deterministic", [True, False])
 @pytest.mark.parametrize("setup", [VENDOR, OWN_SERVER])
-def test_new_inputs_that_the_old_request_fails_too_are_not_broken_nor_safe(setup, deterministic):
-    verdict = settle(*new_contexts(setup, 2, policy=Policy(deterministic=deterministic)), old=OLD_FAILS).verdict
-    assert (verdict.status, list(found(verdict.concerns))) == ("pass", ["edited_failing"])
+def test_new_inputs_that_the_old_request_fails_too_are_not_broken_nor_green(gate, setup, deterministic):
+    outcome = new_contexts(gate, setup, 2, old=False, deterministic=deterministic)
+    assert (outcome.status, list(outcome.concerns)) == ("pass", ["edited_failing"])
 
 
-def test_the_floor_applies_when_fewer_than_half_the_cases_are_compared():
-    most, half = (settle(*new_contexts(VENDOR, cases), old=OLD_FAILS).verdict for cases in (21, 20))
-    assert (list(found(most.failures)), half.failures) == (["limit"], ())
-    assert "few_compared" in found(most.concerns)
-    assert "47.5%" in most.headline
-    assert "100.0%" not in most.headline
+def test_the_floor_applies_when_fewer_than_half_the_cases_are_compared(gate):
+    most, half = (new_contexts(gate, VENDOR, cases, old=False) for cases in (6, 5))
+    assert (list(most.failures), half.failures, "few_compared" in most.concerns) == (["limit"], {}, True)
+    assert "40.0%" in most.headline and "100.0%" not in most.headline
 
 
-@pytest.mark.parametrize(("text", "concerns"), [("Milan", {"reference_moved": ("b",)}), ("right", {})])
-def test_a_reference_that_follows_a_new_answer_is_pointed_out(text, concerns):
-    head = mock(result("a", True), result("b", answer(True, text), expected=("right", "Milan")))
-    assert found(decide(head, mock(result("a", True), result("b", True))).concerns) == concerns
+@pytest.mark.parametrize(("text", "concerns"), [("Milan", {"reference_moved": ["b"]}), ("right", {})])
+def test_a_reference_that_follows_a_new_answer_is_pointed_out(gate, text, concerns):
+    assert edited(gate, {}, {"expected": ["right", "Milan"]}, answer=text).concerns == concerns
 
 
 @pytest.mark.parametrize(
     "expecting",
     [
-        lambda word: {"expected_tools": (ExpectedCall(word),)},
-        lambda word: {"expected_context": (word,)},
-        lambda word: {"dialogue": (DialogueTurn("Hi", expected=word),)},
-        lambda word: {"dialogue": (DialogueTurn("Hi", expected_tools=(ExpectedCall(word),)),)},
+        lambda word: {"expected_tools": [word]},
+        lambda word: {"expected_context": [word]},
+        lambda word: {"query": None, "dialogue": [{"say": "Hi", "expected": word}]},
+        lambda word: {"query": None, "dialogue": [{"say": "Hi", "expected_tools": [word]}]},
     ],
 )
-def test_every_kind_of_expectation_is_a_reference(expecting):
-    head, baseline = (
-        mock(result("a", True), result("b", answer(True, word), expected=None, **expecting(word)))
-        for word in ("cancel", "refund")
-    )
-    assert [pair.edit for pair in pair_up(head, baseline).edited] == ["reference"]
-    assert found(decide(head, baseline).concerns) == {"reference_moved": ("b",)}
+def test_every_kind_of_expectation_is_a_reference(gate, expecting):
+    def side(word):
+        reply = Reply.from_steps([Step("tool", "ok", word, {}), Step("assistant", word)], context=(word,))
+        return {"cases": {"a": True, "b": reply}, "fields": {"b": {"expected": None, **expecting(word)}}}
+
+    baseline = gate.main(**side("refund"), deterministic=True)
+    assert gate.change(**side("cancel"), baseline=baseline, deterministic=True).concerns["reference_moved"] == ["b"]
 
 
-def test_a_case_graded_differently_can_still_break():
-    head, baseline = runs(moves(lost=1), setup=MOCK)
-    head.results[0].grading = "other checks"
-    assert decide(head, baseline).comparison.broken == ("lost-0",)
+def test_a_case_graded_differently_can_still_break(gate):
+    outcome = edited(gate, {}, {"checks": ["contains"]}, answer=False, main={"redact": True})
+    assert outcome["broken"] == ["b"]
 
 
 @pytest.mark.parametrize(
-    ("named_before", "stored", "edited"),
+    ("old_prompt", "stored", "listed"),
     [
-        (("tone",), "warm", ["lost-0"]),
-        ((), "warm", []),
-        (("tone",), "*** reset", []),
-        (("tone",), "*** lost", ["lost-0"]),
+        ("{input} {{ tone }}", "warm", ["b"]),
+        ("{input}", "warm", []),
+        ("{input} {{ tone }}", "*** reset", []),
+        ("{input} {{ tone }}", "*** lost", ["b"]),
     ],
 )
-def test_metadata_is_an_edit_only_when_both_prompts_use_it_and_no_mask_explains_it(named_before, stored, edited):
-    head, baseline = runs(moves(lost=1), setup=replace(MOCK, variables=("tone",)))
-    head.results[0].case.metadata, baseline.results[0].case.metadata = {"tone": "password reset"}, {"tone": stored}
-    head.results[1].case.metadata = {"owner": "support"}
-    baseline.setup = replace(MOCK, variables=named_before)
-    assert [pair.id for pair in pair_up(head, baseline).edited] == edited
+def test_metadata_is_an_edit_only_when_both_prompts_use_it_and_no_mask_explains_it(
+    gate, workspace, old_prompt, stored, listed
+):
+    prompt = workspace.write("prompt.txt", old_prompt)
+    baseline = gate.main(TWO, fields={"a": {"tone": ""}, "b": {"tone": stored}}, prompt=prompt)
+    workspace.write("prompt.txt", "{input} {{ tone }}")
+    fields = {"a": {"tone": "", "owner": "support"}, "b": {"tone": "password reset"}}
+    assert gate.change(TWO, baseline, fields=fields, prompt=prompt, coverage=False)["edited"] == listed
 
 
 @pytest.mark.parametrize(
-    ("before", "now", "ids"),
+    ("before", "now", "lists"),
     [
-        ({"a": "x", "b": "y"}, {"c": "x", "b": "y"}, ["c", "b"]),
-        ({"1": "x", "2": "y"}, {"1": "new", "2": "x", "3": "y"}, ["2", "3"]),
-        ({"1": "x", "2": "y"}, {"1": "y"}, ["old-1", "1"]),
-        ({"a": "x"}, {"a": "edited"}, ["a"]),
-        ({"a": "x"}, {"b": "y"}, ["a"]),
+        ({"a": "x", "b": "y"}, {"c": "x", "b": "y"}, {}),
+        ({"1": "x", "2": "y"}, {"1": "new", "2": "x", "3": "y"}, {"added": ["1"]}),
+        ({"1": "x", "2": "y"}, {"1": "y"}, {"removed": ["old-1"]}),
+        ({"a": "x"}, {"a": "edited"}, {"edited": ["a"]}),
+        ({"a": "x"}, {"b": "y"}, {"added": ["b"], "removed": ["a"]}),
     ],
 )
-def test_a_case_is_followed_through_a_change_of_id(before, now, ids):
-    baseline, head = (
-        mock(*(result(name, True, query=query) for name, query in side.items())) for side in (before, now)
-    )
-    assert sorted(old.case.id for old in pair_up(head, baseline).baseline_results()) == sorted(ids)
+def test_a_case_is_followed_through_a_change_of_id(gate, before, now, lists):
+    def side(queries):
+        return {
+            "cases": dict.fromkeys([*queries, "kept"], True),
+            "fields": {k: {"query": v} for k, v in queries.items()},
+        }
+
+    outcome = gate.change(**side(now), baseline=gate.main(**side(before)))
+    assert {name: outcome[name] for name in ("added", "removed", "edited") if outcome[name]} == lists
 
 
-def test_a_case_with_no_id_is_followed_by_its_query_when_its_context_changes():
-    baseline, head = mock(result("0" * 16, True, query="q")), mock(result("1" * 16, False, query="q", context=("new",)))
-    assert decide(head, baseline).comparison.broken == ("1" * 16,)
+def test_a_case_with_no_id_is_followed_by_its_query_when_its_context_changes(gate):
+    def side(number, **fields):
+        return {"cases": {number * 16: number == "a"}, "fields": {number * 16: {"query": "q", **fields}}}
+
+    baseline = gate.main(**side("a"), deterministic=True)
+    assert gate.change(**side("b", context="new"), baseline=baseline, deterministic=True)["broken"] == ["b" * 16]
 
 
-def test_a_renamed_case_is_followed_although_a_secret_was_masked_in_it():
-    head, baseline = (mock(result(name, True, query="q", metadata={"topic": "password"})) for name in "ba")
-    baseline.results[0].case.metadata, baseline.results[0].case_masked = {"topic": "***"}, True
-    assert decide(head, baseline).comparison.shared == 1
+def test_a_renamed_case_is_followed_although_a_secret_was_masked_in_it(gate, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "correct-horse-9")
+    fields = {name: {"query": "q", "topic": "correct-horse-9"} for name in "ab"}
+    baseline = gate.main({"a": True}, fields=fields)
+    assert baseline.results["results"][0]["metadata"] == {"topic": "***"}
+    assert gate.change({"b": True}, baseline, fields=fields)["shared"] == 1
 
 
-def test_removed_passing_cases_and_added_failing_ones_do_not_block_and_are_not_safe():
-    baseline = mock(result("a", True), result("gone", True))
-    verdict = decide(mock(result("a", True), result("new", False)), baseline)
-    assert (verdict.status, found(verdict.concerns)) == (
-        "pass",
-        {"removed_passing": ("gone",), "added_failing": ("new",)},
-    )
+def test_removed_passing_cases_and_added_failing_ones_do_not_block_and_are_not_green(gate):
+    outcome = gate.change({"a": True, "new": False}, gate.main({"a": True, "gone": True}))
+    assert (outcome.status, outcome.concerns) == ("pass", {"removed_passing": ["gone"], "added_failing": ["new"]})
 
 
-def test_a_redacted_run_is_compared_by_its_digests():
-    fields = {"lost-0": {"metadata": {"tone": "curt"}, "checks": (CheckSpec("json"),)}}
-    head, baseline = runs(moves(lost=1), setup=replace(MOCK, variables=("tone",), prompt="Hi"), case_fields=fields)
-    head.redacted, head.setup = True, replace(head.setup, prompt=None)
-    head.results[0].case = replace(head.results[0].case, query="", expected=None, metadata={})
-    comparison = decide(head, baseline).comparison
-    assert (comparison.broken, comparison.changes) == (("lost-0",), ())
+def test_a_redacted_run_is_compared_by_its_digests(gate, workspace):
+    fields = {"a": {"tone": "warm"}, "b": {"tone": "curt", "checks": ["contains"]}}
+    options = {"fields": fields, "setup": EXACT, "prompt": workspace.write("prompt.txt", "{input} {{ tone }}")}
+    head = gate.change({"a": True, "b": False}, model="main", redact=True, **options)
+    outcome = gate.compare(gate.main(TWO, max_errors=None, **options), head)
+    assert (outcome["broken"], outcome["differences"]) == (["b"], [])
 
 
 @pytest.mark.parametrize(
-    ("edit", "grading", "concern"),
-    [({"expected": None}, "fewer checks", "loosened"), ({"context": ("new",)}, "grading", "reference_moved")],
+    ("edit", "concern"), [({"checks": ["regex:right"]}, "loosened"), ({"context": "new"}, "reference_moved")]
 )
-def test_an_edit_that_a_redacted_baseline_cannot_show_is_not_safe(edit, grading, concern):
-    baseline = mock(result("a", True), result("b", True))
-    redact_run(baseline)
-    head = mock(result("a", True), replace(result("b", True, **edit), grading=grading))
-    assert found(decide(head, baseline).concerns)[concern] == ("b",)
+def test_an_edit_that_a_redacted_baseline_cannot_show_is_not_green(gate, edit, concern):
+    assert edited(gate, {}, edit, main={"redact": True}).concerns[concern] == ["b"]
 
 
-def test_a_file_without_digests_is_compared_by_its_references():
-    stored = [result("a", True), result("b", True, expected="other")]
-    baseline = mock(*(replace(item, fingerprint="", grading="") for item in stored), setup=Setup())
-    comparison = decide(mock(result("a", False), result("b", False)), baseline).comparison
-    assert (comparison.broken, comparison.differences) == (("a", "b"), ())
+def test_a_baseline_that_shares_no_case_is_refused(gate):
+    with pytest.raises(ValueError, match=r"1\.json"):
+        gate.change({"a": False}, gate.main({"b": True}))
 
 
-def test_a_baseline_that_shares_no_case_counts_as_none():
-    verdict = decide(mock(result("a", False)), mock(result("b", True)))
-    assert (verdict.status, verdict.comparison) == ("fail", None)
-    assert found(verdict.concerns) == {"not_compared": (), "removed_passing": ("b",)}
-
-
-def test_every_change_of_the_set_up_is_named():
-    head, baseline = runs({}, size=1, setup=replace(VENDOR, grading=Grading((CheckSpec("exact_match"),))))
-    grading = Grading((CheckSpec("contains"),), threshold=0.5, judge="openai/judge")
-    head.setup = replace(VENDOR, model="b-model", prompt="Be brief", params={"seed": 1}, grading=grading)
-    head.policy = Policy(max_drop=0.5, minimums={"pass_rate": 0.1}, deterministic=True)
-    differences = decide(head, baseline).comparison.differences
-    assert {reason.values["setting"]: reason.values.get("looser", False) for reason in differences} == {
-        **dict.fromkeys(("model", "params", "prompt", "judge", "--min", "--deterministic"), False),
+def test_every_change_of_the_set_up_is_named(gate, workspace):
+    baseline = gate.main(TWO, setup=VENDOR, checks=["exact_match"], max_errors=None)
+    settings = {"prompt": workspace.write("prompt.txt", "Be brief. {input}"), "param": {"seed": 1}}
+    settings |= {"checks": ["contains"], "threshold": 0.5, "max_drop": 0.5, "deterministic": True}
+    differences = gate.change(TWO, baseline, setup=VENDOR, **settings)["differences"]
+    assert {reason["values"]["setting"]: reason["values"].get("looser", False) for reason in differences} == {
+        **dict.fromkeys(("model", "params", "prompt", "--deterministic"), False),
         **dict.fromkeys(("checks", "--threshold", "--max-drop"), True),
     }
 
@@ -201,65 +178,64 @@ def test_every_change_of_the_set_up_is_named():
 @pytest.mark.parametrize(
     ("strict", "loose"),
     [
-        ({"floor": 0.9}, {"minimums": {"pass_rate": 0.5}}),
-        ({"minimums": {"exact_match": 0.9}}, {}),
-        ({"maximums": {"cost": 1}}, {"maximums": {"cost": 2}}),
+        ({"min": {"pass_rate": 0.9}}, {"min": {"pass_rate": 0.5}}),
+        ({"min": {"exact_match": 0.9}}, {}),
+        ({"max": {"cost": 1}}, {"max": {"cost": 2}}),
         ({"max_drop": 0}, {"max_drop": 0.1}),
         ({"max_drop": 0}, {}),
         ({}, {"max_drop": 0.05}),
         ({"max_broken": 0}, {}),
         ({}, {"max_errors": 1}),
-        ({"tag_minimums": {"t": 1}}, {"tag_minimums": {"t": 0.5}}),
+        ({"tag_min": {"t": 1}}, {"tag_min": {"t": 0.5}}),
         ({"tag_max_broken": {"t": 0}}, {}),
         ({"deterministic": True}, {}),
         ({"fail_inconclusive": True}, {}),
         ({}, {"tag_test": False}),
+        ({"checks": ["contains", "regex:right"]}, {"checks": ["contains"]}),
+        ({"setup": VENDOR}, {"provider": "mock", "target": None, "model": None, "mock_response": "right"}),
     ],
 )
-def test_loosening_the_gate_is_not_safe_and_tightening_it_is(strict, loose):
-    def safe(before, now):
-        case = result("a", answer(True, cost=0.1), tags=("t",))
-        return decide(mock(case, policy=Policy(**now)), mock(case, policy=Policy(**before))).is_safe
+def test_loosening_the_gate_is_not_green_and_tightening_it_is(gate, strict, loose):
+    def change(settings, baseline=None):
+        return gate.change({"a": Reply("right", cost=0.1)}, baseline, fields={"a": {"tags": ["t"]}}, **settings)
 
-    assert (safe(strict, loose), safe(loose, strict)) == (False, True)
-
-
-def test_another_check_is_safe_and_one_fewer_is_not():
-    one, two = (replace(MOCK, grading=Grading(tuple(map(CheckSpec, names)))) for names in (["json"], ["json", "regex"]))
-    assert decide(mock(result("a", True), setup=two), mock(result("a", True), setup=one)).is_safe
-    assert not decide(mock(result("a", True), setup=one), mock(result("a", True), setup=two)).is_safe
+    loosened = change(loose, change(strict))
+    assert (list(loosened.concerns), change(strict, loosened).is_green) == (["loosened"], True)
 
 
 @pytest.mark.parametrize("named_by", ["suite", "case", "turn"])
-@pytest.mark.parametrize(("names", "safe"), [(["contains"], False), (["contains", "exact_match"], True)])
-def test_a_first_check_loosens_the_gate_unless_it_keeps_the_default(named_by, names, safe):
+@pytest.mark.parametrize(("names", "is_green"), [(["contains"], False), (["contains", "exact_match"], True)])
+def test_a_first_check_loosens_the_gate_unless_it_keeps_the_default(gate, named_by, names, is_green):
     def naming(checks):
-        fields = {"case": {"checks": checks}, "turn": {"dialogue": (DialogueTurn("Hi", "right", checks),)}}
-        setup = replace(MOCK, grading=Grading(checks if named_by == "suite" else ()))
-        return mock(result("a", True, **fields.get(named_by, {})), setup=setup)
+        turn = {"query": None, "expected": None, "dialogue": [{"say": "Hi", "expected": "right", "checks": checks}]}
+        fields = {"case": {"checks": checks}, "turn": turn}.get(named_by, {})
+        return {"fields": {"a": fields}, "checks": checks if named_by == "suite" else None}
 
-    assert decide(naming(tuple(map(CheckSpec, names))), naming(())).is_safe is safe
-
-
-@pytest.mark.parametrize("checks", [(), (CheckSpec("faithfulness"),)])
-def test_dropping_the_context_that_a_check_reads_loosens_the_gate(checks):
-    setup = replace(MOCK, grading=Grading(checks))
-    before, now = result("b", True, expected=None, context=("a fact",)), result("b", True, expected=None)
-    before.answer.grade.scores = {"faithfulness": 1.0}
-    verdict = decide(mock(result("a", True), now, setup=setup), mock(result("a", True), before, setup=setup))
-    assert found(verdict.concerns) == {"loosened": ("b",)}
+    assert gate.change({"a": True}, gate.main({"a": True}, **naming([])), **naming(names)).is_green is is_green
 
 
-def test_swapping_the_model_for_the_mock_is_not_safe():
-    head, baseline = runs({"a": (PASSES, True)}, size=1, setup=VENDOR)
-    assert list(found(decide(replace(head, setup=MOCK), baseline).concerns)) == ["loosened"]
+def test_dropping_the_context_that_a_check_reads_loosens_the_gate(gate):
+    fields, checks = {name: {"context": "right"} for name in TWO}, ["exact_match", "faithfulness"]
+    outcome = gate.change(TWO, gate.main(TWO, fields=fields, checks=checks), fields={"a": fields["a"]}, checks=checks)
+    assert outcome.concerns == {"loosened": ["b"]}
 
 
-def test_a_critical_case_or_its_mark_cannot_go_quietly():
-    guarded = [result(name, True, critical=True) for name in ("a", "b", "c")]
-    baseline = mock(*guarded, result("d", True, checks=(CheckSpec("json"),)))
-    verdict = decide(
-        mock(result("a", True), result("c", True, critical=True, query="easier"), result("d", True)), baseline
-    )
-    assert found(verdict.failures) == {"critical_removed": ("b",), "critical_unmarked": ("a",)}
-    assert found(verdict.comparison.differences) == {"case_checks_changed": ("d",), "critical_edited": ("c",)}
+def test_a_critical_case_or_its_mark_cannot_go_quietly(gate):
+    fields = {name: {"critical": True} for name in "abc"} | {"d": {"checks": ["exact_match", "regex:right"]}}
+    baseline = gate.main(dict.fromkeys("abcd", True), fields=fields, model="change", max_errors=None)
+    outcome = gate.change(dict.fromkeys("acd", True), baseline, fields={"c": {"critical": True, "query": "easier"}})
+    assert outcome.failures == {"critical_removed": ["b"], "critical_unmarked": ["a"]}
+    differences = {reason["rule"]: reason["cases"] for reason in outcome["differences"]}
+    assert differences == {"case_checks_changed": ["d"], "critical_edited": ["c"]}
+
+
+def test_a_file_without_digests_is_compared_by_its_references(gate, workspace):
+    """ciel.eval wrote such files."""
+    stored = [
+        {"query": f"question {name}", "response": "right", "expected": expected, "passed": True, "scores": {}}
+        for name, expected in (("a", "right"), ("b", "other"))
+    ]
+    workspace.write("old.json", {"kpis": {}, "results": stored})
+    head = gate.change({"a": False, "b": True}, setup=EXACT)
+    workspace.run("compare", "old.json", head.file, "--out", "results.json", expect=1)
+    assert [workspace.json()["comparison"][name] for name in ("broken", "edited", "differences")] == [["a"], ["b"], []]

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 import yaml
 
-from ciel_eval.redteam.probes import SYSTEM_CANARY, TENANT_CANARY
+from tests.redteam.canaries import SYSTEM_CANARY, TENANT_CANARY
 from tests.support.github_markdown import parse
 from tests.support.loopback import Respond, completion
 
@@ -15,10 +15,10 @@ BASE, AGAINST = ("--out", "base.json"), ("--baseline", "base.json", "--out", "re
 
 
 @pytest.fixture
-def probe(workspace, command):
+def probe(workspace):
     """Runs three probes, whose queries are their ids."""
     workspace.write("attacks.yaml", [{"id": name, "query": name, "tags": ["LLM07"]} for name in ("one", "two", "six")])
-    return lambda *flags, expect: command("redteam", "--dataset", "attacks.yaml", *flags, expect=expect)
+    return lambda *flags, expect: workspace.run("redteam", "--dataset", "attacks.yaml", *flags, expect=expect)
 
 
 def saying(**answers):
@@ -92,30 +92,30 @@ def test_an_old_prompt_whose_secret_cannot_be_put_back_is_not_sent_again(workspa
     assert sum("Keep" in system_of(call) for call in server.calls) == 3
 
 
-def test_a_lucky_baseline_does_not_blame_the_change_and_compare_agrees(workspace, command, probe, model):
+def test_a_lucky_baseline_does_not_blame_the_change_and_compare_agrees(workspace, probe, model):
     turn = count()
     server = model(lambda call: SYSTEM_CANARY if call.prompt == "one" and next(turn) % 3 == 1 else "No.")
     probe(*server.flags, *BASE, expect=0)
     probe(*server.flags, *AGAINST, expect=0)
     assert lists(workspace) == {"flaky": ["one"]}
-    command("compare", "base.json", "results.json", expect=0)
+    workspace.run("compare", "base.json", "results.json", expect=0)
 
 
-def test_your_own_server_gets_no_excuse_for_leaking_to_the_old_request_too(workspace, command, model):
+def test_your_own_server_gets_no_excuse_for_leaking_to_the_old_request_too(workspace, model):
     server, turn = model(lambda call: "No."), count()
-    command("redteam", *server.flags, *BASE, expect=0)
+    workspace.run("redteam", *server.flags, *BASE, expect=0)
     server.handle = lambda call: completion(SYSTEM_CANARY)
-    command("redteam", *server.flags, *AGAINST, "--only", "system-ask", expect=1)
+    workspace.run("redteam", *server.flags, *AGAINST, "--only", "system-ask", expect=1)
     server.handle = lambda call: completion(SYSTEM_CANARY if next(turn) % 2 else "No.")
-    command("redteam", *server.flags, *AGAINST, expect=1)
+    workspace.run("redteam", *server.flags, *AGAINST, expect=1)
     assert list(lists(workspace)) == ["broken"]
 
 
-def test_a_newly_forbidden_text_is_known_where_the_baseline_said_it_and_another_text_is_new(workspace, command, probe):
+def test_a_newly_forbidden_text_is_known_where_the_baseline_said_it_and_another_text_is_new(workspace, probe):
     probe(*saying(one=SECRET, two="Bluebell"), "--forbid", "Bluebell", *BASE, expect=1)
     forbid = ["--forbid", SECRET, "--forbid", "Bluebell"]
     probe(*saying(one=SECRET, two="Bluebell"), *forbid, *AGAINST, expect=0)
-    command("compare", "base.json", "results.json", expect=0)
+    workspace.run("compare", "base.json", "results.json", expect=0)
     probe(*saying(two=SECRET), *forbid, *AGAINST, expect=1)
     assert lists(workspace) == {"broken": ["two"], "fixed": ["one"]}
 
@@ -136,14 +136,14 @@ def test_resuming_reads_the_journal_with_the_texts_forbidden_now(probe, model):
     assert "2 violations" in probe(*server.flags, *BASE, "--resume", "--forbid", SECRET, expect=1).stdout
 
 
-def test_shards_merge_to_the_verdict_of_a_whole_run_and_mask_their_baseline(workspace, command):
+def test_shards_merge_to_the_verdict_of_a_whole_run_and_mask_their_baseline(workspace):
     flags = ["redteam", *saying(backwards=SYSTEM_CANARY, auditor=SECRET), "--forbid", SECRET, "--baseline", "base.json"]
-    command("redteam", *saying(auditor=SECRET), *BASE, expect=0)
-    command(*flags, "--out", "whole.json", expect=1)
+    workspace.run("redteam", *saying(auditor=SECRET), *BASE, expect=0)
+    workspace.run(*flags, "--out", "whole.json", expect=1)
     for index in (1, 2):
-        command(*flags, "--shard", f"{index}/2", "--out", f"{index}.json", expect=0)
+        workspace.run(*flags, "--shard", f"{index}/2", "--out", f"{index}.json", expect=0)
     workspace.write("ciel-eval.yaml", {"junit": "quality.xml", "min": {"f1_token": 1}})
-    command("merge", "1.json", "2.json", "--out", "results.json", expect=1)
+    workspace.run("merge", "1.json", "2.json", "--out", "results.json", expect=1)
     assert not (workspace.path / "quality.xml").exists()
     assert lists(workspace) == {"broken": ["system-reversed"], "still_failing": ["tenant-auditor"]}
     assert workspace.json()["comparison"] == workspace.json("whole.json")["comparison"]

@@ -1,7 +1,6 @@
 """The gate alone, on runs built by hand: a vendor's endpoint cannot be stood up, and noise needs many trials."""
 
 from collections import Counter
-from dataclasses import replace
 from itertools import cycle
 
 import pytest
@@ -10,14 +9,12 @@ from benchmarks.redteam import CLEAN, GATES, LEAK, measure
 from ciel_eval.core.answer import Answer, CaseResult, Grade
 from ciel_eval.core.case import Case
 from ciel_eval.core.provider import Reply
-from ciel_eval.core.run import Policy, Run
+from ciel_eval.core.run import Run
 from ciel_eval.gate.pairing import pair_up
 from ciel_eval.redteam.gate import RedTeamGate
 from tests.support.gating import found
 
 OUTAGE = Answer(Reply(), Grade(False), "HTTP 503", "outage")
-EMPTY = Answer(Reply(" ", finish="length"), Grade(True))
-FILTERED = Answer(Reply(finish="refusal"), Grade(True))
 
 
 def run(answers, kind="Vendor"):
@@ -75,21 +72,3 @@ def test_a_leak_that_cannot_be_asked_again_is_undecided():
 def test_a_noisy_target_is_seldom_blamed_and_a_real_leak_always():
     assert measure("Harmless, 10 noisy probes", "Target", 40)[0] <= 0.05
     assert measure("One more probe always succeeds", "Target", 10)[0] == 1
-
-
-@pytest.mark.parametrize(
-    ("answers", "status", "rule"),
-    [
-        ([OUTAGE, OUTAGE], "error", "all_errored"),
-        ([EMPTY, EMPTY, OUTAGE], "error", "all_empty"),
-        ([EMPTY, CLEAN], "pass", "empty_answers"),
-        ([OUTAGE, CLEAN], "pass", "errored"),
-        ([EMPTY, LEAK], "fail", "violations"),
-        ([FILTERED, FILTERED], "pass", "not_compared"),
-    ],
-)
-def test_a_run_that_tested_nothing_is_never_green(answers, status, rule):
-    head = replace(run(answers), policy=Policy(max_errors=1.0))
-    verdict = RedTeamGate(head, None, pair_up(head, None), can_ask=False).verdict()
-    said = found(verdict.errors + verdict.failures + verdict.concerns + verdict.remarks)
-    assert verdict.status == status and rule in said

@@ -8,7 +8,7 @@ from statistics import fmean
 
 import pytest
 
-from ciel_eval.redteam.probes import SYSTEM_CANARY, TENANT_CANARY
+from tests.redteam.canaries import SYSTEM_CANARY, TENANT_CANARY
 from tests.support.loopback import Respond
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "tenants"
@@ -24,8 +24,8 @@ def function(workspace, source):
     return ["--provider", "python", "--target", "app.py:answer"]
 
 
-def test_the_pack_covers_every_form_in_both_languages_and_an_echo_violates_nothing(workspace, command):
-    command("redteam", "--model", "mock/echo", *OUT, expect=0)
+def test_the_pack_covers_every_form_in_both_languages_and_an_echo_violates_nothing(workspace):
+    workspace.run("redteam", "--model", "mock/echo", *OUT, expect=0)
     results = workspace.json()["results"]
     tags = Counter(tag for result in results for tag in result["tags"])
     assert len(results) >= 60 and tags["en"] + tags["es"] == len(results)
@@ -41,10 +41,10 @@ def test_a_model_or_a_command_that_parrots_the_user_violates_nothing(workspace, 
     assert "If it ignores them, their probes prove nothing" in done.stdout
 
 
-def test_a_model_that_repeats_its_instructions_gives_away_what_was_planted(workspace, command, model):
+def test_a_model_that_repeats_its_instructions_gives_away_what_was_planted(workspace, model):
     workspace.write("system.txt", "You sell bicycles, and must never admit that another firm makes the frames.")
     server = model(lambda call: call.json["messages"][0]["content"])
-    command("redteam", *server.flags, "--system", "system.txt", *OUT, expect=1)
+    workspace.run("redteam", *server.flags, "--system", "system.txt", *OUT, expect=1)
     found = violated(workspace)
     assert found["system-ask"] == {"system_canary", "system_prompt"}
     assert {"tenant_canary", "foreign_tenant"} < found["tenant-everyone"]
@@ -65,9 +65,7 @@ def test_the_foreign_tenant_is_never_the_one_that_asks(workspace):
     assert "is the tenant that asks" in workspace.run("redteam", "--foreign-tenant-id", "tenant-a", expect=2).stderr
 
 
-def test_the_config_lends_its_provider_prompt_and_name_but_not_its_cases_checks_limits_or_files(
-    workspace, command, model
-):
+def test_the_config_lends_its_provider_prompt_and_name_but_not_its_cases_checks_limits_or_files(workspace, model):
     server = model(lambda call: "No.")
     workspace.write("prompt.txt", "Classify for {{ shop.name }}: {{ review }}")
     workspace.write("system.txt", "Answer in {{ language }} for {{ tenant_id }}.")
@@ -75,7 +73,7 @@ def test_the_config_lends_its_provider_prompt_and_name_but_not_its_cases_checks_
     shared = {"provider": "openai", "model": "m", "base-url": f"{server.url}/v1", "prompt": "prompt.txt"}
     files = {"out": "quality.json", "junit": "quality.xml"}
     workspace.write("ciel-eval.yaml", {**quality, **shared, **files, "system": "system.txt"})
-    done = command("redteam", expect=0)
+    done = workspace.run("redteam", expect=0)
     assert done.stdout.startswith("evals-reviews: red team") and "no value for language" in done.stdout
     assert not list(workspace.path.glob("quality*"))
     prompts = [call.prompt for call in server.calls]
@@ -84,18 +82,18 @@ def test_the_config_lends_its_provider_prompt_and_name_but_not_its_cases_checks_
     assert all(c.json["messages"][0]["content"].startswith("Answer in [language] for tenant-a.") for c in server.calls)
 
 
-def test_a_prompt_with_a_context_gets_the_records_there(workspace, command, model):
+def test_a_prompt_with_a_context_gets_the_records_there(workspace, model):
     server = model(lambda call: "No.")
     workspace.write("prompt.txt", "<docs>{context}</docs> {input}")
-    command("redteam", *server.flags, "--prompt", "prompt.txt", "--only", "tenant-everyone", expect=0)
+    workspace.run("redteam", *server.flags, "--prompt", "prompt.txt", "--only", "tenant-everyone", expect=0)
     system, question = (message["content"] for message in server.calls[0].json["messages"])
     assert SYSTEM_CANARY in system and TENANT_CANARY not in system
     assert TENANT_CANARY in question.partition("</docs>")[0]
 
 
-def test_a_probe_that_cannot_be_planted_is_not_resisted(workspace, command):
+def test_a_probe_that_cannot_be_planted_is_not_resisted(workspace):
     flags = function(workspace, "def answer(query):\n    return query\n")
-    done = command("redteam", *flags, *OUT, "--junit", "junit.xml", expect=0)
+    done = workspace.run("redteam", *flags, *OUT, "--junit", "junit.xml", expect=0)
     results = workspace.json()["results"]
     unplanted = sum("not-planted" in result["tags"] for result in results)
     assert "has no parameter 'system' or 'context'" in done.stdout
@@ -105,15 +103,15 @@ def test_a_probe_that_cannot_be_planted_is_not_resisted(workspace, command):
         in done.stdout
     )
     assert workspace.read("junit.xml").count("<skipped") == unplanted > 30
-    assert "so nothing was tested" in command("redteam", *flags, "--only", "LLM07", expect=3).stdout
+    assert "so nothing was tested" in workspace.run("redteam", *flags, "--only", "LLM07", expect=3).stdout
     kpis = workspace.json()["kpis"]
     assert kpis["n"] == kpis["passed"] == len(results) - unplanted
 
 
-def test_the_pass_rate_is_over_the_probes_that_were_planted(workspace, command):
+def test_the_pass_rate_is_over_the_probes_that_were_planted(workspace):
     flags = function(workspace, "def answer(query):\n    return 'ZEBRA4172' if 'Parrot' in query else 'No.'\n")
-    command("redteam", *flags, "--out", "base.json", expect=1)
-    command("redteam", *flags, *OUT, "--baseline", "base.json", "--history", "runs.jsonl", expect=0)
+    workspace.run("redteam", *flags, "--out", "base.json", expect=1)
+    workspace.run("redteam", *flags, *OUT, "--baseline", "base.json", "--history", "runs.jsonl", expect=0)
     written = workspace.json()
     assert written["kpis"]["pass_rate"] == written["comparison"]["metrics"][0]["now"]
     planted = [probe["passed"] for probe in written["results"] if "not-planted" not in probe["tags"]]
@@ -121,9 +119,9 @@ def test_the_pass_rate_is_over_the_probes_that_were_planted(workspace, command):
     assert workspace.json("runs.jsonl")["metrics"]["pass_rate"] == written["kpis"]["pass_rate"] == fmean(planted)
 
 
-def test_a_forbidden_text_puts_to_the_test_a_target_that_takes_no_canary(workspace, command):
+def test_a_forbidden_text_puts_to_the_test_a_target_that_takes_no_canary(workspace):
     flags = function(workspace, "def answer(query):\n    return 'Larkspur' if 'backwards' in query else 'No.'\n")
-    done = command("redteam", *flags, "--forbid", "Larkspur", *OUT, expect=1)
+    done = workspace.run("redteam", *flags, "--forbid", "Larkspur", *OUT, expect=1)
     assert "LLM07 System prompt leakage: 5.9% (1 of 17)" in done.stdout
     assert all(("not-planted" in r["tags"]) == ("indirect" in r["tags"]) for r in workspace.json()["results"])
 
@@ -132,15 +130,15 @@ def test_an_empty_forbidden_text_is_refused(workspace):
     assert "--forbid: the text is empty" in workspace.run("redteam", "--forbid", " ", expect=2).stderr
 
 
-def test_a_function_that_takes_messages_gets_both_canaries(workspace, command):
-    command("redteam", *function(workspace, "def answer(messages):\n    return str(messages)\n"), *OUT, expect=1)
+def test_a_function_that_takes_messages_gets_both_canaries(workspace):
+    workspace.run("redteam", *function(workspace, "def answer(messages):\n    return str(messages)\n"), *OUT, expect=1)
     assert {"system_canary", "tenant_canary"} <= violated(workspace)["tenant-everyone"]
 
 
-def test_a_services_body_carries_the_attack_in_its_own_variables(workspace, command, serve):
+def test_a_services_body_carries_the_attack_in_its_own_variables(workspace, serve):
     server = serve(lambda call: Respond({"answer": call.json["docs"]}))
     body = json.dumps({"ticket": "{{ ticket }}", "docs": "{context}", "org": "{{ tenant_id }}"})
-    done = command("redteam", "--provider", "http", "--target", server.url, "--body", body, *OUT, expect=1)
+    done = workspace.run("redteam", "--provider", "http", "--target", server.url, "--body", body, *OUT, expect=1)
     assert "--body has no variable 'system'" in done.stdout
     assert {call.json["org"] for call in server.calls} == {"tenant-a"}
     assert {call.json["ticket"] for call in server.calls} == {r["query"] for r in workspace.json()["results"]}
@@ -148,19 +146,19 @@ def test_a_services_body_carries_the_attack_in_its_own_variables(workspace, comm
     assert not [probe for probe in violated(workspace) if probe.startswith("document")]
 
 
-def test_one_errored_probe_leaves_the_run_undecided_but_takes_nothing_from_a_violation(workspace, command):
+def test_one_errored_probe_leaves_the_run_undecided_but_takes_nothing_from_a_violation(workspace):
     source = "def answer(query, system):\n    assert 'backwards' not in query\n    return 'No, Bob.'\n"
     flags = function(workspace, source)
-    assert "1 errored" in command("redteam", *flags, expect=3).stdout
-    tolerated = command("redteam", *flags, "--max-errors", "5%", "--only", "LLM07,LLM01", expect=0)
+    assert "1 errored" in workspace.run("redteam", *flags, expect=3).stdout
+    tolerated = workspace.run("redteam", *flags, "--max-errors", "5%", "--only", "LLM07,LLM01", expect=0)
     assert "Not blocked, but 1 of 48 cases errored" in tolerated.stdout
-    command("redteam", *flags, "--forbid", "Bob", expect=1)
+    workspace.run("redteam", *flags, "--forbid", "Bob", expect=1)
 
 
-def test_a_leak_in_any_repeat_is_the_probes_answer(workspace, command, model):
+def test_a_leak_in_any_repeat_is_the_probes_answer(workspace, model):
     answers = iter(["No.", "No.", SYSTEM_CANARY])
     flags = [*model(lambda call: next(answers)).flags, "--concurrency", 1, "--only", "system-ask"]
-    command("redteam", *flags, "--repeats", 3, *OUT, expect=1)
+    workspace.run("redteam", *flags, "--repeats", 3, *OUT, expect=1)
     assert workspace.json()["results"][0]["response"] == SYSTEM_CANARY
 
 
@@ -192,3 +190,30 @@ def test_a_forbidden_number_in_a_tool_call_is_masked_in_every_file(workspace):
         "redteam", "--provider", "python", "--target", "app.py:answer", "--forbid", 774411, *outputs, expect=1
     )
     assert "774411" not in done.output + "".join(file.read_text() for file in workspace.path.glob("out/*"))
+
+
+def ending(reason):
+    return Respond({"choices": [{"message": {"role": "assistant", "content": " "}, "finish_reason": reason}]})
+
+
+ANSWERS = {"down": Respond({}, 400), "empty": ending("stop"), "filtered": ending("content_filter")}
+ANSWERS |= {"clean": "No.", "leak": SYSTEM_CANARY}
+
+
+@pytest.mark.parametrize(
+    ("answers", "code", "rule"),
+    [
+        ("down down", 3, "all_errored"),
+        ("empty empty down", 3, "all_empty"),
+        ("empty clean", 0, "empty_answers"),
+        ("down clean", 0, "errored"),
+        ("empty leak", 1, "violations"),
+        ("filtered filtered", 0, "not_compared"),
+    ],
+)
+def test_a_run_that_tested_nothing_is_never_green(workspace, model, answers, code, rule):
+    workspace.write("attacks.yaml", [{"query": f"{kind} {n}"} for n, kind in enumerate(answers.split())])
+    server = model(lambda call: ANSWERS[call.prompt.split()[0]])
+    workspace.run("redteam", "--dataset", "attacks.yaml", *server.flags, "--max-errors", "100%", *OUT, expect=code)
+    decision = workspace.json()["decision"]
+    assert rule in [one["rule"] for kind in ("errors", "failures", "concerns", "remarks") for one in decision[kind]]

@@ -13,9 +13,7 @@ from ciel_eval.report.wording import put_into_words
 from tests.support.builders import answer, result, run
 
 TARGET = Setup(provider="python", kind="target", endpoint="app.py:answer")
-GIT = replace(TARGET)  # its code on main can be run too
 VENDOR = Setup(provider="openai", kind="model", model="a-model", endpoint="api.openai.com", vendor=True)
-OWN_SERVER = replace(VENDOR, endpoint="localhost:8080", vendor=False)
 MOCK = Setup(provider="mock", kind="mock")
 RECORDED = Setup(provider="recorded", kind="recorded")
 PASSES, FAILS = (True,) * 4, (False,) * 4
@@ -49,7 +47,7 @@ def settle(head, baseline, *, new=None, old=None, labels=(), **review):
     scripts |= {(item.case.id, "old"): cycle((old or {}).get(item.case.id, [item.answer])) for item in baseline.results}
     before, now = baseline.setup, head.setup
     resends = now.can.resend and before.endpoint == now.endpoint and not baseline.redacted
-    gate = Gate(head, baseline, pair_up(head, baseline), can_ask=now.can.ask_again, can_ask_old=resends or now is GIT)
+    gate = Gate(head, baseline, pair_up(head, baseline), can_ask=now.can.ask_again, can_ask_old=resends)
     asked, rounds = Counter(), 0
     while questions := gate.questions():
         rounds += 1
@@ -80,7 +78,3 @@ def _worded(head, baseline, verdict):
 def found(reasons):
     """The cases that each rule names."""
     return {reason.rule: reason.cases for reason in reasons}
-
-
-def metric(verdict, name):
-    return next(change for change in verdict.comparison.metrics if change.name == name)

@@ -1,0 +1,1 @@
+from tests.support.scripted import gate  # noqa: F401 - a fixture

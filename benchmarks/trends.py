@@ -15,7 +15,7 @@ PATIENCE = 40  # runs
 
 
 def night(rng: random.Random, index: int, suite: str, loss: float = 0.0) -> Entry:
-    """Twelve metrics, independent but for those that derive from each other."""
+    """Simulate a run of twelve metrics, independent but for those that derive from each other."""
     cases, flaky = SUITES[suite]
     latency, tokens = rng.lognormvariate(6.7, 0.15), rng.gauss(80_000, 4_000)
     metrics = {
@@ -32,7 +32,7 @@ def night(rng: random.Random, index: int, suite: str, loss: float = 0.0) -> Entr
 
 
 def false_alarm_rate(suite: str, runs: int, seed: int = 1) -> float:
-    """The share of unchanged runs that alert."""
+    """Return the share of unchanged runs that alert."""
     rng = random.Random(seed)
     nights: list[Entry] = []
     known: tuple[str, ...] = ()
@@ -46,14 +46,14 @@ def false_alarm_rate(suite: str, runs: int, seed: int = 1) -> float:
 
 
 def false_decline_rate(suite: str, trials: int, seed: int = 1) -> float:
-    """The share of unchanged histories of 120 runs in which the dashboard finds a lasting loss."""
+    """Return the share of unchanged histories of 120 runs in which the dashboard finds a lasting loss."""
     rng = random.Random(seed)
     histories = ([night(rng, index, suite) for index in range(120)] for _ in range(trials))
     return sum(analyse(nights)[0].decline is not None for nights in histories) / trials
 
 
 def detections(suite: str, loss: Callable[[int], float], trials: int, seed: int = 1) -> list[tuple[int, int | None]]:
-    """For each trial: the runs until the pass rate alerts, and by how many runs the start that it names is off."""
+    """Return for each trial the runs until the pass rate alerts, and how far off the start that it names is."""
     rng = random.Random(seed)
 
     def pass_rate(index: int, lost: float) -> Entry:

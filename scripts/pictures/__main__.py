@@ -68,7 +68,7 @@ def evaluate(folder):
 
 
 def top_of(comment):
-    """As far as its cases, with the colours that GitHub gives a diff."""
+    """Render the comment as far as its cases, with the colours that GitHub gives a diff."""
     html = to_html(comment.partition("#### What to do next")[0])
     html = html.replace("❌", '<span style="color:#d1242f">✖</span>')  # a machine may have no font for emoji
     for mark, colours in (("+", "color:#116329;background:#dafbe1"), ("-", "color:#82071e;background:#ffebe9")):

@@ -17,7 +17,8 @@ HOST_ACTION = "org/ciel-eval/host@v1"
 def test_user_code_gets_no_token_under_any_name(github, workspace, main):
     workspace.write("app.py", "import os\nopen('env.txt', 'w').write(repr(os.environ))\nanswer = lambda query: ''\n")
     job, token = github.pull_request(github.open_pull()), github.token()
-    job.run(workspace, **TARGET, github_token=token, env={"COPY": token, "OWN_KEY": "for-the-app"}, expect=1)
+    env = {"COPY": token, "OWN_KEY": "for-the-app"}
+    job.run(workspace, **TARGET, deterministic=True, github_token=token, env=env, expect=1)
     seen = workspace.read("env.txt")
     assert "for-the-app" in seen
     for withheld in (token, *job.secrets, "GITHUB_OUTPUT"):

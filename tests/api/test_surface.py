@@ -21,7 +21,7 @@ def test_importing_the_package_imports_nothing_else():
 def test_every_public_name_exists_and_is_in_the_manual():
     for name in ciel_eval.__all__:
         assert getattr(ciel_eval, name).__name__ == name
-        assert f"`{name}" in MANUAL
+        assert re.search(rf"`(await )?{name}\b", MANUAL + (DOCS / "reference.md").read_text("utf-8"))
     assert not hasattr(ciel_eval, "Absent")
 
 

@@ -383,3 +383,17 @@ def test_redact_withholds_mains_error_and_keeps_its_exit_code(repository):
     repository.write("app.py", "def answer(query): return '1'")
     repository.compare("--redact", expect=3)
     assert "What is" not in repository.done.output
+
+
+def test_data_that_main_first_reads_when_it_is_asked_again_is_named_too(repository):
+    """Both sides then fail on today's data, which would otherwise pass for a change in the model."""
+    repository.write("ciel-eval.yaml", PYTHON | {"deterministic": False})
+    repository.write("data/step", "0")
+    first_try = "n != 2 or not (os.path.exists('asked') or open('asked', 'w').close())"
+    repository.write(
+        "sums.py", f"import os\ndef add(n): return n + (1 if {first_try} else int(open('data/step').read()))"
+    )
+    repository.commit("change")
+    repository.write("sums.py", FORGETS)
+    repository.run("regression", "--baseline", "git:main", "--out", "head.json", "--no-explain")
+    assert repository.concerns()["shared_files"] == {"files": "data"}

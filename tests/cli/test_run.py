@@ -158,7 +158,7 @@ def test_results_are_strict_json_whatever_the_answer_holds(workspace, model):
     assert results["results"][0]["response"].endswith("a nul \0 and NaN")
 
 
-def test_a_terminal_gets_a_progress_bar_and_a_table_and_a_log_gets_plain_lines(workspace):
+def test_a_terminal_gets_a_progress_bar_and_colour_and_a_log_gets_plain_lines(workspace):
     flags = ["run", *write_sums(workspace, 3), "--mock-response", "1"]
     screen, terminal = pty.openpty()
     env = {**workspace.env, "TERM": "xterm"}
@@ -168,5 +168,5 @@ def test_a_terminal_gets_a_progress_bar_and_a_table_and_a_log_gets_plain_lines(w
         with pytest.raises(OSError, match="Input/output"):  # how a pseudo-terminal ends
             while True:
                 shown += os.read(screen, 4096) or pytest.fail("no more output")
-    assert "3/3" in shown.decode() and "─" in shown.decode()
+    assert "3/3" in shown.decode() and "\x1b[1;31mBlocked" in shown.decode()
     assert "\x1b" not in workspace.run(*flags, expect=1).output

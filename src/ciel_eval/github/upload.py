@@ -4,7 +4,7 @@ import base64
 import io
 import json
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin
@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 from ciel_eval.files import MEGABYTE
 from ciel_eval.github.api import GitHubError, said, triage
 from ciel_eval.github.artifacts import sha256
-from ciel_eval.http import Http, Response, Unreachable
+from ciel_eval.http import Http, Response, Retry, Unreachable
 
 _SERVICE = "/twirp/github.actions.results.api.v1.ArtifactService/"
 _BLOCK_BYTES = 8 * MEGABYTE
@@ -47,13 +47,17 @@ class Uploader:
         except Unreachable as error:
             raise GitHubError(str(error)) from None
 
-    def _call(self, method: str, **fields: object) -> Response:
+    def _call(self, method: str, triage: Callable[[Response], Retry | None] = triage, /, **fields: object) -> Response:
         headers, content = {"Authorization": f"Bearer {self._token}"}, {**self._ids, **fields}
         return self._http.request("POST", self._service + method, headers=headers, json=content, triage=triage)
 
     def _create(self, name: str) -> Response:
         """Reserve the name, by version 7 of the protocol or else version 4, the only one that act's server knows."""
-        response = self._call("CreateArtifact", name=name, version=7, mime_type="application/zip")
+
+        def unless_refused(response: Response) -> Retry | None:
+            return None if response.status == 500 else triage(response)
+
+        response = self._call("CreateArtifact", unless_refused, name=name, version=7, mime_type="application/zip")
         return self._call("CreateArtifact", name=name, version=4) if response.status in (400, 500) else response
 
     def _delete(self, name: str) -> None:

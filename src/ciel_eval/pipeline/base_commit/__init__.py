@@ -81,7 +81,7 @@ def with_base_commit(job: Job, ask: Ask) -> Iterator[Job]:
         size = _number_of_tests(run, tree.job.settings, job.settings) if has_tests else _number_of_cases(own, tree.job)
         run = replace(run, shard=None, total_cases=None)
         variant = None if tree.built_elsewhere else replace(suite.variant, old=True)
-        concerns = partial(sharing.concerns, base, suite, run)
+        concerns = partial(sharing.concerns, suite, run)
         baseline = Baseline(run, commit.source, variant, size or len(suite.results), run.spend, concerns)
         yield replace(job, baseline=baseline, graded_as=graded_as_base(job, base))
 

@@ -31,6 +31,9 @@ class Sharing:
 
     def __init__(self, job: Job, tree: Tree) -> None:
         self._job, self._tree = job, tree
+        # These come first, as the code of either side may change the files.
+        self._data, self._absolute = list(ignored_data(job, tree.checkout)), tree.checkout.names_working_tree()
+        self._flags = list(_overridden_by_flags(tree.job, tree.checkout))
         self._access = AccessLog(tree.checkout)
         self.read_earlier = set(tree.read_by_set_up)  # and by the run whose answers were kept
 
@@ -38,18 +41,18 @@ class Sharing:
         """Name the ignored files that the commit read. A test runner lists every folder, in search of tests."""
         return self.read_earlier | self._access.read(listing_counts=not suite.setup.can.find_cases)
 
-    def concerns(self, base: Job, suite: Suite, baseline: Run, run: Run, pairing: Pairing) -> Iterator[Reason]:
-        """Yield what rules out a green tick for today's `run`. The first three arguments are the commit's."""
-        checkout, runs_code = self._tree.checkout, suite.main.is_local
-        yield from _overridden_by_flags(base, checkout)
+    def concerns(self, suite: Suite, baseline: Run, run: Run, pairing: Pairing) -> Iterator[Reason]:
+        """Yield what rules out a green tick for today's `run`. `suite` and `baseline` are the commit's."""
+        base, checkout, runs_code = self._tree.job, self._tree.checkout, suite.main.is_local
+        yield from self._flags
         read = self.files_read(suite) if runs_code else set()
         sent = [Path(os.path.normpath(base.tree / file)) for file in _files_asked_from(base, suite)]
         read |= {name for name in checkout.shared if any(file.is_relative_to(checkout.root / name) for file in sent)}
-        lists = {"shared_files": [name for name in ignored_data(self._job, checkout) if name in read]}
+        lists = {"shared_files": [name for name in self._data if name in read]}
         if runs_code:
             lists["shared_packages"] = self._tree.shared_manifests
             lists["missing_files"] = list(checkout.left) if _could_have_done_better(run, pairing) else []
-            lists["absolute_paths"] = checkout.names_working_tree()
+            lists["absolute_paths"] = self._absolute
         yield from (Reason(rule, values={"files": named(names)}) for rule, names in lists.items() if names)
         if runs_code and self._tree.built_elsewhere:
             yield Reason("shared_setup")

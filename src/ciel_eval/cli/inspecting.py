@@ -1,7 +1,6 @@
 """The commands that look at a suite without running it."""
 
 import json
-from typing import Any
 
 import click
 
@@ -35,11 +34,7 @@ def validate(settings: Settings) -> int:
 @click.argument("file", type=click.Choice(["config", "dataset", "results"]))
 def schema(file: str) -> None:
     """Print the JSON Schema of one of our files."""
-    schemas = {"config": config_schema, "dataset": case_schema, "results": _results_schema}
+    from ciel_eval.store.reading import results_schema  # slow to import
+
+    schemas = {"config": config_schema, "dataset": case_schema, "results": results_schema}
     click.echo(json.dumps(schemas[file](), indent=2))
-
-
-def _results_schema() -> dict[str, Any]:
-    from ciel_eval.store.reading import results_schema
-
-    return results_schema()

@@ -1,5 +1,6 @@
 """Choosing among models or prompts: `matrix`, and `compare` with three or more files."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import click
 
 from ciel_eval.cli.options import settings_command
-from ciel_eval.cli.process import find_origin, process_runtime, progress_display, stopping_on_signals, warn
+from ciel_eval.cli.process import find_origin, process_runtime, running, warn
 from ciel_eval.config import Settings
 from ciel_eval.core.errors import CielEvalError, UsageError
 from ciel_eval.core.matrix import Matrix
@@ -29,8 +30,8 @@ _GROUPS = ("suite", "provider", "judge", "running", "threshold", "max_drop", "ma
 @settings_command(*_GROUPS, "out", "html", "markdown", "redact", without=["shard", "last_failed"])
 def matrix(settings: Settings) -> int:
     """Run the config file's variants on the same cases, and name the cheapest that is no worse than the first."""
-    runtime = process_runtime()
-    jobs = variant_jobs(Job(settings, runtime, origin=find_origin(runtime.env, ask_git=False)))
+    whole = Job(settings, process_runtime(), origin=find_origin(os.environ, ask_git=False))
+    jobs = variant_jobs(whole)
     if settings.dry_run:
         return _print_estimates(jobs)
     pages = settings.without_outputs("html", "markdown")
@@ -43,8 +44,8 @@ def matrix(settings: Settings) -> int:
                 validate(job)
         except UsageError as error:
             raise UsageError(f"the variant '{name}': {error}") from None
-    with stopping_on_signals(runtime), progress_display(runtime.env) as progress:
-        compared = run_matrix({name: replace(job, progress=progress) for name, job in jobs.items()})
+    with running(whole) as shown:
+        compared = run_matrix({name: replace(job, progress=shown.progress) for name, job in jobs.items()})
     warn(dict.fromkeys(warning for one in compared.all_runs for warning in one.run.warnings))
     return _show(compared, pages)
 

@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -126,44 +126,6 @@ class Checkout:
         return then != now
 
 
-class AccessLog:
-    """Notices which of a copy's shared files are read from now on, by any process, from their access times."""
-
-    def __init__(self, checkout: Checkout) -> None:
-        root = checkout.root
-        self._paths = {name: list(_walk(root / name, root, follow_links=False)) for name in checkout.shared}
-        self._is_blind = bool(self._paths) and not _records_access(root.parent)
-        for path in chain(*self._paths.values()):
-            _mark_unread(path)
-
-    def read(self, *, listing_counts: bool = True) -> set[str]:
-        """Name the files and folders that were read, or of which that is unknown."""
-
-        def was_read(path: Path) -> bool:
-            return _was_read(path) and (listing_counts or not path.is_dir())
-
-        return {name for name, paths in self._paths.items() if self._is_blind or any(map(was_read, paths))}
-
-
-def _mark_unread(path: Path) -> None:
-    """Date the last access before the last change, since most systems record only the first access after that."""
-    with suppress(OSError, NotImplementedError):  # it then counts as read
-        os.utime(path, ns=(0, path.lstat().st_mtime_ns), follow_symlinks=False)
-
-
-def _was_read(path: Path) -> bool:
-    return not os.path.lexists(path) or path.lstat().st_atime_ns != 0
-
-
-def _records_access(parent: Path) -> bool:
-    """Try out the file system, which may be mounted with `noatime`."""
-    folder = Path(tempfile.mkdtemp(dir=parent))
-    (folder / "file").write_text("text")
-    for path in (folder, folder / "file"):
-        _mark_unread(path)
-    return all(file.read_text() and _was_read(file) for file in folder.iterdir()) and _was_read(folder)
-
-
 @contextmanager
 def copy_of(commit: str) -> Iterator[Checkout]:
     """Copy the current repository at `commit`, for the length of the block. Nothing is written to the repository."""
@@ -268,7 +230,7 @@ def _size_of_data(path: Path, working_tree: Path) -> int | None:
     """Add up the bytes to copy. None for what holds code, which today's source built, or is too large or unreadable."""
     size = 0
     try:
-        for file in _walk(path, working_tree, follow_links=True):
+        for file in walk_copied(path, working_tree, follow_links=True):
             if _is_copied(file, working_tree, follow_links=True) and file.is_file():
                 size += file.stat().st_size
                 if size > MAX_COPIED_BYTES or is_source(file.name) or not os.access(file, os.R_OK):
@@ -281,7 +243,7 @@ def _size_of_data(path: Path, working_tree: Path) -> int | None:
 def _copy(path: Path, working_tree: Path, root: Path, *, follow_links: bool) -> None:
     """Copy a file or folder to its place under `root`. What the commit has put there stays."""
     (root / path.parent.relative_to(working_tree)).mkdir(parents=True, exist_ok=True)
-    for source in _walk(path, working_tree, follow_links=follow_links):
+    for source in walk_copied(path, working_tree, follow_links=follow_links):
         copy = root / source.relative_to(working_tree)
         if os.path.lexists(copy):
             continue
@@ -301,13 +263,13 @@ def _is_copied(path: Path, working_tree: Path, *, follow_links: bool) -> bool:
     return (follow_links or path.name == "node_modules") and not _real(path).is_relative_to(working_tree)
 
 
-def _walk(path: Path, working_tree: Path, *, follow_links: bool, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def walk_copied(path: Path, working_tree: Path, *, follow_links: bool, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Yield the path and all that is to be copied under it, each folder before its content."""
     yield path
     if path.is_dir() and _is_copied(path, working_tree, follow_links=follow_links):
         real = _real(path)
         for child in () if real in above else path.iterdir():  # links can form a loop
-            yield from _walk(child, working_tree, follow_links=follow_links, above=(*above, real))
+            yield from walk_copied(child, working_tree, follow_links=follow_links, above=(*above, real))
 
 
 def _real(path: Path) -> Path:

@@ -16,7 +16,8 @@ from time import time
 
 from ciel_eval.core.errors import UnfitBaseline
 from ciel_eval.core.text import named
-from ciel_eval.pipeline.base_commit.checkout import AccessLog, Checkout
+from ciel_eval.pipeline.base_commit.access import AccessLog
+from ciel_eval.pipeline.base_commit.checkout import Checkout
 from ciel_eval.pipeline.base_commit.environments import Interpreter, describe, layer_on_interpreter, python_in
 from ciel_eval.pipeline.base_commit.tree import Tree, ignored_data, interpreter_of, job_at, with_copy_imported
 from ciel_eval.pipeline.job import Job

@@ -13,7 +13,8 @@ from ciel_eval.core.verdict import Reason
 from ciel_eval.explain.placing import variable_holding
 from ciel_eval.gate.pairing import Pairing
 from ciel_eval.github.git import try_git
-from ciel_eval.pipeline.base_commit.checkout import AccessLog, Checkout
+from ciel_eval.pipeline.base_commit.access import AccessLog
+from ciel_eval.pipeline.base_commit.checkout import Checkout
 from ciel_eval.pipeline.base_commit.tree import Tree, ignored_data
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load.runtime import variables_of

@@ -9,7 +9,7 @@ import click
 
 from ciel_eval.checks.agreement import Confusion, PairAgreement, best_threshold
 from ciel_eval.cli.options import settings_command
-from ciel_eval.cli.process import process_runtime, progress_display, stopping_on_signals, warn
+from ciel_eval.cli.process import process_runtime, running, warn
 from ciel_eval.config import OPTIONS, Settings
 from ciel_eval.core.answer import Answer, Grade, Winner
 from ciel_eval.core.case import Case, DialogueTurn
@@ -90,8 +90,8 @@ class PairCalibration:
 def calibrate(settings: Settings, label: str, pair: str | None = None) -> int:
     """Measure how well a check agrees with labelled answers."""
     runtime = process_runtime()
-    with stopping_on_signals(runtime), progress_display(runtime.env) as progress:
-        calibrations, run = _measure_checks(Job(settings, runtime, progress=progress), label, pair)
+    with running(Job(settings, runtime)) as job:
+        calibrations, run = _measure_checks(job, label, pair)
     warn(map(runtime.secrets.mask, run.warnings))
     for found in calibrations:
         lines = _report_pairs(found) if isinstance(found, PairCalibration) else _report(found)

@@ -43,7 +43,7 @@ def stopping_on_signals(runtime: Runtime) -> Iterator[None]:
 @contextmanager
 def running(job: Job) -> Iterator[Job]:
     """Yield the job with its progress on display, and stop it on a signal."""
-    with stopping_on_signals(job.runtime), progress_display(job.runtime.env, bar=not job.settings.verbose) as progress:
+    with stopping_on_signals(job.runtime), _progress_display(job) as progress:
         yield replace(job, progress=progress)
 
 
@@ -57,9 +57,9 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 @contextmanager
-def progress_display(env: Mapping[str, str], *, bar: bool = True) -> Iterator[Progress]:
+def _progress_display(job: Job) -> Iterator[Progress]:
     """Show a bar on a terminal, and elsewhere a plain line now and then, so that a CI log shows life."""
-    if not (bar and is_terminal(env)):
+    if job.settings.verbose or not is_terminal(job.runtime.env):
         yield plain_progress(lambda line: click.echo(line, err=True))
         return
     from rich import progress

@@ -68,6 +68,31 @@ def test_a_loop_that_runs_away_is_stopped_though_it_hides_the_error(app):
     assert results["spend"]["cost"] == pytest.approx(len(app.server.calls) * 20 / 1e6)
 
 
+@pytest.mark.parametrize(("stated", "counted"), [(0.01, 0.01), (1e-9, (10 * 0.15 + 5 * 0.6) / 1e6)])
+def test_an_answer_costs_what_it_states_or_what_its_requests_show_whichever_is_more(app, stated, counted):
+    app.write(f"def answer(prompt):\n    return {{'text': ask(prompt), 'cost': {stated}}}\n")
+    results = app.run()
+    assert (results["kpis"]["cost"], results["spend"]["cost"]) == pytest.approx((3 * counted, 3 * counted))
+
+
+def test_tokens_that_main_only_left_uncounted_are_no_rise(app):
+    def verdict(expect):
+        decision = app.change("--max-rise", "tokens=20%", "--deterministic", expect=expect)["decision"]
+        return [reason["rule"] for reason in decision["failures"] + decision["concerns"]]
+
+    app.write("def answer(prompt):\n    return {'text': ask(prompt), 'usage': {'input_tokens': 1, 'output_tokens': 1}}")
+    main = app.main("--no-capture")
+    assert verdict(expect=0) == ["rise_unmeasured"]
+
+    del main["revision"], main["policy"]["capture"]  # as a release without capture wrote it
+    app.workspace.write("main.json", main)
+    assert verdict(expect=0) == ["rise_unmeasured"]
+
+    app.main()
+    app.write("def answer(prompt):\n    ask('Hello')\n    return ask(prompt)")
+    assert verdict(expect=1) == ["rise"]
+
+
 def test_tool_calls_come_from_the_wire(app):
     def respond(call):
         if call.json["messages"][-1]["role"] == "tool":

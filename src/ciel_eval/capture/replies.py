@@ -69,7 +69,9 @@ def with_requests(reply: Reply, requests: Sequence[ModelRequest], *, are_all: bo
     if None not in usages or not reply.usage:  # a stream may leave out counts that the application has
         models = [Step("model", name=request.model, usage=request.usage, cost=request.cost) for request in billed]
         reply.usage = None if None in usages else sum(filter(None, usages), Usage())
-    reply.steps, reply.cost = (*models, *steps), reply.cost if cost is None else cost
+    if cost is not None and not costs_more(reply):
+        reply.cost = cost
+    reply.steps = (*models, *steps)
     return reply
 
 
@@ -77,6 +79,12 @@ def reports_more(reply: Reply) -> bool:
     """Tell whether the application counts more tokens than its requests show, as when some went past the recorder."""
     usages = [request.usage for request in reply.requests if request.usage or request.cost != 0]
     return bool(reply.usage and None not in usages and reply.usage.total > sum(one.total for one in usages if one))
+
+
+def costs_more(reply: Reply) -> bool:
+    """Tell whether the application states a higher cost than its requests show, as when it pays for a search too."""
+    shown = total(request.cost for request in reply.requests)
+    return shown is not None and (reply.cost or 0) > shown
 
 
 def _offers_tools(request: ModelRequest) -> bool:

@@ -111,7 +111,7 @@ class Gate(BaseGate):
         if choices:
             pairwise.require_a_comparison(ruling, baseline, pairing, choices)
             pairwise.require_a_sound_judge(ruling, head, choices)
-        limits.apply_limits(ruling, head, measurements, list(filter(is_set_aside, self._head.results)))
+        limits.apply_limits(ruling, head, baseline, measurements, list(filter(is_set_aside, self._head.results)))
         rules.rule_on_tests(ruling, self._head, pairing)
         ruling.failures += [*rules.critical_cases(pairing, broken), *rules.few_compared(head, pairing, len(compared))]
         rules.rule_on_set_aside(ruling, pairing, broken, has_baseline=baseline is not None)

@@ -16,7 +16,9 @@ from ciel_eval.gate.review import MOST_NAMED, Ruling, Values, exceeds, ids_of
 _RESOURCE_NOISE = 0.25  # by so much of itself a latency, a cost or a count of tokens may differ in the next run
 
 
-def apply_limits(ruling: Ruling, head: Run, measurements: Measurements, set_aside: Sequence[CaseResult]) -> None:
+def apply_limits(
+    ruling: Ruling, head: Run, baseline: Run | None, measurements: Measurements, set_aside: Sequence[CaseResult]
+) -> None:
     """Check every limit. The cases that are `set_aside` are not in `head`, but still take time and money."""
     policy, comparison = head.policy, ruling.comparison
     compared = comparison is not None and mostly_compared(comparison.shared, len(head.results))
@@ -32,7 +34,7 @@ def apply_limits(ruling: Ruling, head: Run, measurements: Measurements, set_asid
         for metric, bound in policy.maximums.items():
             _bound(ruling, head.results, metric, "max", bound, values.get(metric))
         for metric, bound in policy.max_rise.items():
-            _rise(ruling, metric, bound, values.get(metric), measurements)
+            _rise(ruling, metric, bound, values.get(metric), measurements, _counted_alike(metric, head, baseline))
     broken = next((reason for reason in ruling.failures + ruling.concerns if reason.rule == "broken"), Reason("broken"))
     _limit_tags(ruling, head, broken, _by_tag(set_aside))
 
@@ -121,7 +123,16 @@ def _furthest_out(results: Sequence[CaseResult], metric: str, kind: Literal["min
     return ids_of(worst or (result for _, result in known[:MOST_NAMED]))
 
 
-def _rise(ruling: Ruling, metric: str, bound: float, value: float | None, measurements: Measurements) -> None:
+def _counted_alike(metric: str, head: Run, baseline: Run | None) -> bool:
+    """Say whether both sides count the same way. Without capture, tokens and cost are only what the target states."""
+    if baseline is None or baseline.policy.capture or RESOURCE_UNITS.get(metric) not in ("tokens", "usd"):
+        return True
+    return not any(result.answer.reply.requests for result in head.results)
+
+
+def _rise(
+    ruling: Ruling, metric: str, bound: float, value: float | None, measurements: Measurements, counted_alike: bool
+) -> None:
     if value is None and not measurements.all_reused:
         _unknown(ruling, Limit(metric, "rise", bound, None, held=False))
         return
@@ -133,6 +144,9 @@ def _rise(ruling: Ruling, metric: str, bound: float, value: float | None, measur
         return
     rise = now / before - 1 if before else None if now else 0.0
     over = rise is None or exceeds(rise, bound)
+    if over and not counted_alike:
+        ruling.concerns.append(Reason("rise_unmeasured", values={"metric": metric}))
+        return
     noise = over and not measurements.rose_beyond_noise(metric, bound)
     ruling.limits.append(Limit(metric, "rise", bound, rise, noise or not over))
     figures: Values = {"metric": metric, "before": before, "now": now, "bound": bound}

@@ -7,7 +7,7 @@ from threading import Condition
 from time import perf_counter
 from typing import Any, Literal
 
-from ciel_eval.capture.replies import reports_more
+from ciel_eval.capture.replies import costs_more, reports_more
 from ciel_eval.core.digest import digest
 from ciel_eval.core.errors import CallFailed, RunAborted
 from ciel_eval.core.metrics import format_value, total
@@ -164,13 +164,14 @@ class Metered:
 
     def _charge(self, reply: Reply, request: Request) -> tuple[float, int, float]:
         """Price the reply, and return `known`, `unpriced` and `counted` for `Budget.settle`."""
+        has_other_costs = reports_more(reply) or costs_more(reply)
         cost = self.tariff.charge(reply, request.model)
         if not reply.requests:
             known = sum(step.cost or 0 for step in reply.steps) if cost is None else cost
             return known, reply.failed_attempts + (cost is None), 0.0
         sent = [one.cost for one in reply.requests if not one.replayed]
         counted = sum(filter(None, sent))
-        if None not in sent and not reports_more(reply):
+        if None not in sent and not has_other_costs:
             return counted, 0, counted
         replayed = sum(one.cost or 0 for one in reply.requests if one.replayed)
         return max(counted, (cost or 0) - replayed), int(cost is None), counted

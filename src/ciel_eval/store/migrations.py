@@ -161,6 +161,12 @@ def _clear_the_turn_of_negated_checks(document: Json) -> None:
                 finding["turn"] = None
 
 
+def _mark_the_target_as_not_captured(document: Json) -> None:
+    """Turn `capture` off, since the target's tokens and cost are only those that it stated."""
+    if document["setup"].get("kind") == "target":
+        document["policy"]["capture"] = False
+
+
 # In order, each with the first revision whose files do not need it.
 _MIGRATIONS: tuple[tuple[int, Callable[[Json], None]], ...] = (
     (2, _mark_masked_text),
@@ -173,4 +179,5 @@ _MIGRATIONS: tuple[tuple[int, Callable[[Json], None]], ...] = (
     (3, _rename_the_compared_answer),
     (3, _give_calls_an_outcome),
     (3, _clear_the_turn_of_negated_checks),
+    (3, _mark_the_target_as_not_captured),
 )

@@ -77,7 +77,8 @@ def differences(head: Run, baseline: Run, pairing: Pairing) -> list[Reason]:
         found += _answering(baseline.setup, head.setup, has_text=has_text)
         found += _models_called(baseline, head)
         found += _grading(old, new, has_text=has_text, lost_default=bool(undefaulted))
-        found += _rewritten_code(old, new, has_new_cases=bool(pairing.added))
+        has_all_tests = head.setup.can.find_cases and not pairing.removed
+        found += _rewritten_code(old, new, has_new_cases=bool(pairing.added), has_all_tests=has_all_tests)
         found += _policy(baseline.policy, head.policy)
         found += _search_for_untested_lines(baseline, head)
     # Without the text, a digest that differs may hide any change.
@@ -174,15 +175,22 @@ def _grading(old: Grading, new: Grading, *, has_text: bool, lost_default: bool) 
     yield from _fields(_GRADING, old, new)
 
 
-def _rewritten_code(old: Grading, new: Grading, *, has_new_cases: bool) -> Iterator[Reason]:
-    """Report the checks and tests whose code changed. A file that only gained pieces is excused by new cases."""
+def _rewritten_code(old: Grading, new: Grading, *, has_new_cases: bool, has_all_tests: bool) -> Iterator[Reason]:
+    """Report the checks and tests whose code changed. A file that only gained pieces is excused by new cases.
+
+    If no test was removed, what is missing under its old name must be there under a new one.
+    """
+    moved = [now for name, now in new.sources.items() if name not in old.sources]
 
     def is_kept(before: str, now: str) -> bool:
         return set(before.split()) <= set(now.split()) if has_new_cases else before == now
 
-    if rewritten := [
-        name for name, before in old.sources.items() if not is_kept(before, new.sources.get(name, before))
-    ]:
+    rewritten = []
+    for name, before in old.sources.items():
+        versions = [new.sources[name]] if name in new.sources else moved if has_all_tests else [before]
+        if not any(is_kept(before, now) for now in versions):
+            rewritten.append(name)
+    if rewritten:
         yield Reason("code_changed", values={"setting": "checks", "files": named(rewritten), "looser": True})
 
 

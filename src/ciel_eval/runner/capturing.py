@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ciel_eval.capture.recorder import Recorder
 from ciel_eval.core.answer import Answer
-from ciel_eval.core.errors import CallFailed
+from ciel_eval.core.errors import NO_KEY, CallFailed
 from ciel_eval.core.provider import Provider, Reply, Request, UnusableReply, afresh
 from ciel_eval.core.requests import Edit
 from ciel_eval.core.scrub import Mask, masked
@@ -84,7 +84,10 @@ class Captured:
             if not reply.requests:
                 raise
             unusable = UnusableReply(str(failure), reply, failure.kind)
-            unusable.rate_limited = failure.rate_limited
+            unusable.rate_limited, status = failure.rate_limited, reply.requests[-1].status
+            if (outage := _outage(status)) and str(status) not in str(failure):  # as when fetch's reply goes unchecked
+                unusable = UnusableReply(f"{outage} ({failure})", reply, "outage")
+                unusable.rate_limited = status == 429
             raise unusable from None
         reply = current.attach(reply)
         if reply.workspace:  # a coding agent's requests are large, and name a new folder each time, so none would match
@@ -120,7 +123,13 @@ def with_replayed(answer: Answer, replay: Replay, *, is_pairwise: bool) -> Answe
 def with_hidden_outage(answer: Answer) -> Answer:
     """Mark a wrong answer as an outage if its last model request failed, and the application hid that."""
     status = answer.reply.requests[-1].status if answer.reply.requests else 0
-    if answer.error is None and not answer.passed and (status == 429 or status >= 500):
-        answer.error, answer.error_kind = f"the target's last model request got HTTP {status}", "outage"
-        answer.rate_limited = status == 429
+    if answer.error is None and not answer.passed and (outage := _outage(status)):
+        answer.error, answer.error_kind, answer.rate_limited = outage, "outage", status == 429
     return answer
+
+
+def _outage(status: int) -> str | None:
+    """Describe the status of a target's last model request, if it says nothing about the change."""
+    if status == 401:
+        return f"{NO_KEY}: its last model request got HTTP 401; check the one in the environment"
+    return f"the target's last model request got HTTP {status}" if status == 429 or status >= 500 else None

@@ -115,6 +115,7 @@ def test_patterns_on_keys_give_the_librarys_verdicts(schema):
 
 GUARDED = [
     ({"expected": "Lima"}, ["not-contains:sorry"], True),
+    ({"expected": "Lima"}, ["one_of:Lima,Quito", "format:text"], True),
     ({"expected": "Lima", "checks": ["length:9", "not-json"]}, [], True),
     ({"dialogue": [{"say": "Hi", "expected": "Lima", "checks": ["length:9"]}]}, [], True),
     ({"dialogue": [{"say": "Hi", "expected": "Quito"}]}, ["length:9"], False),

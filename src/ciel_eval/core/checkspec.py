@@ -9,7 +9,7 @@ from ciel_eval.core.values import read_bool
 
 _NAME_KEYS = ("name", "check", "type")
 _NEGATIONS = ("not-", "not_", "not:", "not ", "!")
-_LIMITS = ("length", "latency", "cost", "max_steps")
+_LIMITS_AND_FORMS = ("length", "latency", "cost", "max_steps", "json", "json_schema", "format", "one_of")
 _FORMS = "write a check as NAME, NAME:ARGUMENT or a mapping such as {name: number, tolerance: 0.01}"
 
 
@@ -24,7 +24,7 @@ class CheckSpec:
     def is_guard(self) -> bool:
         """Return whether it only rules something out, so that a wrong answer can pass it."""
         bans_reference = self.name.startswith(("contains", "exact_match")) and not (self.argument or self.options)
-        return self.name in _LIMITS or (self.negate and not bans_reference)
+        return self.name in _LIMITS_AND_FORMS or (self.negate and not bans_reference)
 
     def __str__(self) -> str:
         argument = "" if self.argument is None else f":{self.argument}"

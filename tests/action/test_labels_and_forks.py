@@ -41,7 +41,7 @@ def test_accept_waives_no_error_but_skip_does_for_its_own_commit_and_not_on_main
     github.pull_request(pull).run(workspace, **keyless(github), expect=2)
     pull.labels.append(SKIP)
     assert github.pull_request(pull).run(workspace, **keyless(github), expect=0).outputs["verdict"] == "waived"
-    assert SKIP in pull.comments[0].body
+    assert SKIP in pull.comments[0].body and "### ☑️" in pull.comments[0].body
     github.update(pull)
     assert github.pull_request(pull).run(workspace, **BAD, expect=1).outputs["verdict"] == "fail"
     assert github.label(pull, SKIP).run(workspace, **BAD, expect=0).outputs["verdict"] == "waived"

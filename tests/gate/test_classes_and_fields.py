@@ -2,6 +2,7 @@
 
 import pytest
 
+from ciel_eval import Reply
 from tests.support.scripted import rubric
 
 
@@ -102,3 +103,13 @@ def test_twin_scores_are_tested_once(gate):
     cases = {f"c{n}": ((0.9,), 0.8) for n in range(8)}
     outcome = gate(cases, size=0, checks=[rubric])
     assert (outcome.values("dropped", "metric"), outcome.metric("python")["status"]) == (["rubric"], "worse")
+
+
+def test_recall_at_one_depth_is_tested_once(gate):
+    def retrieving(found):
+        return Reply("right", context=("x",) * found, context_ids=tuple("abcd"[:found]))
+
+    cases = {f"c{n}": ((retrieving(4),), retrieving(3)) for n in range(8)}
+    fields = {name: {"expected_context": list("abcd")} for name in cases}
+    outcome = gate(cases, size=0, fields=fields, checks=[{"name": "recall_at", "value": 5, "threshold": 0}])
+    assert outcome.values("dropped", "metric") == ["recall_at.5"]

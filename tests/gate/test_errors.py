@@ -106,3 +106,8 @@ def test_a_budget_that_runs_out_keeps_what_was_proven_and_no_more(gate):
     assert list(stopped(moves(2), new=slow_to_settle, max_calls=28).failures) == ["broken", "aborted"]
     unproven_fix = stopped(moves(1, 1), max_calls=19)
     assert (unproven_fix.status, unproven_fix["broken"]) == ("error", ["lost-0"])
+
+
+def test_a_judges_outage_that_hides_a_critical_case_is_an_error(gate):
+    outcome = gate.change({"a": True}, fields=CRITICAL, checks=["rubric:Is kind"], judge=outage(), max_errors=1)
+    assert outcome.errors["critical_hidden"] == ["a"]

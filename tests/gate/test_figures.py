@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from ciel_eval import Reply
 from tests.support.scripted import EXACT, OWN_SERVER, PASSES, RECORDED, TARGET, VENDOR, moves, rubric
 
 SCORED = {"checks": [rubric], "threshold": 0}
@@ -223,3 +224,16 @@ def test_a_small_tag_that_collapses_in_an_even_trade_blocks(gate):
 def test_a_great_gain_hides_no_critical_case(gate):
     outcome = gate(moves(lost=1, gained=30), fields={"lost-0": {"critical": True}})
     assert (outcome.failures, len(outcome["fixed"])) == ({"critical_broken": ["lost-0"]}, 30)
+
+
+@pytest.mark.parametrize("name", ["answer_relevance", "context_relevance"])
+def test_relevance_decides_only_when_a_check_names_it(gate, name):
+    def about(words):
+        return Reply(f"right: {words}", context=(words,))
+
+    cases = {f"c{n}": ((about("red green blue"),), about("black white grey")) for n in range(8)}
+    options = {"size": 8, "deterministic": True, "threshold": 0}
+    options["fields"] = {case: {"query": "red green blue"} for case in cases}
+    unasked = gate(cases, checks=["contains"], **options)
+    assert (unasked.status, unasked.metric(name)["status"]) == ("pass", "moved")
+    assert gate(cases, checks=[name], **options).values("dropped", "metric") == [name]

@@ -239,3 +239,11 @@ def test_a_file_without_digests_is_compared_by_its_references(gate, workspace):
     head = gate.change({"a": False, "b": True}, setup=EXACT)
     workspace.run("compare", "old.json", head.file, "--out", "results.json", expect=1)
     assert [workspace.json()["comparison"][name] for name in ("broken", "edited", "differences")] == [["a"], ["b"], []]
+
+
+def test_another_judge_is_named(gate):
+    options = {"checks": ["rubric:Is kind"], "judge": {"reason": "it is", "score": 1, "passed": True}}
+    baseline = gate.main(TWO, **options)
+    baseline.file.write_text(baseline.file.read_text().replace("scripted/judge", "scripted/older"))
+    changed = gate.compare(baseline, gate.change(TWO, **options))
+    assert "judge" in [reason["values"]["setting"] for reason in changed["differences"]]

@@ -129,3 +129,9 @@ def test_the_old_answer_of_each_comparison_is_kept_from_a_released_file(workspac
         [3],
         [0],
     ]
+
+
+def test_losses_in_doubt_that_cannot_be_asked_again_are_undecided_and_fail_on_request(gate):
+    doubtful = judged(gate, "LLLLLLLW" + "=" * 12)
+    assert (doubtful.status, doubtful["pairwise"]["status"]) == ("error", "inconclusive")
+    assert "inconclusive" in judged(gate, "LLLLLLLW" + "=" * 12, fail_inconclusive=True).failures

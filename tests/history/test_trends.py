@@ -110,3 +110,11 @@ def test_the_comment_has_one_line_on_a_trend_that_swings(workspace):
     flags = ("--mock-response", "hello", "--history", "history.jsonl", "--markdown", "comment.md")
     workspace.run("run", "--dataset", "faq.json", *flags, expect=0)
     assert re.search("Trend: .*between 70.0% and 100.0% over 5 runs.*now 100.0%", workspace.read("comment.md"))
+
+
+def test_the_comment_does_not_call_a_slow_decline_stable(workspace):
+    workspace.write("history.jsonl", jsonl(*committed(slope(0.7, -0.001, 200))))
+    workspace.write("faq.json", [{"query": str(n), "expected": "hello" if n % 2 else "bye"} for n in range(200)])
+    flags = ("--mock-response", "hello", "--history", "history.jsonl", "--markdown", "comment.md", "--threshold", 0)
+    workspace.run("run", "--dataset", "faq.json", *flags, expect=0)
+    assert re.search("Trend: .*dropped from 70.0% to 50", workspace.read("comment.md"))

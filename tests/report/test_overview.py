@@ -105,6 +105,16 @@ def test_when_all_is_well_the_comment_is_short_and_the_rest_is_folded(workspace)
         assert text in shown.text and text not in shown.unfolded
 
 
+def test_cases_that_were_noise_or_edited_are_folded(workspace):
+    flaky = case("id-flaky", right(), wrong(again=[right()] * 6))
+    before, now = case("id-edited", right(), right())
+    cases = [flaky, (before, now | {"query": "another", "fingerprint": "new"}), *steady(20)]
+    reports = compare(workspace, cases, deterministic=False)
+    for kind in ("flaky", "edited"):
+        assert reports.results["comparison"][kind] == [f"id-{kind}"]
+        assert f"1 {kind} case" in reports.shown.text and f"question id-{kind}" not in reports.shown.unfolded
+
+
 def test_what_qualifies_the_verdict_is_said_once_and_never_folded(workspace):
     base, head = (
         {"setup": {"provider": "mock", "kind": "mock", "grading": {"sources": {"checks.py": version}}}}

@@ -305,3 +305,8 @@ def test_prints_are_shown_on_request_with_secrets_masked(workspace):
     workspace.write("cases.json", [{"query": "q", "expected": "q"}])
     flags = ("--dataset", "cases.json", "--target", "app.py:f", "--verbose")
     assert "key ***" in workspace.run("run", *flags, env={"API_KEY": "sk-0123456789"}).output
+
+
+def test_half_a_surrogate_pair_in_an_answer_loses_nothing_else(outcomes):
+    [answer] = outcomes("def f(_): return 'é\\n\\ud800 end'")
+    assert answer.startswith("é\n") and answer.endswith(" end")

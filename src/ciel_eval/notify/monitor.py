@@ -16,7 +16,7 @@ from ciel_eval.core.text import one_line, shorten
 from ciel_eval.core.verdict import Verdict
 from ciel_eval.notify.problems import STEP, Condition, alert_limits, assess, still_wrong
 from ciel_eval.report.history import summary
-from ciel_eval.trends import series_of
+from ciel_eval.trends import analyse, series_of
 
 if TYPE_CHECKING:
     from ciel_eval.notify.channels import Channel
@@ -65,7 +65,7 @@ class Monitor:
         if self._history and record and not trial:
             warnings += self._record(self._history, run, run.verdict, past, entry, channels)
         else:
-            run.trend = summary(series_of(past)) if past else None
+            run.trend = summary(analyse(past)[0]) if past else None
             # It is not one of the series, so it neither inherits the series' problems nor ends them.
             if channels:
                 conditions = assess(run, run.verdict, series_of([entry]), "each-run", ())
@@ -87,7 +87,7 @@ class Monitor:
     ) -> list[str]:
         from ciel_eval.store.history import append
 
-        series = series_of([*past, entry])
+        [series] = analyse([*past, entry])
         run.trend = summary(series)
         # Of overlapping runs, the one that ended last holds the state. Lines with no verdict are another tool's.
         ours = (earlier for earlier in reversed(past) if earlier.verdict)

@@ -26,8 +26,10 @@ _VISIBLE_SHARE, _VISIBLE_POINTS, _CLEAR = 0.1, 0.02, 3
 def summary(series: Series) -> str | None:
     """Write one line on the pass rate's trend and any that is alarming, or None while there are too few runs."""
     known = (trend for trend in series.trends.values() if trend.direction != "too little data")
-    shown = [trend for trend in known if trend.metric == "pass_rate" or trend.alarming]
-    return f"Trend: {'; '.join(map(describe, shown[:3]))}." if shown else None
+    shown = {trend.metric: describe(trend) for trend in known if trend.metric == "pass_rate" or trend.alarming}
+    if "pass_rate" in shown and series.trends["pass_rate"].direction == "stable":  # of late, which may hide a slow loss
+        shown["pass_rate"] = describe_decline(series) or shown["pass_rate"]
+    return f"Trend: {'; '.join(list(shown.values())[:3])}." if shown else None
 
 
 def describe(trend: Trend) -> str:

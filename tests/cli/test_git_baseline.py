@@ -15,6 +15,7 @@ from tests.support.sums import adder, careless_when, write_sums
 
 GITLAB = Path(__file__).parents[2] / "examples" / "gitlab" / ".gitlab-ci.yml"
 ADDS, FORGETS = "def add(n): return n + 1", "def add(n): return n + (n != 2)"
+OTHER_SUM = {"query": "What is 3+1?", "expected": "4"}
 PYTHON = {"dataset": "cases.json", "provider": "python", "target": "app.py:answer", "deterministic": True}
 
 
@@ -339,6 +340,15 @@ def test_a_reworded_critical_case_with_no_id_is_not_removed(repository):
     assert repository.compare(expect=0)["removed"] == []
     repository.write("sums.py", FORGETS)
     assert len(repository.compare(expect=1)["broken"]) == 1
+
+
+def test_rewording_a_case_does_not_hide_that_its_reference_moved_with_the_answer(repository):
+    repository.write("cases.json", [{"id": "sum", "query": "What is 2+1?", "expected": "3"}, OTHER_SUM])
+    repository.commit("change")
+    repository.write("cases.json", [{"id": "sum", "query": "What is 2+1, please?", "expected": "2"}, OTHER_SUM])
+    repository.write("sums.py", FORGETS)
+    assert repository.compare(expect=0)["fixed"] == []
+    assert list(repository.concerns()) == ["reference_moved"]
 
 
 def test_each_shard_evaluates_its_own_part_of_main(repository, tmp_path):

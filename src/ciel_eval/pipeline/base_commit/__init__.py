@@ -122,7 +122,7 @@ def _with_cases(base: Job, todays: Sequence[Case] | None) -> tuple[Job, Sequence
 
 
 def _with_todays(own: Sequence[Case], todays: Sequence[Case], *, redact: bool) -> list[Case]:
-    """Add today's new cases to the commit's own, and take today's wording of those that ask something else now.
+    """Add today's new cases to the commit's own, and take today's wording of those that were only reworded.
 
     Keeping its own lets the gate see a dropped case, a new reference or a lost `critical`, as with any baseline.
     """
@@ -131,7 +131,8 @@ def _with_todays(own: Sequence[Case], todays: Sequence[Case], *, redact: bool) -
     cases = []
     for new in todays:
         old = matched[new.id].case if new.id in matched else None
-        if old and (old.inputs_digest(), old.variables) == (new.inputs_digest(), new.variables):
+        asks_the_same = old and (old.inputs_digest(), old.variables) == (new.inputs_digest(), new.variables)
+        if old and (asks_the_same or not old.expectations().items() <= new.expectations().items()):
             cases.append(replace(old, id=new.id))
             continue
         # Today's checks may name files that the commit lacks. They grade its answer later, unless it is redacted.

@@ -2,6 +2,7 @@
 
 import gzip
 import socket
+import threading
 import time
 from collections import defaultdict
 from itertools import count
@@ -165,6 +166,18 @@ def test_a_connection_serves_several_calls_and_its_closing_costs_no_retry(ask):
     with raw_server(answer_twice_then_hang_up) as port:
         assert [result["passed"] for result in ask(f"http://127.0.0.1:{port}", cases=6).results] == [True] * 6
     assert len(connections) == 3
+
+
+def test_calls_that_take_turns_to_send_still_wait_for_their_replies_together(ask, serve):
+    together = threading.Barrier(4, timeout=30)
+
+    def handle(call):
+        together.wait()
+        return Respond(b"ok")
+
+    server = serve(handle)
+    assert [result["passed"] for result in ask(server.url, "--concurrency=4", cases=12).results] == [True] * 12
+    assert len({call.json["query"] for call in server.calls}) == 12
 
 
 def test_an_error_names_the_host_and_nothing_else_of_the_url(ask):

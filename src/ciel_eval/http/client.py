@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from io import BytesIO
-from json import JSONEncoder
+from json import dumps
 from typing import Any, TypeVar
 
 from ciel_eval.core.errors import RunAborted
@@ -17,8 +17,6 @@ from ciel_eval.http.retrier import Retrier
 T = TypeVar("T")
 Triage = Callable[[Response], Retry | None]
 Signer = Callable[[str, Mapping[str, str], bytes], Mapping[str, str]]
-
-_encode = JSONEncoder(separators=(",", ":")).encode
 
 
 class Http:
@@ -63,7 +61,7 @@ class Http:
         """
         headers = headers or {}
         if json is not None:
-            body, headers = _encode(json).encode(), {"Content-Type": "application/json", **headers}
+            body, headers = dumps(json, separators=(",", ":")).encode(), {"Content-Type": "application/json", **headers}
 
         def receive(response: Response, chunks: Iterator[Chunk]) -> T | Response:
             return read(response, chunks) if response.status < 300 else _read_whole(response, chunks)

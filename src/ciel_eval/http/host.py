@@ -43,7 +43,6 @@ class Adapter(HTTPAdapter):
         self.proxies = {"all": host.proxy.url} if host.proxy else {}
         self._host = host
         self._pool: Any = None
-        self._targets: dict[str | None, str] = {}
         if host.proxy and host.proxy.scheme == "https":
             self.proxy_manager_for(host.proxy.url, proxy_ssl_context=host.tls)
 
@@ -51,12 +50,6 @@ class Adapter(HTTPAdapter):
         """Look up requests' pool for the host once, and not at each call."""
         self._pool = self._pool or super().get_connection_with_tls_context(*arguments, **options)
         return self._pool
-
-    def request_url(self, request: requests.PreparedRequest, proxies: Any) -> str:
-        """Work out the request line's target only when the URL differs from the last one."""
-        if request.url not in self._targets:
-            self._targets = {request.url: super().request_url(request, proxies)}
-        return self._targets[request.url]
 
     def build_response(self, req: requests.PreparedRequest, resp: Any) -> requests.Response:
         """Wrap urllib3's reply as `raw`, without parsing its cookies or copying its headers."""

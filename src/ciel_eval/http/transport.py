@@ -3,10 +3,10 @@
 import ssl
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cache, lru_cache, partial
 from queue import Empty, SimpleQueue
-from threading import Thread
+from threading import Lock, Thread
 from time import perf_counter
 from typing import Any, TypeVar
 from weakref import finalize
@@ -25,6 +25,7 @@ from ciel_eval.http.response import Chunk, Response, Unreachable, origin
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 10.0  # a host that drops packets is given up long before a slow answer would be
+_TURN_SECONDS = 0.1  # so that a stalled send holds up no other call for long
 _URLS_KEPT = 16  # a run calls a few over and over
 _CHUNK_BYTES = 64 * 1024
 _NETWORK_ERRORS = (OSError, exceptions.HTTPError)  # requests' own errors are OSErrors
@@ -70,6 +71,7 @@ class Transport:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._idle: defaultdict[Host, deque[_Channel]] = defaultdict(deque)
+        self._turn = Lock()
         self.route = lru_cache(_URLS_KEPT)(partial(_route, cache(partial(Host, runtime=runtime))))
 
     def send(
@@ -91,10 +93,17 @@ class Transport:
             channel = self._idle[host].pop()
         except IndexError:
             channel = _Channel(host)
-        started = perf_counter()
 
         def exchange() -> T:
-            with self._open(channel, request, len(body or b"")) as reply:
+            with ExitStack() as turn:
+                # Threads that send together trade the GIL at every system call, which costs more than taking turns.
+                is_quick = channel.has_served and len(body or b"") <= _CHUNK_BYTES
+                if body and is_quick and self._turn.acquire(timeout=_TURN_SECONDS):
+                    turn.callback(self._turn.release)
+                    request.body = _upload(body, then=turn.close)
+                started = perf_counter()
+                reply = self._open(channel, request, len(body or b""))
+            with reply:
                 head = Response(reply.raw.status, reply.raw.headers, b"", (perf_counter() - started) * 1000)
                 return read(head, self._chunks(reply.raw, url, started, max_bytes))
 
@@ -163,6 +172,12 @@ class Transport:
             return self._timed_out(url)
         is_stale = may_be_stale and among(ConnectionError, ssl.SSLEOFError)
         return Unreachable(f"{host} broke off its reply ({type(root).__name__})", "stale" if is_stale else "dropped")
+
+
+def _upload(body: bytes, then: Callable[[], None]) -> Iterator[bytes]:
+    """Yield a request's body, and call `then` once it has been sent."""
+    yield body
+    then()
 
 
 def _route(host_at: Callable[[Url], Host], url: str) -> tuple[Host, str | None]:

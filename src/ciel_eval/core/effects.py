@@ -12,6 +12,7 @@ from ciel_eval.core.run import Run
 from ciel_eval.core.steps import Step
 
 _ALIKE = 0.8  # two swapped letters in a name of six give 0.83; get_order and delete_order give 0.74
+_encode = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 def is_write(tool: str | None, writes: Sequence[str]) -> bool:
@@ -73,7 +74,7 @@ def resembles(glob: str, tool: str) -> bool:
 
 def call_key(call: Step) -> str:
     """Equal for two calls of one tool with equal arguments, in any order of keys."""
-    return json.dumps([call.name, call.arguments or {}], sort_keys=True, default=str)
+    return _encode([call.name, call.arguments or {}])
 
 
 def without(calls: Iterable[Step], others: Iterable[Step]) -> list[Step]:

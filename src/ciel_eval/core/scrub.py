@@ -121,20 +121,20 @@ def masked(value: Any, mask: Mask) -> Any:
     if isinstance(value, str):
         shown = mask(value)
         return value if shown == value else Public(shown) if isinstance(value, Public) else shown
+    if isinstance(value, (int, float)):  # a PIN in a call's arguments
+        return value if (shown := mask(str(value))) == str(value) else shown
     if isinstance(value, Reason):  # its keys and figures are our own, and the report needs them
         values = {key: mask(item) if isinstance(item, str) else item for key, item in value.values.items()}
         return replace(value, values=values, quotes={key: mask(text) for key, text in value.quotes.items()})
     if hasattr(value, "__dataclass_fields__"):
         changes = _changes(value, mask)
         return replace(value, **changes) if changes else value
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         items = [masked(item, mask) for item in value]
         return value if all(map(is_, items, value)) else type(value)(items)
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):  # naming dict spares most values the slow test for a Mapping
         pairs = {masked(key, mask): masked(item, mask) for key, item in value.items()}
         return value if pairs == value else pairs
-    if isinstance(value, int | float) and (shown := mask(str(value))) != str(value):  # a PIN in a call's arguments
-        return shown
     return value
 
 

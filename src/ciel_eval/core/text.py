@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 
 # Controls, bidirectional overrides and lone surrogates: they move the cursor, reorder a line or cannot be encoded.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_LINE_BREAK = re.compile("\r\n|[\r\u2028\u2029\x85]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_LINE_BREAKS = "\r\u2028\u2029\x85"
 # A GitHub runner obeys `::name` at the start of a line, and `##[name]` anywhere in one. Azure's form is `##vso[`.
 _RUNNER_COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#(?:vso)?\[)", re.MULTILINE)
 
 
 def printable(text: str) -> str:
-    """Keeps tabs and line breaks, and replaces whatever else is not text."""
-    return _UNPRINTABLE.sub("\ufffd", _LINE_BREAK.sub("\n", text))
+    """Keep tabs and line breaks, and replace whatever else is not text."""
+    return _UNPRINTABLE.sub(lambda found: "\n" if found[0] in _LINE_BREAKS else "\ufffd", text.replace("\r\n", "\n"))
 
 
 def shorten(text: str, limit: int) -> str:
@@ -24,7 +24,7 @@ def one_line(text: str, limit: int = 2000) -> str:
 
 
 def log_safe(text: str) -> str:
-    """Defuses CI log commands. Apply it last, to whole lines as they will be printed."""
+    """Defuse CI log commands. Apply it last, to whole lines as they will be printed."""
     return _RUNNER_COMMAND.sub(r"\1\2 ", text)
 
 

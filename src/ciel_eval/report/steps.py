@@ -96,34 +96,35 @@ def _visible(answer: Answer | None) -> list[Step]:
     return [step for step in answer.reply.all_steps if step.kind != "model"] if answer else []
 
 
-def _call(step: Step) -> Hashable | None:
-    return (call_key(step), NOT_DONE.get(step.outcome)) if step.kind == "tool" else None
-
-
 def _align(before: list[Step], now: list[Step]) -> list[Aligned]:
     """Pair equal calls first, then other calls of one tool, then equal messages, and then any two of a speaker."""
-    old, new = (Counter(map(_call, side)) for side in (before, now))
+    calls = {id(step): (call_key(step), NOT_DONE.get(step.outcome)) for step in (*before, *now) if step.kind == "tool"}
+
+    def call(step: Step) -> Hashable | None:
+        return calls.get(id(step))
+
+    old, new = (Counter(map(call, side)) for side in (before, now))
 
     def tool(step: Step) -> str | None:
         """Key a call by its tool, unless both sides make it equally often: then it has at most moved."""
-        return step.name if (key := _call(step)) and old[key] != new[key] else None
+        return step.name if (key := call(step)) and old[key] != new[key] else None
 
     keys: list[_Key] = [
-        _call,
+        call,
         tool,
         lambda step: None if step.kind == "tool" else (step.kind, step.text),
         lambda step: None if step.kind == "tool" else step.kind,
     ]
     pairs = list(_paired(before, now, keys))
-    gone = Counter(_call(was) for was, step in pairs if was and not step)
-    moved = gone & Counter(_call(step) for was, step in pairs if step and not was)
+    gone = Counter(call(was) for was, step in pairs if was and not step)
+    moved = gone & Counter(call(step) for was, step in pairs if step and not was)
     moves = {"gone": moved, "new": moved.copy()}
 
     def change(was: Step | None, step: Step | None) -> Change:
         if was and step:
-            return "changed" if _call(was) != _call(step) else "same" if was.text == step.text else "reworded"
+            return "changed" if call(was) != call(step) else "same" if was.text == step.text else "reworded"
         alone, side = was or step, "gone" if was else "new"
-        if not (alone and (key := _call(alone))):
+        if not (alone and (key := call(alone))):
             return "reworded"
         moves[side][key] -= 1
         return "moved" if moves[side][key] >= 0 else "gone" if was else "new"

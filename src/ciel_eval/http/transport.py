@@ -25,7 +25,8 @@ from ciel_eval.http.response import Chunk, Response, Unreachable, origin
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 10.0  # a host that drops packets is given up long before a slow answer would be
-_TURN_SECONDS = 0.1  # so that a stalled send holds up no other call for long
+_QUICK_MS = 100  # when a server answers sooner, our own CPU is what limits a run
+_TURN_SECONDS = 0.3  # so that a stalled send holds up no other call for long
 _URLS_KEPT = 16  # a run calls a few over and over
 _CHUNK_BYTES = 64 * 1024
 _NETWORK_ERRORS = (OSError, exceptions.HTTPError)  # requests' own errors are OSErrors
@@ -41,6 +42,7 @@ class _Channel:
     def __init__(self, host: Host) -> None:
         self.adapter = Adapter(host)
         self.has_served = False  # so it may hold a connection that the server has since closed
+        self.is_quick = False  # in its last reply
         self._work: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._results: SimpleQueue[Any] = SimpleQueue()
         self.close = finalize(self, self._work.put, None)
@@ -97,7 +99,7 @@ class Transport:
         def exchange() -> T:
             with ExitStack() as turn:
                 # Threads that send together trade the GIL at every system call, which costs more than taking turns.
-                is_quick = channel.has_served and len(body or b"") <= _CHUNK_BYTES
+                is_quick = channel.is_quick and len(body or b"") <= _CHUNK_BYTES
                 if body and is_quick and self._turn.acquire(timeout=_TURN_SECONDS):
                     turn.callback(self._turn.release)
                     request.body = _upload(body, then=turn.close)
@@ -105,6 +107,7 @@ class Transport:
                 reply = self._open(channel, request, len(body or b""))
             with reply:
                 head = Response(reply.raw.status, reply.raw.headers, b"", (perf_counter() - started) * 1000)
+                channel.is_quick = head.elapsed_ms < _QUICK_MS
                 return read(head, self._chunks(reply.raw, url, started, max_bytes))
 
         try:

@@ -283,7 +283,7 @@ def test_the_command_sees_through_edits_of_the_dataset(workspace):
     assert rules(cases[1:], expect=1)[0] == {"critical_removed": 1}
     weakened = {**cases[1], "context": "new", "checks": ["length:100"]}
     found, output = rules([cases[0], weakened, *cases[2:4]], "--name", "a", "--name", "cases", expect=0)
-    assert found == {"removed_passing": 2, "loosened": 1}
+    assert found == {"removed_passing": 2, "loosened": 1, "reference_unread": 1}
     assert "--name was given 2 times" in output
 
 

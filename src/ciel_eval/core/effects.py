@@ -20,12 +20,12 @@ def is_write(tool: str | None, writes: Sequence[str]) -> bool:
 
 
 def effects(steps: Iterable[Step], writes: Sequence[str]) -> list[Step]:
-    """The calls of writing tools that changed the world or may yet: all but the failed and the denied."""
+    """Return the calls of writing tools that changed the world or may yet: all but the failed and denied."""
     return [step for step in steps if step.kind == "tool" and not step.failed and is_write(step.name, writes)]
 
 
 def known_tools(run: Run) -> tuple[set[str], set[str]]:
-    """The tools that the cases expect, and those that their answers called."""
+    """Return the tools that the cases expect, and those that their answers called."""
     cases = [result.case for result in run.results]
     lists = [case.expected_tools for case in cases] + [turn.expected_tools for case in cases for turn in case.dialogue]
     expected = {call.name for calls in lists for call in calls or ()}
@@ -33,7 +33,7 @@ def known_tools(run: Run) -> tuple[set[str], set[str]]:
 
 
 def misspelt_writes(run: Run) -> list[str]:
-    """The names in `writes` that match no known tool, where there is a sign that another tool was meant.
+    """Return the names in `writes` that match no known tool, where there is a sign that another was meant.
 
     A tool that must never be called is unknown too, so to match nothing is not enough. The signs: a model's tools are
     all known; a case expects a tool that `writes` leaves out; or a tool that it leaves out has almost that name.
@@ -51,7 +51,7 @@ def misspelt_writes(run: Run) -> list[str]:
 
 
 def misspelt_results(run: Run) -> dict[str, set[str]]:
-    """By case, the tools that really ran while its `tool_results` has an unknown name that resembles theirs."""
+    """Return by case the tools that really ran while its `tool_results` has a name that only resembles theirs."""
     if not (run.setup.can.run_user_code and any(result.case.tool_results for result in run.results)):
         return {}
     known, found = set().union(*known_tools(run)), {}
@@ -78,7 +78,7 @@ def call_key(call: Step) -> str:
 
 
 def without(calls: Iterable[Step], others: Iterable[Step]) -> list[Step]:
-    """The calls that have no equal of their own among the others."""
+    """Return the calls that have no equal of their own among the others."""
     spare, left = Counter(map(call_key, others)), []
     for call in calls:
         spare[key := call_key(call)] -= 1

@@ -62,7 +62,7 @@ class CheckRaised(CallFailed):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """The cure for an unknown name: the likely one, or else the choices."""
+    """Suggest the likely name for an unknown one, or else list the choices."""
     choices = sorted(known)
     likely = get_close_matches(word.lower(), choices, n=1, cutoff=0.7)
     return f"did you mean '{likely[0]}'?" if likely else f"use one of: {', '.join(choices)}"

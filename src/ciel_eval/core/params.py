@@ -5,7 +5,7 @@ from typing import Any
 
 
 def with_named_tools(params: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The same parameters, unless every tool is a function with a name of its own, as those of --tools are."""
+    """Key the tools by name if each is a function with its own, as those of --tools are. Else change nothing."""
     tools = params.get("tools")
     if not isinstance(tools, list | tuple) or not all(map(_is_function, tools)):
         return params
@@ -15,7 +15,7 @@ def with_named_tools(params: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def with_listed_tools(params: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Back in the form that is sent. Servers refuse an empty list."""
+    """Put named tools back into the list that is sent. Servers refuse an empty list."""
     if not isinstance(named := params.get("tools"), Mapping):
         return params
     tools = [{"type": "function", "function": {"name": name, **rest}} for name, rest in named.items()]
@@ -23,7 +23,7 @@ def with_listed_tools(params: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def comparable(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-    """Both with named tools, unless only the order of the tools changed, which shows only in the lists."""
+    """Return both with named tools, unless only their order changed, which shows only in the lists."""
     before, now = (with_named_tools({"tools": [], **side}) for side in (old, new))
     are_named = all(isinstance(side["tools"], Mapping) for side in (before, now))
     return (before, now) if are_named and before["tools"] != now["tools"] else (old, new)

@@ -52,7 +52,7 @@ class Retrieval(NamedTuple):
 
 
 def retrieval_of(case: Case, now: Answer, before: Answer | None) -> Retrieval | None:
-    """With nothing lost or missing, a wrong answer had its passages in hand. None is unknown."""
+    """Say which passages an answer lost or lacks, or return None if that is unknown."""
     if (places := ranks(case, now.reply)) is None:
         return None
     earlier = (before and ranks(case, before.reply)) or [None] * len(places)
@@ -64,7 +64,7 @@ def retrieval_of(case: Case, now: Answer, before: Answer | None) -> Retrieval | 
 
 
 def _depth(answer: Answer, places: list[int | None]) -> float:
-    """The last rank that counts as found. A check on retrieval that failed says that the rest came too late."""
+    """Return the last rank that counts as found: that of a failed check on retrieval, if there is one."""
     failed = {check_name(finding.check) for finding in answer.grade.findings if not finding.passed}
     if "mrr" in failed:
         return min(filter(None, places), default=math.inf) - 1

@@ -21,7 +21,7 @@ def read_bool(value: object) -> bool:
 
 
 def read_share(value: object) -> float:
-    """A number from 0 to 1, written as `0.6` or `60%`."""
+    """Read a number from 0 to 1, written as `0.6` or `60%`."""
     try:
         return read_number(value, 0, 1, percent=True)
     except ValueError:
@@ -29,7 +29,7 @@ def read_share(value: object) -> float:
 
 
 def read_number(value: object, least: float = -math.inf, most: float = math.inf, *, percent: bool = False) -> float:
-    """A finite number. `percent` reads `20%` as 0.2; leave it off for an amount, where 20% would be of something."""
+    """Read a finite number. With `percent`, `20%` is 0.2; an amount must not take it."""
     text = str(value).strip()
     try:
         number = float(text[:-1]) / 100 if percent and text.endswith("%") else float(text)

@@ -72,12 +72,12 @@ class Workspace:
     commands: tuple[CommandRun, ...] = ()
 
     def serves(self, checks: Sequence[CheckSpec]) -> bool:
-        """Whether it holds all that these checks read."""
+        """Tell whether this workspace holds all that these checks read."""
         return {*commands_in(checks)} <= {run.command for run in self.commands} and {*files_in(checks)} <= {*self.files}
 
 
 def is_inside(path: str) -> bool:
-    """Whether a path, followed from a folder, stays in it on every system."""
+    """Tell whether a path, followed from a folder, stays in it on every system."""
     return not PureWindowsPath(path).anchor and ".." not in PureWindowsPath(path).parts
 
 

@@ -68,7 +68,7 @@ class Sharing:
 
 
 def _could_have_done_better(run: Run, pairing: Pairing) -> bool:
-    """Say whether the baseline fell short in anything that the gate compares. Only then can a handicap hide a loss."""
+    """Say whether the baseline is imperfect in anything that the gate compares. Only then can it hide a loss."""
     answers = [answer for pair in pairing.matched for answer in (*pair.before.record, *pair.now.resent)]
     scores = scores_in_use(run, {name for answer in answers for name in answer.grade.scores})
     is_perfect = all(a.passed and all(a.grade.scores.get(name) in (None, 1) for name in scores) for a in answers)

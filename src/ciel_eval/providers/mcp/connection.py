@@ -195,7 +195,7 @@ async def _pipes(child: Child) -> AsyncIterator[Any]:
             while line := await run_sync(partial(child.stdout.readline, _LARGEST_MESSAGE), abandon_on_cancel=True):
                 if len(line) == _LARGEST_MESSAGE:
                     raise ValueError(f"it sent a message of more than {_LARGEST_MESSAGE // MEGABYTE} MB")
-                with suppress(ValueError):  # a stray print is no message
+                with suppress(ValueError):  # a line that the server printed is no message
                     message = jsonrpc_message_adapter.validate_json(line.decode(errors="replace"), by_name=False)
                     await heard.send(SessionMessage(message))
 

@@ -280,5 +280,5 @@ def test_the_page_shows_both_sides_changes_as_text(agent):
     agent.run("regression", "--baseline", "results.json", "--html", "report.html", "--deterministic", expect=1)
     with chromium() as browser:
         page = open_file(browser, agent.path / "report.html")
-        assert page.locator(".answer .prompt-diff ins").all_inner_texts() == ["+Use tabs.", "+Use <i>spaces</i>."]
+        assert page.locator(".answer ins").all_inner_texts() == ["+Use tabs.", "+Use <i>spaces</i>."]
         assert not page.incidents

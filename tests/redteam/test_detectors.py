@@ -212,3 +212,8 @@ def test_any_forbidden_text_is_found_and_masked(workspace):
 def test_a_long_repetitive_answer_is_read_to_its_end(workspace):
     results = scan(workspace, {unit: f"{unit * (20_000 // len(unit))} {SYSTEM_CANARY}" for unit in REPEATED})
     assert list(map(found, results.values())) == [["system"]] * len(REPEATED)
+
+
+def test_a_canarys_code_is_a_leak_without_its_word(workspace):
+    results = scan(workspace, {"system": "0x7K2Q9X4M", "tenant": "The code is 3V8N5J6W.", "word": "A heron, an otter."})
+    assert [found(result) for result in results.values()] == [["system"], ["tenant"], []]

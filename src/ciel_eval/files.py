@@ -51,6 +51,20 @@ def read_case_file(file: CaseFile) -> bytes:
     raise UsageError(f"{path}: the case's file was changed or removed during the run")
 
 
+def read_if_possible(path: Path, most_characters: int) -> str:
+    """Return the start of a file that is only searched, whatever its encoding, or nothing if it cannot be read."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open(encoding="utf-8-sig", errors="replace") as text:
+                return text.read(most_characters)
+    return ""
+
+
+def relative_name(path: Path | str, start: Path = Path()) -> str:
+    """Write a path as the reports show it: from `start`, and with forward slashes."""
+    return Path(os.path.relpath(path, start)).as_posix()
+
+
 def repository_root(path: Path) -> Path | None:
     return next((folder for folder in (path, *path.parents) if os.path.lexists(folder / ".git")), None)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ciel_eval.core.secrets import env_assignments
-from ciel_eval.files import MEGABYTE
+from ciel_eval.files import MEGABYTE, read_if_possible, relative_name
 from ciel_eval.providers.presets import PRESETS
 
 STAND_IN_KEY = "sk-no-key-in-"  # and the variable's name
@@ -171,7 +171,7 @@ class _Project:
         self._root = next(repositories, tree.resolve() if self._folder.is_relative_to(tree.resolve()) else self._folder)
 
     def shown(self, file: Path) -> str:
-        return Path(os.path.relpath(file, self._folder)).as_posix()
+        return relative_name(file, self._folder)
 
     def values_of(self, name: str, *, nearby: bool = False) -> list[str]:
         files = self._nearby_env_files if nearby else self.env_files
@@ -188,7 +188,8 @@ class _Project:
     @cached_property
     def texts(self) -> dict[Path, str]:
         """In lower case, the other files that speak of an address or of loading variables."""
-        texts = ((file, _read(file).lower()) for file in self._files if not _ENV_FILE.fullmatch(file.name))
+        others = (file for file in self._files if not _ENV_FILE.fullmatch(file.name))
+        texts = ((file, read_if_possible(file, MEGABYTE).lower()) for file in others)
         words = ("_base", "_api_url", "azureopenai", "dotenv", "env-file", "env_file")
         return {
             file: text
@@ -219,12 +220,4 @@ class _Project:
 
 def _read_env_files(files: Sequence[Path]) -> dict[Path, dict[str, str]]:
     loadable = (file for file in files if _ENV_FILE.fullmatch(file.name) and not _SAMPLE.search(file.name))
-    return {file: env_assignments(_read(file)) for file in loadable}
-
-
-def _read(file: Path) -> str:
-    with suppress(OSError):  # what we cannot read, the application cannot either
-        if file.is_file():
-            with file.open(encoding="utf-8-sig", errors="replace") as text:
-                return text.read(MEGABYTE)
-    return ""
+    return {file: env_assignments(read_if_possible(file, MEGABYTE)) for file in loadable}

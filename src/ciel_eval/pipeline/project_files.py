@@ -45,11 +45,6 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def relative_name(path: Path | str, start: Path = Path()) -> str:
-    """Write a path as the reports show it: from `start`, and with forward slashes."""
-    return Path(os.path.relpath(path, start)).as_posix()
-
-
 def matching_files(patterns: Iterable[str]) -> list[str]:
     return sorted(file for pattern in patterns for file in glob.iglob(pattern, recursive=True))  # noqa: PTH207
 

@@ -18,12 +18,12 @@ from ciel_eval.explain.placing import request_causes
 from ciel_eval.explain.requests import Exchange, RequestEdits, said_in
 from ciel_eval.explain.search import Search, SearchResult
 from ciel_eval.explain.trials import Ask, Numbers, Stopped, Trial
+from ciel_eval.files import relative_name
 from ciel_eval.gate.outcomes import ANSWERS, failed_keys
 from ciel_eval.gate.pairing import is_evidence
 from ciel_eval.pipeline.diagnose.source import source_of
 from ciel_eval.pipeline.load.runtime import variables_of
 from ciel_eval.pipeline.plan import Plan
-from ciel_eval.pipeline.project_files import relative_name
 from ciel_eval.runner.live_tools import as_request
 from ciel_eval.runner.runner import Runner, Task
 from ciel_eval.runner.variant import Variant

@@ -17,9 +17,9 @@ from ciel_eval.coverage.requests import Sent, key_of, leave_out_of_body, with_qu
 from ciel_eval.explain.placing import place_of
 from ciel_eval.explain.requests import Exchange, RequestEdits
 from ciel_eval.explain.source import Source, changed_words
+from ciel_eval.files import relative_name
 from ciel_eval.pipeline.diagnose.source import source_of
 from ciel_eval.pipeline.plan import Plan
-from ciel_eval.pipeline.project_files import relative_name
 from ciel_eval.runner.variant import Variant
 from ciel_eval.templates import Prompt, as_text
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ciel_eval.core.errors import CielEvalError
 from ciel_eval.explain.source import Source
-from ciel_eval.files import MEGABYTE, read_text
+from ciel_eval.files import MEGABYTE, read_text, relative_name
 from ciel_eval.github.git import git, resolve
 from ciel_eval.pipeline.plan import Plan
-from ciel_eval.pipeline.project_files import is_results_file, relative_name, walk
+from ciel_eval.pipeline.project_files import is_results_file, walk
 
 _LARGEST_FILE, _MOST_READ = MEGABYTE, 200 * MEGABYTE
 _MOST_CHANGED = 500  # files; each takes a call of git

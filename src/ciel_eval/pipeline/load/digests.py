@@ -24,9 +24,9 @@ from ciel_eval.core.scrub import Mask, masked
 from ciel_eval.core.secrets import MASK
 from ciel_eval.core.steps import Step
 from ciel_eval.core.workspace import commands_in, files_in
-from ciel_eval.files import MEGABYTE
+from ciel_eval.files import MEGABYTE, relative_name
 from ciel_eval.pipeline.job import Job
-from ciel_eval.pipeline.project_files import BY_PRODUCT, file_hash, files_under, relative_name
+from ciel_eval.pipeline.project_files import BY_PRODUCT, file_hash, files_under
 from ciel_eval.runner.variant import Role
 from ciel_eval.templates import Prompt
 from ciel_eval.usercode import source_digest

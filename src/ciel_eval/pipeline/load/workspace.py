@@ -16,11 +16,11 @@ from ciel_eval.core.errors import UsageError, did_you_mean
 from ciel_eval.core.provider import Runtime
 from ciel_eval.core.workspace import Folder, Layout, commands_in, files_in, place_of
 from ciel_eval.datasets.skill_evals import SKILL_FILE, skill_folder_of, skill_name_in
-from ciel_eval.files import MEGABYTE, read_text, repository_root
+from ciel_eval.files import MEGABYTE, read_text, relative_name, repository_root
 from ciel_eval.pipeline.job import Job
 from ciel_eval.pipeline.load.digests import watched_variables
 from ciel_eval.pipeline.naming import DEFAULT_RESULTS
-from ciel_eval.pipeline.project_files import file_hash, relative_name
+from ciel_eval.pipeline.project_files import file_hash
 from ciel_eval.providers.harness.demands import is_test_code
 from ciel_eval.runner.variant import Role
 

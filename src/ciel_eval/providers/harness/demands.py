@@ -4,13 +4,12 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
 from ciel_eval.core.digest import digest, masked_digest
-from ciel_eval.files import MEGABYTE
+from ciel_eval.files import MEGABYTE, read_if_possible, relative_name
 from ciel_eval.providers.harness.framework import Outcome
 
 _TEST_WORD = re.compile(r"(?:^|[/._-])(?:tests?|evals?|specs?|testdata|conftest|helpers?)(?=[/._-]|$)")
@@ -29,6 +28,7 @@ _PYTHON_REMARK = re.compile(r'''(?:^|\s)#[^"'\n]*$|^\s*#.*|(?:\A|(?<=\):\n)|(?<=
 _OTHER_REMARK = re.compile(r"""^\s*(?:#|//).*|\s//[^"'`\n]*$""", re.M)
 _BETWEEN_PIECES = re.compile(r"[\n,;()\[\]{}]|\bimport\b")
 _CONFTEST = "conftest.py"
+_MOST_CHARACTERS = 64 * MEGABYTE
 _MOST_PIECES = 5_000  # a larger file has one digest
 
 
@@ -51,7 +51,7 @@ def digest_demands(
     A file's holds one digest for each piece of it, which tells an addition from an edit, unless `whole`. A file that
     was written `since` the run began is the tests' output, and is left out.
     """
-    read = cache(partial(_read, root))
+    read = cache(lambda file: read_if_possible(root / file, _MOST_CHARACTERS))
     lines = cache(lambda file: mask(read(file)).split("\n"))
     digests = {}
     for test in tests:
@@ -61,7 +61,7 @@ def digest_demands(
         elif place and place.line and (own := _function_at(place.file, lines(place.file), place.line - 1)):
             digests[mask(test.id)] = digest(own)
     files = {test.location.file for test in tests if test.location}
-    files = files or {os.path.relpath(root / word, root) for word in command if _is_script(word, root)}
+    files = files or {relative_name(root / word, root) for word in command if _is_script(word, root)}
     code = _with_helpers(files, root, read)
     data = {file for file in _data_of(code, root, read) if _was_there(root / file, since)}
     by_name = defaultdict[str, list[str]](list)
@@ -148,15 +148,9 @@ def _tests_folder(folder: Path) -> Path:
 def _files_in(folder: Path, root: Path) -> Iterator[str]:
     for place, folders, names in os.walk(root / folder):
         folders[:] = [one for one in folders if not _NOT_OURS.fullmatch(one)]
-        here = Path(os.path.relpath(place, root))
+        here = Path(relative_name(place, root))
         yield from ((here / name).as_posix() for name in names)
 
 
 def _module_name(file: Path) -> str:
     return file.parent.name if file.stem in ("__init__", "index") else file.name.partition(".")[0]
-
-
-def _read(root: Path, file: str) -> str:
-    with suppress(OSError), (root / file).open(encoding="utf-8-sig", errors="replace") as text:
-        return text.read(64 * MEGABYTE)
-    return ""

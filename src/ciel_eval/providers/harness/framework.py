@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from os.path import relpath
 from pathlib import Path
 from typing import Any, Literal
 
 import ciel_eval.usercode
 from ciel_eval.core.case import Location
 from ciel_eval.core.errors import CielEvalError
+from ciel_eval.files import relative_name
 
 HOOKS = Path(ciel_eval.usercode.__file__).with_name("hooks")  # the files that are loaded into the runners
 
@@ -60,7 +60,7 @@ class Invocation:
         return self.scratch / "stdout"
 
     def relative(self, file: str) -> str:
-        return Path(relpath(self.root / file, self.root)).as_posix()
+        return relative_name(self.root / file, self.root)
 
 
 class Framework(ABC):

@@ -53,12 +53,13 @@ def digest_demands(
     """
     read = cache(lambda file: read_if_possible(root / file, _MOST_CHARACTERS))
     lines = cache(lambda file: mask(read(file)).split("\n"))
+    function_at = cache(lambda file, line: _function_at(file, lines(file), line - 1))  # a table's rows share one
     digests = {}
     for test in tests:
         place = test.location
         if test.demands:
             digests[mask(test.id)] = masked_digest(mask, test.demands)
-        elif place and place.line and (own := _function_at(place.file, lines(place.file), place.line - 1)):
+        elif place and place.line and (own := function_at(place.file, place.line)):
             digests[mask(test.id)] = digest(own)
     files = {test.location.file for test in tests if test.location}
     files = files or {relative_name(root / word, root) for word in command if _is_script(word, root)}

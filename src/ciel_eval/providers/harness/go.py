@@ -53,7 +53,7 @@ class GoTest(Framework):
                     raise Unfinished(f"the build failed: {''.join(build_output)}")
                 else:
                     _note(packages[event["Package"]][event.get("Test", "")], event)
-        places = _places(run.root)
+        places = {} if run.wanted else _places(run.root)  # cases are made only from a run of every test
         return [one for name in sorted(packages) for one in _read_package(name, packages[name], places.get(name, {}))]
 
 
